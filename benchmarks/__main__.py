@@ -1,0 +1,115 @@
+"""Make the data, run every contender in fresh processes in turn, and print a Markdown table."""
+
+import argparse
+import json
+import subprocess
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.workloads import HEADLINE, SURVEY
+
+HEADER = (
+    "| Workload | streampca | Fastest out of core | Fastest in RAM | Lead (target) | "
+    "Lead over all | To the limit | Other interfaces |\n" + "|---" * 8 + "|"
+)
+
+
+def contenders(workload, arguments):
+    stored = workload.store not in ("memory", "csr")
+    names = ["threads", *(arguments.interfaces if stored and not workload.weighted else [])]
+    covariance = workload.store not in ("csr", "csv") and workload.rows > max(workload.width, 5000)
+    if workload.operation == "fit" and covariance:
+        names.append("limit")
+    peers = workload.out_of_core + workload.in_ram if arguments.peers else ()
+    return dict.fromkeys(names, sys.executable) | dict.fromkeys(peers, arguments.peers)
+
+
+def race(workload, arguments):
+    """The best of several interleaved runs of each contender."""
+    data.make(workload.tiny(), arguments.data)
+    reference, best = data.make(workload, arguments.data), {}
+    for _ in range(arguments.runs):
+        for name, python in contenders(workload, arguments).items():
+            fastest = min(
+                (run["seconds"] for n, run in best.items() if python == run["python"]), default=0
+            )
+            if name in best and python == arguments.peers and best[name]["seconds"] > 2.5 * fastest:
+                continue  # a second run could not make it the fastest peer
+            words = [python, "-m", "benchmarks.one_run", name, workload.name, arguments.data]
+            done = subprocess.run(words, capture_output=True, text=True)
+            if done.returncode:
+                print(f"{workload.name}, {name}: {done.stderr.splitlines()[-1:]}", file=sys.stderr)
+                continue
+            run = json.loads(done.stdout.splitlines()[-1]) | {"python": python}
+            found = run.pop("variances")
+            run["error"] = found and float(np.abs(found / reference - 1).max())
+            best[name] = min(best.get(name, run), run, key=lambda run: run["seconds"])
+    return best
+
+
+def cell(runs, names):
+    ran = [name for name in names if name in runs]
+    if not ran:
+        return ""
+    name = min(ran, key=lambda name: runs[name]["seconds"])
+    run = runs[name]
+    error = "" if run["error"] is None else f", error {run['error']:.0e}"
+    label = "" if name == "threads" else f"{name} "
+    return f"{label}{run['seconds']:.3g} s, {run['memory'] / 1e6:.0f} MB{error}"
+
+
+def lead(runs, names):
+    seconds = [runs[name]["seconds"] for name in names if name in runs]
+    return min(seconds) / runs["threads"]["seconds"] if seconds else None
+
+
+def row(workload, runs):
+    everyone = workload.out_of_core + workload.in_ram
+    aimed = lead(runs, everyone if workload.target_over == "all" else workload.out_of_core)
+    overall, limit = lead(runs, everyone), lead(runs, ["limit"])
+    cells = [
+        workload.name,
+        *(cell(runs, names) for names in (["threads"], workload.out_of_core, workload.in_ram)),
+        (f"{aimed:.2f}×" if aimed else "") + (f" ({workload.target}×)" if workload.target else ""),
+        f"{overall:.2f}×" if overall else "",
+        f"{1 / limit:.2f}×" if limit else "",
+        ", ".join(f"{n} {runs[n]['seconds']:.3g} s" for n in ("cluster", "cli") if n in runs),
+    ]
+    return f"| {' | '.join(cells)} |", overall
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="*", help="names or globs of workloads")
+    parser.add_argument("--survey", action="store_true", help="the untuned shapes instead")
+    parser.add_argument("--peers", metavar="PYTHON", help="of an environment with peers.txt")
+    parser.add_argument("--interfaces", nargs="*", default=[], choices=["cluster", "cli"])
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--data", default="benchmarks/data", help="about 15 GB are written here")
+    parser.add_argument("--json", metavar="FILE", help="also write every contender's figures")
+    arguments = parser.parse_args()
+    chosen = SURVEY if arguments.survey else HEADLINE
+    if arguments.only:
+        chosen = [w for w in HEADLINE + SURVEY if any(fnmatch(w.name, p) for p in arguments.only)]
+    print(HEADER)
+    leads, results = [], {}
+    for workload in chosen:
+        results[workload.name] = runs = race(workload, arguments)
+        line, overall = row(workload, runs)
+        leads += [overall] if overall else []
+        print(line, flush=True)
+        for run in runs.values():
+            del run["python"]
+    if leads:
+        print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
+    if arguments.json:
+        Path(arguments.json).write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

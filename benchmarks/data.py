@@ -1,0 +1,126 @@
+"""Making the data, loading it, and the reference answer."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+SUFFIXES = {"memory": "npy", "csr": "npz"}
+
+
+def path_of(workload, folder):
+    return Path(folder) / f"{workload.name}.{SUFFIXES.get(workload.store, workload.store)}"
+
+
+def row_weights(workload):
+    return 1.0 + np.arange(workload.rows) % 3 if workload.weighted else None
+
+
+def generate(workload):
+    """Variances that fall as a power law along random axes, over noise, with column offsets."""
+    if workload.name == "fashion-mnist" and FASHION.exists():
+        return np.frombuffer(gzip.decompress(FASHION.read_bytes()), "u1", offset=16).reshape(
+            -1, 784
+        )
+    rng, shape = np.random.default_rng(0), (workload.rows, workload.width)
+    if workload.store == "csr":
+        return _counts(workload, rng)
+    rank = min(*shape, 128)
+    axes = np.linalg.qr(rng.standard_normal((workload.width, rank)))[0].T
+    axes *= (workload.width**0.5 * np.arange(1, rank + 1) ** -0.6)[:, None]
+    offsets, X = rng.uniform(-5, 5, workload.width), np.empty(shape, workload.dtype)
+    for rows in np.array_split(X, max(X.size >> 24, 1)):
+        block = rng.standard_normal((len(rows), rank)) @ axes + offsets
+        block += 0.3 * rng.standard_normal(rows.shape, np.float32)
+        if workload.gaps:
+            block[rng.random(rows.shape) < workload.gaps] = np.nan
+        rows[:] = block if X.dtype.kind == "f" else np.clip(10 * block + 128, 0, 255)
+    return X
+
+
+def _counts(workload, rng):
+    """Log counts of cells of 30 types, each type with its own rates."""
+    from scipy import sparse
+
+    rates = rng.lognormal(0, 1, workload.width) * rng.lognormal(0, 0.7, (30, workload.width))
+    rates *= workload.density / rates.mean()
+    blocks = []
+    for start in range(0, workload.rows, 5000):
+        chances = rates[rng.integers(30, size=min(5000, workload.rows - start))]
+        block = sparse.csr_matrix(rng.random(chances.shape) < chances, dtype=workload.dtype)
+        block.data[:] = np.log1p(rng.geometric(0.5, block.nnz))
+        blocks.append(block)
+    return sparse.vstack(blocks, "csr")
+
+
+def make(workload, folder):
+    """Write the data and its reference variances, unless they are there."""
+    path = path_of(workload, folder)
+    answer = Path(f"{path}.variances.txt")
+    if not answer.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(path, ignore_errors=True)
+        X = generate(workload)
+        _store(workload, X, path)
+        np.savetxt(answer, _variances(X, row_weights(workload)))
+    return np.loadtxt(answer)[: workload.k]
+
+
+def _store(workload, X, path):
+    if workload.store == "zarr":
+        import zarr
+        from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+
+        codecs = {
+            "zstd": ZstdCodec(),
+            "blosc": BloscCodec(),
+            "gzip": GzipCodec(level=1),
+            "none": None,
+        }
+        chunks = workload.chunks or ((16 << 20) // X[0].nbytes, workload.width)
+        zarr.create_array(path, data=X, chunks=chunks, compressors=codecs[workload.codec])
+    elif workload.store == "csr":
+        from scipy import sparse
+
+        sparse.save_npz(path, X, compressed=False)
+    elif workload.store in ("parquet", "csv"):
+        import pyarrow as pa
+        from pyarrow import csv, parquet
+
+        table = pa.table({f"x{at}": column for at, column in enumerate(X.T)})
+        if workload.store == "csv":
+            return csv.write_csv(table, path)
+        path.mkdir()
+        step = workload.rows // workload.files
+        for number in range(workload.files):
+            parquet.write_table(table[number * step :][:step], path / f"part-{number}.parquet")
+    else:
+        np.save(path, X)
+
+
+def _variances(X, weights):
+    """By float64 products of centred rows: good to about 1e-15 of the largest."""
+    if hasattr(X, "tocsr"):
+        X = X.astype(np.float64)
+        mean = np.asarray(X.mean(axis=0))
+        scatter = (X.T @ X).toarray() - X.shape[0] * mean.T * mean
+        return np.linalg.eigvalsh(scatter)[::-1] / (X.shape[0] - 1)
+    Z = (
+        X.astype(np.float64)
+        if weights is None
+        else X.repeat(weights.astype(int), axis=0).astype(float)
+    )
+    Z -= np.nanmean(Z, axis=0)
+    np.nan_to_num(Z, copy=False)
+    return np.linalg.eigvalsh(Z.T @ Z if len(Z) > Z.shape[1] else Z @ Z.T)[::-1] / (len(Z) - 1)
+
+
+def given(workload, path):
+    """What every contender starts from: a path, or data that is in memory before the clock starts."""
+    if workload.store == "csr":
+        from scipy import sparse
+
+        return sparse.load_npz(path)
+    return np.load(path) if workload.store == "memory" else str(path)

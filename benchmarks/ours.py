@@ -1,0 +1,131 @@
+"""streampca through each interface, and the machine's limit. Each returns what is to be timed."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.data import row_weights
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+_clients = []
+
+
+def threads(workload, X, scratch):
+    from streampca import PCA
+
+    pca = PCA(workload.k, missing="mean" if workload.gaps else "error")
+    if workload.operation == "fit":
+        weights = row_weights(workload)
+        return lambda: pca.fit(X, sample_weight=weights).explained_variance_
+    if workload.operation == "partial_fit":
+        return lambda: [pca.partial_fit(b) for b in batches(X)][-1].explained_variance_
+    pca.fit(X)
+    if workload.operation == "scores":
+        return lambda: pca.write_scores(X, scratch / "scores.zarr")
+    if workload.operation == "inverse":
+        X = pca.transform(X)
+    method = {"transform": pca.transform, "inverse": pca.inverse_transform}
+    return lambda: ignore(method.get(workload.operation, pca.outlier_scores)(X))
+
+
+def cluster(workload, X, scratch):
+    from distributed import Client
+
+    if not _clients:
+        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        _clients.append(Client(n_workers=CORES, threads_per_worker=1, **loopback))
+    job = threads(workload, X, scratch)
+    if workload.operation == "fit":
+        job()  # a warm cluster: every worker has imported what it needs
+    return job
+
+
+def cli(workload, X, scratch):
+    """The whole command, imports included."""
+    command = [sys.executable, "-m", "streampca"]
+    fit = [*command, "fit", X, "-k", str(workload.k), "-o", scratch / "model.npz", "--json"]
+    fit += ["--missing", "mean"] if workload.gaps else []
+
+    def run(words):
+        return json.loads(subprocess.run(words, capture_output=True, check=True).stdout)
+
+    if workload.operation == "fit":
+        return lambda: run(fit)["explained_variance"]
+    run(fit)
+    words = [*command, "transform", scratch / "model.npz", X, "-o", scratch / "s.zarr", "--json"]
+    return lambda: ignore(run(words))
+
+
+def limit(workload, X, scratch):
+    """A pass that only reads and decodes, plus the bare SYRK in the cheapest type that could do."""
+    from threadpoolctl import threadpool_limits
+
+    narrow = np.dtype(workload.dtype).itemsize == 1 or workload.dtype in ("float16", "float32")
+    rows = 4096 if workload.width > 64 else 1024
+    tile = np.ones((rows, workload.width), np.float32 if narrow else np.float64)
+    read = _reader(workload, X)
+
+    def share(core):
+        read(core)
+        out = np.empty((workload.width,) * 2, tile.dtype)
+        for _ in range(round(workload.rows / rows / CORES)):
+            np.matmul(tile.T, tile, out=out)
+
+    def job():
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(share, range(CORES)))
+
+    threadpool_limits(1)
+    return job
+
+
+def _reader(workload, X):
+    if workload.store == "memory":
+        return lambda core: np.array_split(X, CORES)[core].view(np.uint8).max()
+    if workload.store == "npy":
+        return lambda core: _read_range(X, core)
+    if workload.store == "parquet":
+        from pyarrow import parquet
+
+        files = sorted(Path(X).iterdir())
+        return lambda core: [
+            sum(1 for _ in parquet.ParquetFile(file).iter_batches(16384, use_threads=False))
+            for file in files[core::CORES]
+        ]
+    import numcodecs
+    import zarr
+
+    files = sorted(file for file in Path(X, "c").rglob("*") if file.is_file())
+    size = int(np.prod(zarr.open_array(X, mode="r").chunks)) * np.dtype(workload.dtype).itemsize
+    codec = None if workload.codec == "none" else numcodecs.get_codec({"id": workload.codec})
+
+    def read(core):
+        raw, out = np.empty(size + 65536, np.uint8), np.empty(size, np.uint8)
+        for file in files[core::CORES]:
+            with open(file, "rb", buffering=0) as stream:
+                stored = raw[: stream.readinto(raw)]
+            if codec:
+                codec.decode(stored, out)
+
+    return read
+
+
+def _read_range(path, core):
+    share, buffer = os.path.getsize(path) // CORES, np.empty(1 << 19, np.uint8)
+    with open(path, "rb", buffering=0) as stream:
+        stream.seek(core * share)
+        for _ in range(share // len(buffer)):
+            stream.readinto(buffer)
+
+
+def batches(X):
+    return [X[start : start + 256] for start in range(0, len(X), 256)]
+
+
+def ignore(result):
+    """For operations that have no variances to check."""

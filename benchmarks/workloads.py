@@ -1,0 +1,119 @@
+"""What is timed."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    store: str  # zarr, npy, parquet, csv, csr or memory
+    rows: int
+    width: int
+    dtype: str = "float32"
+    k: int = 16
+    operation: str = "fit"
+    chunks: tuple[int, int] | None = None
+    codec: str = "zstd"
+    density: float = 1.0
+    files: int = 1
+    gaps: float = 0.0
+    weighted: bool = False
+    # Peers that read in pieces, peers that load everything, and the lead that we aim for.
+    out_of_core: tuple[str, ...] = ("scanpy", "onedal")
+    in_ram: tuple[str, ...] = ("sklearn",)
+    target: float | None = None
+    target_over: str = "out_of_core"
+
+    def tiny(self) -> "Workload":
+        """Run first and untimed, so that imports and compiling are not measured."""
+        rows, width = 4000, min(self.width, 400)
+        return replace(
+            self, name=self.name + "-tiny", rows=min(self.rows, rows), width=width,
+            k=min(self.k, width, 50), chunks=(1000, width), files=min(self.files, 2),
+        )  # fmt: skip
+
+
+_DENSE = {"out_of_core": ("scanpy", "onedal", "dask_ml")}
+_TABLE = {"out_of_core": (), "in_ram": ("polars_sklearn",), "target_over": "all"}
+_SPARSE = {"k": 50, "out_of_core": ("scanpy",), "in_ram": ("arpack",), "target_over": "all"}
+
+HEADLINE = [
+    Workload("zarr-2Mx64-f64", "zarr", 2_000_000, 64, "float64", target=1.5, **_DENSE),
+    Workload("zarr-1Mx256-f32", "zarr", 1_000_000, 256, target=1.25, **_DENSE),
+    Workload("zarr-400kx768-f32", "zarr", 400_000, 768, target=1.25, **_DENSE),
+    Workload("npy-2Mx64-f64", "npy", 2_000_000, 64, "float64", target=2),
+    Workload(
+        "fashion-mnist",
+        "memory",
+        60_000,
+        784,
+        "uint8",
+        50,
+        out_of_core=(),
+        target=2,
+        target_over="all",
+    ),
+    Workload(
+        "partial-fit-400x256x256",
+        "memory",
+        102_400,
+        256,
+        operation="partial_fit",
+        out_of_core=("onedal", "incremental"),
+        in_ram=(),
+        target=5,
+    ),
+    Workload(
+        "scores-1Mx256",
+        "zarr",
+        1_000_000,
+        256,
+        operation="scores",
+        out_of_core=("dask",),
+        in_ram=(),
+        target=1.5,
+    ),
+    Workload("parquet-1.8Mx56", "parquet", 1_800_000, 56, "float64", files=6, target=2, **_TABLE),
+    Workload("csr-200kx2000", "csr", 200_000, 2000, density=0.06, target=3, **_SPARSE),
+    Workload("csr-200kx4000", "csr", 200_000, 4000, density=0.015, target=2.5, **_SPARSE),
+    Workload(
+        "zarr-1200x200k",
+        "zarr",
+        1200,
+        200_000,
+        k=10,
+        chunks=(300, 10_000),
+        out_of_core=("dask_ml_power",),
+        in_ram=("arpack",),
+        target=1.5,
+    ),
+]
+
+# Shapes and options that nothing was tuned for.
+SURVEY = [
+    Workload("3-columns", "zarr", 20_000_000, 3, k=2),
+    Workload("17-columns", "zarr", 4_000_000, 17, k=2),
+    Workload("300-columns-k-all", "zarr", 250_000, 300, k=300),
+    Workload("1536-columns", "zarr", 80_000, 1536),
+    Workload("4096-columns", "zarr", 60_000, 4096, k=32, out_of_core=("scanpy",)),
+    Workload("chunks-of-100-rows", "zarr", 300_000, 128, chunks=(100, 128)),
+    Workload("chunks-of-500MB", "zarr", 2_000_000, 128, chunks=(1_000_000, 128)),
+    Workload("column-chunks", "zarr", 600_000, 128, chunks=(600_000, 4), out_of_core=("scanpy",)),
+    Workload("blosc", "zarr", 600_000, 128, codec="blosc"),
+    Workload("gzip", "zarr", 600_000, 128, codec="gzip"),
+    Workload("uncompressed", "zarr", 600_000, 128, codec="none"),
+    Workload("float16", "npy", 1_000_000, 128, "float16"),
+    Workload("int16", "npy", 1_000_000, 128, "int16"),
+    Workload("weights", "npy", 600_000, 128, weighted=True, out_of_core=(), in_ram=("numpy_cov",)),
+    Workload("gaps", "npy", 600_000, 128, gaps=0.01, out_of_core=(), in_ram=("impute_sklearn",)),
+    Workload("memory-1000x20", "memory", 1000, 20, "float64", 5, out_of_core=()),
+    Workload("memory-500kx100", "memory", 500_000, 100, "float64", out_of_core=()),
+    Workload("transform-memory", "memory", 1_000_000, 128, operation="transform", out_of_core=()),
+    Workload("inverse-memory", "memory", 1_000_000, 128, operation="inverse", out_of_core=()),
+    Workload("outliers-memory", "memory", 500_000, 128, operation="outliers", out_of_core=()),
+    Workload("csv-1GB", "csv", 1_700_000, 32, "float64", **_TABLE),
+    Workload("parquet-2000-files", "parquet", 1_000_000, 32, "float64", files=2000, **_TABLE),
+    Workload("parquet-2000-columns", "parquet", 40_000, 2000, **_TABLE),
+]
+
+BY_NAME = {workload.name: workload for workload in HEADLINE + SURVEY}

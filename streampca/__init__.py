@@ -1,0 +1,32 @@
+"""Exact PCA for data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streampca.errors import DataWarning, StreamPCAError
+
+if TYPE_CHECKING:
+    from streampca.estimator import PCA, load
+    from streampca.io.reading import open
+    from streampca.jobs.moments import Moments
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "load", "open"]
+
+# Imported on first use: scikit-learn alone takes a second, and the CLI and workers never need it.
+_HOMES = {
+    "PCA": "estimator",
+    "load": "estimator",
+    "Moments": "jobs.moments",
+    "open": "io.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streampca' has no attribute {name!r}")
+    return getattr(import_module(f"streampca.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

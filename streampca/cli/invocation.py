@@ -1,0 +1,73 @@
+"""One run of a command: its flags as the jobs' own objects, its notes and its exit code."""
+
+import json
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from streampca.engine.cluster import connected
+from streampca.engine.resources import Resources
+from streampca.errors import StreamPCAError
+from streampca.io.locations import Location
+from streampca.io.opening import listed_input
+from streampca.io.outputs import check_output
+from streampca.io.reading import Input, Reading
+
+Record = TypeVar("Record")
+
+
+class Invocation:
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        self.flags = {name: value for name, value in flags.items() if value is not None}
+
+    def build(self, cls: type[Record]) -> Record:
+        names = {field.name for field in fields(cls)} & self.flags.keys()  # type: ignore[arg-type]
+        return cls(**{name: self.flags[name] for name in names})
+
+    @property
+    def resources(self) -> Resources:
+        return self.build(Resources)
+
+    def input(self) -> Input:
+        return listed_input(Input(list(self.flags["inputs"]), self.build(Reading)))
+
+    def output(self, given: Input | None, *others: Location) -> Location:
+        """The output file, checked before any work is done."""
+        target = Location.of(self.flags["output"])
+        inputs = [*(given.data.roots if given else ()), *others]
+        check_output(target, inputs, self.flags.get("overwrite", False), folder=False)
+        return target
+
+    def cluster(self) -> Any:
+        return connected(*map(self.flags.get, ("workers", "scheduler", "scheduler_file")))
+
+    def show(self, result: Mapping[str, Any], as_text: Callable[[Any], str]) -> None:
+        click.echo(json.dumps(result) if self.flags.get("as_json") else as_text(result))
+
+
+@contextmanager
+def invoked(flags: Mapping[str, Any]) -> Iterator[Invocation]:
+    log, notes = logging.getLogger("streampca"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    # A batch system's SIGTERM gets the same clean-up as Ctrl-C.
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning("Warning: %s", message)
+            yield Invocation(flags)
+    except StreamPCAError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    finally:
+        signal.signal(signal.SIGTERM, on_term)
+        log.removeHandler(notes)
+        log.setLevel(level)

@@ -1,0 +1,1 @@
+"""Mathematics on blocks in memory. Knows no files and no Dask."""

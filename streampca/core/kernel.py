@@ -1,0 +1,216 @@
+"""The dense kernel: cast, shift and SYRK, a tile at a time. NumPy releases the GIL for each."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.core.scatter import ROUNDING, Scatter
+from streampca.core.tiles import (
+    Array,
+    Buffer,
+    Shift,
+    bands,
+    cached_rows,
+    near_mean,
+    product_rows,
+)
+
+# 1,024 products of integers within ±128 stay within 2²⁴, where float32 is exact.
+_EXACT_ROWS = 1024
+# A shift is moved when its distance from a tile's mean makes up this share of the squares.
+_FAR = 0.03
+_TILES_PER_PROBE = 8
+# The least error that float32 products are assumed to have, whatever the probes measure.
+FLOAT32_NOISE = 2e-8
+# Sums of squares outside these ranges may have overflowed, or lost terms to underflow.
+_SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
+
+
+@dataclass(frozen=True)
+class Leading:
+    """Permission to multiply in float32, since only this many components are wanted."""
+
+    count: int
+    standardize: bool = False
+
+    def survives_float32(self, product: Array) -> bool:
+        """A guess from one tile. A wrong guess costs a pass, never accuracy."""
+        squares = product.diagonal().astype(np.float64)
+        sizes = squares if self.standardize else np.full(len(squares), squares.max())
+        scale = 1 / np.sqrt(np.where(sizes > 0, sizes, 1.0))[:, None]
+        squares = squares * scale[:, 0] ** 2
+
+        def apply(basis: Array) -> Array:
+            return np.asarray(scale * (product @ (scale * basis).astype(np.float32)))
+
+        width = min(self.count + 4, len(product))
+        start = np.random.default_rng(0).standard_normal((len(product), width))
+        basis = np.linalg.qr(apply(start))[0]
+        values, vectors = np.linalg.eigh(basis.T @ apply(basis))
+        values, vectors = values[-self.count :], basis @ vectors[:, -self.count :]
+        # What is left over is reported too (noise variance, limit of Q), so it must not vanish.
+        left_over = squares.sum() - values.sum() > 1e-3 * squares.sum()
+        return bool(left_over and (values > 0.15 * (squares @ vectors**2)).all())
+
+
+class ShiftedSums:
+    """Sums of products of rows, each group of rows taken about a shift of its own."""
+
+    def __init__(self, width: int, diagonal: bool) -> None:
+        self.total = np.zeros(width if diagonal else (width, width))
+        self.rows = 0
+        self._shifts: list[Array] = []
+        self._sums: list[Array] = []
+        self._weights: list[float] = []
+
+    @property
+    def full(self) -> bool:
+        return len(self._shifts) >= (4 if self.total.ndim == 1 else 64)
+
+    @property
+    def squares(self) -> Array:
+        return self.total if self.total.ndim == 1 else self.total.diagonal()
+
+    def count(self, rows: int, weight: float, shift: Array, sums: Array) -> None:
+        """Record the rows whose products were just added to `total`."""
+        self.rows += rows
+        if self._shifts and self._shifts[-1] is shift:
+            self._sums[-1] += sums
+            self._weights[-1] += weight
+        else:
+            self._shifts.append(shift)
+            self._sums.append(sums.astype(np.float64))
+            self._weights.append(weight)
+
+    def move_to_nearest_integers(self) -> None:
+        """Whole numbers can be shifted next to their mean afterwards, with no rounding."""
+        (sums,), (weight,) = self._sums, self._weights
+        step = np.round(sums / weight)
+        rest = sums - weight * step
+        if self.total.ndim == 1:
+            self.total -= step * (sums + rest)
+        else:
+            self.total -= np.array([step, rest]).T @ np.array([sums, step])
+        self._shifts, self._sums = [self._shifts[0] + step], [rest]
+
+    def centre(self, rounding: float | Array) -> Scatter:
+        """Consumes the sums. `rounding` is the relative error of the products."""
+        weights, total = np.array(self._weights), self.total
+        shifts, rests = np.array(self._shifts, np.float64), np.array(self._sums) / weights[:, None]
+        base = shifts[np.argmax(weights)]
+        means = (shifts - base) + rests
+        mean = weights @ means / weights.sum()
+        roots = np.sqrt(weights)[:, None]
+        within, between = rests * roots, (means - mean) * roots
+        noise = rounding * self.squares
+        noise += ROUNDING * _squares(between)
+        if total.ndim == 1:
+            total += _squares(between) - _squares(within)
+        else:
+            left, right = np.vstack([between, within]), np.vstack([between, -within])
+            for rows in bands(len(total)):
+                total[rows] += left[:, rows].T @ right
+        return Scatter.of_complete(float(weights.sum()), self.rows, (base, mean), total, noise)
+
+
+def _squares(tile: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->j", tile, tile, dtype=np.float64))
+
+
+class DenseKernel:
+    """Adds up complete rows of one dtype, and declines a tile that it cannot do accurately."""
+
+    def __init__(
+        self, width: int, dtype: np.dtype, weighted: bool, diagonal: bool, leading: Leading | None
+    ) -> None:
+        self._width, self._diagonal, self._floating = width, diagonal, dtype.kind == "f"
+        self._exact = dtype.itemsize == 1 and not weighted
+        may_round = self._floating and dtype.itemsize <= 4 and not (weighted or diagonal)
+        self._on_trial = leading if may_round else None
+        self._work = np.dtype(np.float32 if self._exact or self._on_trial else np.float64)
+        self.tile_rows = cached_rows(width) if diagonal else product_rows(width)
+        self._shift: Shift | None = None
+        if self._exact:
+            self.tile_rows = min(self.tile_rows, _EXACT_ROWS)
+            self._shift = Shift(np.full(width, 128.0 if dtype.kind == "u" else 0.0), self._work)
+        self._ones = np.ones(self.tile_rows, self._work)
+        self._tile, self._product = Buffer(), Buffer()
+        self._sums: ShiftedSums | None = None
+        self._tiles = 0
+        self._error_per_row = self._measured_error = np.zeros(width)
+
+    @property
+    def full(self) -> bool:
+        """Rounding grows along a running sum, so it is ended as often as that is cheap."""
+        long = self._tiles >= (64 if self._width <= 256 else 1024) and self._work.itemsize == 8
+        return self._sums is not None and (long or self._sums.full)
+
+    def add(self, tile: Array, weights: Array | None) -> bool:
+        """False, with nothing added, for NaN, inf or squares out of range. Weights are positive."""
+        with np.errstate(all="ignore"):
+            shift = self._shift or Shift(near_mean(tile, weights, self._tile), self._work)
+            shifted = shift.subtract(tile, self._tile)
+            roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
+            if weights is not None:
+                shifted *= roots[:, None]
+            sums = roots @ shifted
+            # Any NaN or inf shows in the column sums, so looking for one costs no pass.
+            if self._floating and not np.isfinite(sums).all():
+                return False
+            if self._diagonal:
+                product = squares = _squares(shifted)
+            else:
+                product = self._product.take((self._width, self._width), self._work)
+                squares = np.matmul(shifted.T, shifted, out=product).diagonal()
+        usable = self._exact or _in_range(squares, shifted)
+        trial, self._on_trial = self._on_trial, None
+        if trial and not (usable and trial.survives_float32(product)):
+            self._work = np.dtype(np.float64)
+            self._ones = self._ones.astype(np.float64)
+            return self.add(tile, weights)
+        if not usable:
+            return False
+
+        self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
+        self._sums.total += product
+        self._tiles += 1
+        if weights is None and not self._exact:
+            sums = self._follow(shift, shifted, sums, squares, self._sums)
+        weight = len(tile) if weights is None else weights.sum()
+        self._sums.count(len(tile), float(weight), shift.row, sums)
+        return True
+
+    def drain(self) -> Scatter | None:
+        """The scatter of the rows added since the last call."""
+        sums, self._sums, self._tiles = self._sums, None, 0
+        if sums is None:
+            return None
+        if self._exact:
+            sums.move_to_nearest_integers()
+        if self._exact or self._work.itemsize == 8:
+            return sums.centre(ROUNDING)
+        measured, self._measured_error = self._measured_error, np.zeros(self._width)
+        return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)
+
+    def _follow(
+        self, shift: Shift, shifted: Array, sums: Array, squares: Array, running: ShiftedSums
+    ) -> Array:
+        """Keep the shift near the rows, which may be sorted, and float32's error measured."""
+        rows, means = len(shifted), sums / len(shifted)
+        usual = running.squares * (rows / (running.rows + rows))
+        far = bool((means * sums > _FAR * usual).any())
+        if self._work.itemsize == 4:
+            # Rounding is not random in data with few distinct values, so no formula would do.
+            if far or self._tiles % _TILES_PER_PROBE == 1:
+                sums = shifted.sum(axis=0, dtype=np.float64)
+                self._error_per_row = (squares - _squares(shifted)) / rows
+            self._measured_error = self._measured_error + rows * self._error_per_row
+        self._shift = Shift(shift.row + means, self._work) if far else shift
+        return sums
+
+
+def _in_range(squares: Array, shifted: Array) -> bool:
+    least, most = _SAFE_SQUARES[shifted.itemsize]
+    if not squares.max() < most:
+        return False
+    return bool(squares.min() > least or not shifted[:, squares <= least].any())

@@ -1,0 +1,69 @@
+"""What is asked of a fit."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from streampca.errors import InputError
+
+MISSING = ("error", "drop", "mean")
+SOLVERS = ("auto", "covariance", "gram", "iterative")
+
+
+@dataclass(frozen=True)
+class Options:
+    n_components: int | float | str | None = None
+    center: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    missing: str = "error"
+    solver: str = "auto"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_components", _checked_components(self.n_components))
+        for name in ("center", "standardize", "whiten"):
+            value = getattr(self, name)
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+            object.__setattr__(self, name, bool(value))
+        for name, choices in (("missing", MISSING), ("solver", SOLVERS)):
+            if getattr(self, name) not in choices:
+                listed = ", ".join(f'"{choice}"' for choice in choices)
+                raise InputError(f"{name} must be one of {listed}, not {getattr(self, name)!r}.")
+
+    @property
+    def count(self) -> int | None:
+        """The number of components, where it is known before the data is seen."""
+        return self.n_components if isinstance(self.n_components, int) else None
+
+    def check_shape(self, samples: float | None, features: int) -> None:
+        """Refuse what data of this shape cannot give. `samples` is None while unknown."""
+        if samples is not None and samples < 2:
+            raise InputError(
+                f"PCA needs at least 2 rows, but the input has n_samples={samples:.0f} that count."
+            )
+        for name, most in (("n_features", features), ("n_samples", samples)):
+            if self.count and most is not None and self.count > most:
+                raise InputError(
+                    f"n_components={self.count} (-k) is too large for data with {name}={most:.0f}. "
+                    f"Ask for {most:.0f} or fewer."
+                )
+        if self.n_components == "mle" and samples is not None and samples < features:
+            raise InputError(
+                f'n_components="mle" needs at least as many rows as features ({features:,}), '
+                f"but there are {samples:,.0f}. Give a count or a variance fraction."
+            )
+
+
+def _checked_components(value: object) -> int | float | str | None:
+    if value is None or (isinstance(value, str) and value == "mle"):
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1:
+        return int(value)
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return float(value)
+    raise InputError(
+        "n_components (-k) must be a count of 1 or more, a variance fraction between 0 and 1, "
+        f'or "mle", not {value!r}.'
+    )

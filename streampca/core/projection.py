@@ -1,0 +1,167 @@
+"""Rows to scores and back, a tile at a time. Rows are centred before they are multiplied."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streampca.core.cells import refuse
+from streampca.core.model import Model
+from streampca.core.scaling import Scaling
+from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
+
+
+def score_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """x - mean in float64, with gaps treated as the fit treated them."""
+
+    mean: Array
+    mean_rest: Array
+    column_mean: Array
+    empty: Array
+    missing: str
+
+    @classmethod
+    def of_model(cls, model: Model, missing: str) -> "Centring":
+        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing)
+
+    @classmethod
+    def of_scaling(cls, scaling: Scaling) -> "Centring":
+        """For later passes. The first has refused any gap that counts."""
+        scatter = scaling.scatter
+        missing = "mean" if scatter.missing == "mean" else "drop"
+        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing)
+
+    def of_sparse(self, values: Any) -> Any:
+        """The centred block as an operator, if it is sparse and has no gaps."""
+        if not is_sparse(values):
+            return None
+        from streampca.core.sparse import Centred
+
+        return Centred.of(values, self.mean, self.mean_rest)
+
+    def tiles(self, values: Any) -> Iterator[tuple[slice, Array]]:
+        """Each tile is valid until the next. A row that is dropped is all NaN."""
+        step, buffer = cached_rows(len(self.mean)), Buffer()
+        for start in range(0, values.shape[0], step):
+            rows = slice(start, start + step)
+            yield rows, self.centre(densify(values[rows]), start, buffer)
+
+    def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
+        with np.errstate(all="ignore"):
+            centred = self._shift.subtract(tile, buffer)
+            centred -= self.mean_rest
+            centred[:, self.empty] = 0.0
+            if np.isfinite(centred.sum()):
+                return centred
+        positions = np.arange(start, start + len(tile))
+        refuse(np.isinf(centred), positions, infinite=True)
+        gaps = np.isnan(centred)
+        if self.missing == "error":
+            refuse(gaps, positions)
+        elif self.missing == "mean":
+            np.copyto(centred, self.column_mean - self.mean, where=gaps)
+        else:
+            centred[gaps.any(axis=1)] = np.nan
+        return centred
+
+    @cached_property
+    def _shift(self) -> Shift:
+        return Shift(self.mean)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """(x - mean) @ matrix."""
+
+    centring: Centring
+    matrix: Array
+    dtype: np.dtype
+    may_round: bool = False  # whether products in `dtype` are accurate enough
+
+    @classmethod
+    def of_model(cls, model: Model, missing: str, whiten: bool, dtype: np.dtype) -> "Projection":
+        matrix = (model.components / model.scale).T
+        variances = model.explained_variance
+        # Whitening magnifies the rounding in a weak component.
+        weak = whiten and variances[-1] < 1e-2 * variances[0]
+        if whiten:
+            matrix = matrix * model.inverse_deviation
+        sizes = np.abs(matrix).max(axis=1)
+        extreme = ((sizes > 1e15) | ((sizes < 1e-15) & (model.scale > 1e10))).any()
+        centring = Centring.of_model(model, missing)
+        return cls(centring, np.ascontiguousarray(matrix), dtype, not (weak or extreme))
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def __call__(self, values: Any) -> Array:
+        scores = np.empty((values.shape[0], self.width), self.dtype)
+        if centred := self.centring.of_sparse(values):
+            return np.asarray(centred.times(self.matrix), self.dtype)
+        narrow = self.may_round and self.dtype == score_dtype(values.dtype)
+        shift, matrix, offset = self._rounded if narrow else self._exact
+        empty = np.flatnonzero(self.centring.empty)
+        step, buffer = cached_rows(len(matrix)), Buffer()
+        with np.errstate(all="ignore"):
+            for start in range(0, len(scores), step):
+                tile, out = densify(values[start : start + step]), scores[start : start + step]
+                shifted = shift.subtract(tile, buffer)
+                if len(empty):
+                    shifted[:, empty] = 0.0
+                np.subtract(shifted @ matrix, offset, out=out)
+                # A NaN or inf in a row reaches every score of that row.
+                if not np.isfinite(out.sum()):
+                    out[:] = self.centring.centre(tile, start, buffer) @ self.matrix
+        return scores
+
+    @cached_property
+    def _exact(self) -> tuple[Shift, Array, Array]:
+        return self._operands(np.dtype(np.float64))
+
+    @cached_property
+    def _rounded(self) -> tuple[Shift, Array, Array]:
+        return self._operands(self.dtype)
+
+    def _operands(self, dtype: np.dtype) -> tuple[Shift, Array, Array]:
+        with np.errstate(all="ignore"):
+            shift = Shift(self.centring.mean, dtype)
+            rest = (self.centring.mean - shift.row) + self.centring.mean_rest
+            return shift, self.matrix.astype(dtype, copy=False), (rest @ self.matrix).astype(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """scores @ matrix + mean. Features that were always missing come back as NaN."""
+
+    matrix: Array
+    mean: Array
+    dtype: np.dtype
+
+    @classmethod
+    def of_model(cls, model: Model, whiten: bool, dtype: np.dtype) -> "Reconstruction":
+        matrix = model.components * model.finite_scale
+        if whiten:
+            matrix *= np.sqrt(model.explained_variance)[:, None]
+        return cls(matrix, np.where(model.empty, np.nan, model.mean), dtype)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def __call__(self, scores: Any) -> Array:
+        rows = np.empty((scores.shape[0], self.width), self.dtype)
+        step, buffer = cached_rows(self.width), Buffer()
+        for start in range(0, len(rows), step):
+            tile = densify(scores[start : start + step]).astype(np.float64)
+            refuse(np.isinf(tile), np.arange(start, start + len(tile)), infinite=True)
+            product = np.matmul(tile, self.matrix, out=buffer.take((len(tile), self.width), float))
+            np.add(product, self.mean, out=rows[start : start + step])
+        return rows

@@ -1,0 +1,104 @@
+"""Compiled loops over CSR arrays, cached on disk and free of the GIL.
+
+They check nothing: indices must be in range, sorted and unique. Indices are unsigned, which
+spares Numba the test for negative ones.
+"""
+
+import numpy as np
+from numba import njit
+
+from streampca.core.tiles import Array
+
+_compiled = njit(cache=True, nogil=True)
+
+
+@_compiled
+def add_row_pairs(starts: Array, columns: Array, values: Array, upper: Array) -> None:
+    """upper += XᵀX, on and above the diagonal.
+
+    A row of the result is finished before the next is begun, so the scattered additions stay in
+    the first-level cache.
+    """
+    width = len(upper)
+    ends = np.zeros(width + 1, np.int64)
+    for column in columns:
+        ends[column + 1] += 1
+    ends = np.cumsum(ends)
+    # For each column, its entries and where their rows end.
+    tails = np.empty((len(columns), 2), np.uint32)
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            slot = ends[columns[entry]]
+            tails[slot, 0], tails[slot, 1] = entry, starts[row + 1]
+            ends[columns[entry]] += 1
+    sums = np.zeros(width)
+    begin = 0
+    for column in range(width):
+        if ends[column] == begin:
+            continue
+        for slot in range(begin, ends[column]):
+            value = values[tails[slot, 0]]
+            for entry in range(np.uint64(tails[slot, 0]), np.uint64(tails[slot, 1])):
+                sums[columns[entry]] += value * values[entry]
+        begin = ends[column]
+        target, found = upper[column, column:], sums[column:]
+        for at in range(len(found)):
+            target[at] += found[at]
+            found[at] = 0.0
+
+
+@_compiled
+def mirror(upper: Array) -> None:
+    width = len(upper)
+    for top in range(0, width, 32):
+        for left in range(0, top + 1, 32):
+            for row in range(top, min(top + 32, width)):
+                for column in range(left, min(left + 32, row)):
+                    upper[row, column] = upper[column, row]
+
+
+@_compiled
+def column_sums(starts: Array, columns: Array, values: Array, weights: Array, width: int) -> Array:
+    """For each column: its entries' count, weight, weighted sum and weighted sum of squares."""
+    sums = np.zeros((width, 4))
+    for row in range(len(starts) - 1):
+        weight = weights[row]
+        for entry in range(starts[row], starts[row + 1]):
+            column, value = columns[entry], values[entry]
+            sums[column, 0] += 1.0
+            sums[column, 1] += weight
+            sums[column, 2] += weight * value
+            sums[column, 3] += weight * value * value
+    return sums
+
+
+@_compiled
+def multiply(starts: Array, columns: Array, values: Array, matrix: Array) -> Array:
+    """X @ matrix."""
+    out = np.zeros((len(starts) - 1, matrix.shape[1]))
+    for row in range(len(out)):
+        entry, stop = starts[row], starts[row + 1]
+        # Four entries at a time, so that the sums go through memory a quarter as often.
+        while entry + 4 <= stop:
+            a, b, c, d = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
+            i, j, k, n = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
+            for at in range(matrix.shape[1]):
+                out[row, at] += (a * matrix[i, at] + b * matrix[j, at]) + (
+                    c * matrix[k, at] + d * matrix[n, at]
+                )
+            entry += 4
+        for last in range(entry, stop):
+            a, i = values[last], columns[last]
+            for at in range(matrix.shape[1]):
+                out[row, at] += a * matrix[i, at]
+    return out
+
+
+@_compiled
+def add_transposed(starts: Array, columns: Array, values: Array, rows: Array, out: Array) -> None:
+    """out += Xᵀ @ rows."""
+    for row in range(len(rows)):
+        for entry in range(starts[row], starts[row + 1]):
+            value, column = values[entry], columns[entry]
+            for at in range(rows.shape[1]):
+                out[column, at] += value * rows[row, at]

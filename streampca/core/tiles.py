@@ -1,0 +1,94 @@
+"""Cache-sized tiles of rows, cast and shifted in a reused buffer."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+_CACHED_CELLS = 1 << 16
+_MOST_PRODUCT_ROWS = 4096
+_LONG_LOOP = 1024
+
+
+def _power_of_two(at_most: int) -> int:
+    return 1 << max(at_most, 1).bit_length() - 1
+
+
+def cached_rows(width: int) -> int:
+    """Rows in a tile that stays in cache while it is used."""
+    floor = min(256, max(16, (1 << 20) // width))
+    return _power_of_two(min(max(_CACHED_CELLS // width, floor), 16384))
+
+
+def product_rows(width: int) -> int:
+    """Rows in a tile for the m×m product: enough that handling the result costs little."""
+    return max(cached_rows(width), _power_of_two(min(12 * width, _MOST_PRODUCT_ROWS)))
+
+
+def bands(size: int) -> list[slice]:
+    """Rows of a square matrix, few enough for several operations on them to stay in cache."""
+    step = max(_CACHED_CELLS // size, 16)
+    return [slice(start, start + step) for start in range(0, size, step)]
+
+
+def is_sparse(values: object) -> bool:
+    return not isinstance(values, np.ndarray)
+
+
+def densify(values: Any) -> Array:
+    return np.asarray(values.toarray()) if is_sparse(values) else values
+
+
+class Buffer:
+    """Scratch memory that is allocated once. Allocating per tile is dominated by page faults."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._bytes)
+
+    def take(self, shape: tuple[int, ...], dtype: DTypeLike, by_column: bool = False) -> Array:
+        size = np.dtype(dtype).itemsize
+        for length in shape:
+            size *= length
+        if size > len(self._bytes):
+            self._bytes = np.empty(size, np.uint8)
+        return np.ndarray(shape, dtype, self._bytes.data, order="F" if by_column else "C")
+
+
+class Shift:
+    """Subtracts one row from tiles of any real dtype, rounding only the difference."""
+
+    def __init__(self, row: Array, dtype: DTypeLike = np.float64) -> None:
+        self.row = row.astype(dtype)
+        # NumPy's inner loop runs along a row, so short rows are handled several at a time.
+        self._fold = _power_of_two(_LONG_LOOP // len(row))
+        self._long_row = self.row[None].repeat(self._fold, axis=0).ravel()
+
+    def subtract(self, tile: Array, buffer: Buffer) -> Array:
+        by_column = len(tile) > 1 and abs(tile.strides[0]) < abs(tile.strides[1])
+        out = buffer.take(tile.shape, self.row.dtype, by_column)
+        if tile.dtype.kind in "iu" and tile.itemsize == 8 and np.abs(self.row).max() >= 2.0**52:
+            low = tile & 2047  # float64 holds each of the two halves exactly
+            np.subtract(tile - low, self.row, out=out)
+            out += low
+        elif tile.flags.c_contiguous and not by_column and len(tile) % self._fold == 0:
+            long = (-1, len(self._long_row))
+            np.subtract(tile.reshape(long), self._long_row, out=out.reshape(long))
+        else:
+            np.subtract(tile, self.row, out=out)
+        return out
+
+
+def near_mean(tile: Array, weights: Array | None, buffer: Buffer) -> Array:
+    """A shift for these rows. The median of a few is exactly the value of a constant column."""
+    sample = np.sort(tile[:: max(len(tile) // 15, 1)], axis=0)
+    row = np.asarray(sample[len(sample) // 2], dtype=np.float64)
+    if weights is None:
+        return row
+    # One heavy row can carry the mean far from the typical row.
+    return np.asarray(row + weights @ Shift(row).subtract(tile, buffer) / weights.sum())

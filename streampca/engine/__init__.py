@@ -1,0 +1,1 @@
+"""Dask: the memory plan, reduce, map, checkpoints and progress. Knows no formats."""

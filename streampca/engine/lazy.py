@@ -1,0 +1,32 @@
+"""A function of each part, as a Dask array that reads nothing until it is computed."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.engine.graph import run_fold
+from streampca.io.source import Part, Source
+
+
+def lazy_rows(
+    source: Source,
+    parts: Sequence[Part],
+    fold: Callable[[Sequence[Part]], Array],
+    width: int,
+    dtype: np.dtype,
+) -> Any:
+    import dask.array
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    name = f"project-{uuid.uuid4().hex}"
+    recipe = f"recipe-{name}"
+    graph = {**source.graph, recipe: DataNode(recipe, fold)}
+    tasks: list[tuple[Part, ...]] = [(part,) for part in parts] or [()]
+    for index, task in enumerate(tasks):
+        chunks = [TaskRef(need) for part in task for need in part.needs]
+        graph[name, index, 0] = Task((name, index, 0), run_fold, TaskRef(recipe), task, *chunks)
+    lengths = tuple(np.nan if part.rows is None else part.rows for part in parts) or (0,)
+    return dask.array.Array(graph, name, (lengths, (width,)), meta=np.empty((0, width), dtype))

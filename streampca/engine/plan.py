@@ -1,0 +1,124 @@
+"""Cutting a pass into tasks, and working out how many can run at once.
+
+The cut depends on the data's layout alone. Workers only set how much runs at the same time, so
+results repeat bit for bit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, log2, sqrt
+from typing import Generic, Protocol, Self, TypeVar
+
+from streampca.engine.resources import require
+from streampca.io.source import Grain, Part, Source, Storage
+
+
+class Mergeable(Protocol):
+    """A dataclass of arrays and numbers whose `+` is associative and changes neither side."""
+
+    def __add__(self, other: Self) -> Self: ...
+
+
+Summary = TypeVar("Summary", bound=Mergeable)
+Task = tuple[Part, ...]
+
+# Nominal speeds of one core. They size tasks, and are never measured: that would move the cut.
+_READ_RATE, _FLOP_RATE, _TASK_SECONDS, _MERGE_RATE = 2e9, 5e10, 2e-3, 5e8
+_PARTS_PER_TASK = 8
+_MOST_TASK_BYTES = 2 << 30
+_HELD_TASK_BYTES = 16 << 20
+_MOST_ROOM = 512 << 20
+# Stacks, allocator slack, BLAS buffers and graphs.
+_SLACK = 0.1
+
+
+@dataclass(frozen=True)
+class Step(Generic[Summary]):
+    """One pass: `fold` turns the parts of a task into a summary, and summaries add up."""
+
+    label: str
+    fold: Callable[[Sequence[Part]], Summary]
+    summary: type[Summary]
+    summary_bytes: int
+    work_bytes: int  # for one fold, beside its part
+    flops_per_row: float
+    block_rows: int
+    shared_bytes: int = 0  # held once in each process
+    identity: str = ""  # what, beside the input, decides the summary
+    most_part_bytes: int = _MOST_TASK_BYTES
+    # Parts other than the source's bands of rows.
+    cut: Callable[[Grain], Iterator[Part]] | None = None
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Summary]):
+    source: Source
+    step: Step[Summary]
+    grain: Grain
+    task_bytes: float
+
+    @classmethod
+    def of(cls, source: Source, step: Step[Summary], limit: int) -> "Plan[Summary]":
+        task_bytes = (source.nbytes or _MOST_TASK_BYTES) / _task_count(source, step)
+        part_bytes = task_bytes / (
+            1 if source.remote and task_bytes < 64 << 20 else _PARTS_PER_TASK
+        )
+        if _holds_data(source):
+            most = max(_HELD_TASK_BYTES, 2 * step.summary_bytes)
+            part_bytes = task_bytes = most if source.nbytes is None else min(task_bytes, most)
+        part_bytes = max(min(part_bytes, step.most_part_bytes), 1)
+        grain = Grain(int(part_bytes), step.block_rows, min(limit // 8, _MOST_ROOM))
+        return cls(source, step, grain, task_bytes)
+
+    def parts(self) -> Iterator[Part]:
+        return (self.step.cut or self.source.parts)(self.grain)
+
+    def tasks(self) -> Iterator[Task]:
+        """Runs of parts, as even as the parts allow. Lazy, so their number costs no memory."""
+        task: list[Part] = []
+        done = current = 0
+        for number, part in enumerate(self.parts()):
+            index = int((done + part.nbytes / 2) / self.task_bytes)
+            if task and (index != current or len(task) >= 4096):
+                yield tuple(task)
+                task = []
+            task.append(replace(part, number=number))
+            done, current = done + part.nbytes, index
+        if task:
+            yield tuple(task)
+
+    def memory(self, tasks: Sequence[Task], at_once: int) -> int:
+        fixed, each = self._needs(tasks)
+        return int((fixed + at_once * each) / (1 - _SLACK))
+
+    def most_at_once(self, tasks: Sequence[Task], limit: int) -> int:
+        """How many of these tasks one process can run together. Refuses if not even one."""
+        fixed, each = self._needs(tasks)
+        reads = max(part.memory for task in tasks for part in task)
+        remedy = ", or store the data in smaller chunks" if 2 * reads > each + fixed else ""
+        require(self.memory(tasks, 1), limit, f"{self.source.name}: {self.step.label}", remedy)
+        return max(int((limit * (1 - _SLACK) - fixed) // each), 1)
+
+    def _needs(self, tasks: Sequence[Task]) -> tuple[int, int]:
+        held = sum if _holds_data(self.source) else max
+        reading = max(held(part.memory for part in task) for task in tasks)
+        # Finished subtrees wait for their neighbours, at most one on each level of the tree.
+        levels = ceil(log2(max((self.source.nbytes or 0) / self.task_bytes, len(tasks))))
+        fixed = self.step.shared_bytes + levels * self.step.summary_bytes
+        return fixed, max(reading + self.step.work_bytes, 1)
+
+
+def _holds_data(source: Source) -> bool:
+    """Whether all the parts of a task are in memory before it starts."""
+    return source.storage in (Storage.DASK, Storage.STREAM)
+
+
+def _task_count(source: Source, step: Step[Summary]) -> int:
+    nbytes = source.nbytes or 0
+    rows = source.rows if source.rows is not None else nbytes / (8 * source.features.width)
+    seconds = nbytes / _READ_RATE + rows * step.flops_per_row / _FLOP_RATE
+    worth = seconds / (_TASK_SECONDS + step.summary_bytes / _MERGE_RATE)
+    # More tasks keep more cores busy, and each has a cost. The square root balances the two;
+    # a power of two divides evenly among the usual numbers of cores.
+    few = 1 if worth < 1.5 else max(1 << int(log2(sqrt(worth))), 2)
+    return max(few, min(int(worth / 200), 4096), ceil(nbytes / _MOST_TASK_BYTES))

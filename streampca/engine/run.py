@@ -1,0 +1,200 @@
+"""Passes over one source: each a reduce, in bounded waves, with checkpoints between them."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any, Self
+
+from streampca.engine.checkpoint import Checkpoint
+from streampca.engine.graph import Wave, run_fold
+from streampca.engine.plan import Plan, Step, Summary, Task
+from streampca.engine.progress import Progress, log
+from streampca.engine.resources import Resources, format_bytes
+from streampca.engine.schedulers import choose_scheduler
+from streampca.engine.tree import Tree, subtrees
+from streampca.errors import InputError, PathError
+from streampca.io.locations import Location, digest
+from streampca.io.outputs import check_output
+from streampca.io.source import Source, Storage, release_buffers
+
+_WAVE_TASKS = 1024
+_CHECKPOINT_SECONDS = 40.0
+_CHECKPOINT_SHARE = 0.03
+
+
+class Run:
+    """Use as a context manager: checkpoints are cleared when the block succeeds."""
+
+    def __init__(
+        self,
+        source: Source,
+        resources: Resources,
+        job: str = "",
+        options: object = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`job` tells jobs on one input apart; `options` is all else that a result depends on."""
+        self.source, self.resources, self.passes = source, resources, 0
+        self.scheduler = choose_scheduler(source, resources)
+        self._checkpoint = None
+        watch = source.storage is not Storage.MEMORY or resources.checkpoint is not None
+        self._stamp = source.stamp() if source.stamp and watch else None
+        self.key = digest(self._stamp, options)
+        if resources.checkpoint is not None:
+            if self._stamp is None:
+                raise InputError(
+                    f"checkpoint cannot be used with {source.name}: there is no telling whether "
+                    "its data has changed since the last run. Pass the path of the data instead."
+                )
+            folder = Location.of(resources.checkpoint, storage_options)
+            check_output(folder / "streampca-checkpoint", source.locations, overwrite=True)
+            places = [location.identity for location in source.locations]
+            self._checkpoint = Checkpoint(folder, digest(job, places))
+        self.scheduler.check_sees(source.locations)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        release_buffers()
+        if error is None and self._checkpoint:
+            self._checkpoint.clear()
+
+    def plan(self, step: Step[Summary]) -> Plan[Summary]:
+        return Plan.of(self.source, step, self.resources.memory)
+
+    def estimate(self, step: Step[Summary]) -> dict[str, Any]:
+        """What a pass would take, found without reading any rows."""
+        plan, limit = self.plan(step), self.scheduler.memory
+        tasks = plan.tasks()
+        first = list(islice(tasks, _WAVE_TASKS))
+        at_once = (
+            min(plan.most_at_once(first, limit), self.scheduler.slots, len(first)) if first else 0
+        )
+        return {
+            "n_samples": self.source.rows,
+            "n_features": self.source.features.width,
+            "bytes": self.source.nbytes,
+            "passes": 1,
+            "tasks": len(first) + sum(1 for _ in tasks),
+            "tasks_at_once": at_once,
+            "memory": plan.memory(first, at_once) if first else 0,
+            "memory_limit": limit,
+        }
+
+    def reduce(
+        self, step: Step[Summary], usable: Callable[[Summary], bool] | None = None
+    ) -> Summary:
+        """`usable` may reject what a checkpoint holds."""
+        self.passes += 1
+        plan = self.plan(step)
+        key = digest(self.key, step.label, step.identity, plan.grain, plan.task_bytes)
+        tree: Tree[Summary] = Tree()
+        if self._checkpoint:
+            tree = self._checkpoint.load(self.passes, key, step.summary)
+            if usable and (so_far := tree.total()) and not usable(so_far):
+                tree = Tree()
+        tasks = plan.tasks()
+        done = sum(_bytes(task) for task in islice(tasks, tree.leaves))
+        label = step.label if self.passes == 1 else f"{step.label} (pass {self.passes})"
+        if tree.leaves:
+            log.info("%s: resuming after %s", label, format_bytes(done))
+        with closing(
+            Progress(label, self.source.nbytes, done, self.resources.progress)
+        ) as progress:
+            try:
+                total = self._waves(plan, tasks, tree, key, progress)
+            except InputError:
+                self._check_unchanged()  # a change is the likelier cause of what looks like damage
+                raise
+        self._check_unchanged()
+        if self.passes == 1:
+            self.source.warn()
+        return step.fold(()) if total is None else total
+
+    def _waves(
+        self,
+        plan: Plan[Summary],
+        tasks: Iterator[Task],
+        tree: Tree[Summary],
+        key: str,
+        progress: Progress,
+    ) -> Summary | None:
+        started, first, saving = time.monotonic(), tree.leaves, 0.0
+        while True:
+            size = self._wave_size(tree.leaves - first, time.monotonic() - started, saving)
+            wave = self._take(plan, tasks, size)
+            if not wave:
+                return tree.total()
+            if not self._checkpoint and not tree.leaves and self._is_all(wave, size):
+                (total,) = self._compute(plan, wave, 0, progress, joined=True)
+                return total
+            spans = subtrees(tree.leaves, tree.leaves + len(wave))
+            results = self._compute(plan, wave, tree.leaves, progress, joined=False)
+            for span in spans:
+                tree = tree.push(results.pop(0), len(span))
+            del wave
+            if self._checkpoint:
+                before = time.monotonic()
+                self._checkpoint.save(self.passes, key, tree)
+                saving = time.monotonic() - before
+
+    def _is_all(self, wave: Sequence[Task], size: int) -> bool:
+        return len(wave) < size and self.source.storage is not Storage.STREAM
+
+    def _wave_size(self, done: int, elapsed: float, saving: float) -> int:
+        if self.source.storage is Storage.DASK:
+            return 1 << 62  # a second wave would repeat the upstream work that they share
+        if self.source.storage is Storage.STREAM:
+            return self.scheduler.slots
+        if not self._checkpoint:
+            return (
+                _WAVE_TASKS if self.scheduler.local else max(_WAVE_TASKS, 16 * self.scheduler.slots)
+            )
+        # Waves start short and grow, so a short run is protected and a long one is not slowed.
+        seconds = max(min(elapsed, _CHECKPOINT_SECONDS), saving / _CHECKPOINT_SHARE)
+        slots = self.scheduler.slots
+        rounds = int(done * seconds / elapsed / slots) if done else 1
+        return slots * min(max(rounds, 1), _WAVE_TASKS)
+
+    def _take(self, plan: Plan[Summary], tasks: Iterator[Task], size: int) -> list[Task]:
+        wave = list(islice(tasks, 1))
+        if wave and self.source.storage is Storage.STREAM:  # these tasks carry their rows
+            size = min(size, plan.most_at_once(wave, self.scheduler.memory))
+        return wave + list(islice(tasks, size - 1))
+
+    def _compute(
+        self, plan: Plan[Summary], tasks: list[Task], first: int, progress: Progress, joined: bool
+    ) -> list[Summary]:
+        at_once = plan.most_at_once(tasks, self.scheduler.memory)
+        if len(tasks) == 1 and self.scheduler.local and not self.source.graph:
+            result = run_fold(plan.step.fold, tasks[0])  # one task needs no scheduler
+            progress.advance(_bytes(tasks[0]))
+            return [result]
+        wave = Wave(plan.step, tasks, first, at_once)
+        roots = [wave.merge(span) for span in subtrees(first, first + len(tasks))]
+        keys = [wave.total(roots)] if joined else roots
+        on_leaf = (lambda at: progress.advance(_bytes(tasks[at]))) if progress.shown else None
+        return list(self.scheduler.run(wave, self.source.graph, keys, at_once, on_leaf))
+
+    def _check_unchanged(self) -> None:
+        if (
+            self._stamp is None
+            or self.source.stamp is None
+            or self.source.storage is Storage.MEMORY
+        ):
+            return
+        try:
+            changed = self.source.stamp() != self._stamp
+        except PathError:
+            changed = True
+        if changed:
+            raise InputError(
+                f"{self.source.name}: changed while it was being read, so the result would blend "
+                "old and new data. Run again when nothing is writing to it."
+            )
+
+
+def _bytes(task: Task) -> int:
+    return sum(part.nbytes for part in task)

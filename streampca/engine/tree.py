@@ -1,0 +1,35 @@
+"""The merge tree. Its shape depends only on the number of leaves, not on how they arrive."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Generic
+
+from streampca.engine.plan import Summary
+
+
+@dataclass(frozen=True)
+class Tree(Generic[Summary]):
+    """The finished subtrees over the first `leaves` leaves: one for each bit of that number."""
+
+    leaves: int = 0
+    roots: tuple[Summary, ...] = ()
+
+    def push(self, summary: Summary, size: int = 1) -> "Tree[Summary]":
+        """Add the next subtree, whose `size` is a power of two that divides `leaves`."""
+        roots, carry = list(self.roots), size
+        while self.leaves & carry:
+            summary, carry = roots.pop() + summary, carry * 2
+        return Tree(self.leaves + size, (*roots, summary))
+
+    def total(self) -> Summary | None:
+        return reduce(lambda right, left: left + right, self.roots[::-1]) if self.roots else None
+
+
+def subtrees(start: int, stop: int) -> Iterator[range]:
+    """The fewest whole subtrees that cover these leaves."""
+    while start < stop:
+        size = 1 << (stop - start).bit_length() - 1
+        size = min(size, start & -start) if start else size
+        yield range(start, start + size)
+        start += size

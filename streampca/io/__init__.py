@@ -1,0 +1,1 @@
+"""Formats: sources of rows, sinks for scores, and the atomic, versioned file. Knows no PCA."""

@@ -1,0 +1,165 @@
+"""Arrays of any number of dimensions, cut into bands of rows or slabs of features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.errors import InputError
+from streampca.io.features import Features
+from streampca.io.reading import Reading
+from streampca.io.source import Block, Grain, Part, Source, Storage, check_real, row_place
+
+Box = tuple[slice, ...]
+Fetch = Callable[[Sequence[Box]], Iterator[Array]]
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Which axes count as rows. The others are flattened to features."""
+
+    shape: tuple[int, ...]
+    samples: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, shape: Sequence[int], reading: Reading, subject: object, dims: Sequence[Any] = ()
+    ) -> "Axes":
+        if len(shape) < 2:
+            raise InputError(
+                f"{subject}: Expected 2D array, got {len(shape)}D array instead. Reshape your data "
+                "to rows × features: reshape(-1, 1) for one feature, reshape(1, -1) for one row."
+            )
+        numbers = {str(axis): axis % len(shape) for axis in range(-len(shape), len(shape))}
+        known = numbers | {str(dim): axis for axis, dim in enumerate(dims)}
+        wanted = [str(dim) for dim in reading.sample_dims or (0,)]
+        if unknown := [dim for dim in wanted if dim not in known]:
+            if reading.given("sample_dims"):
+                there = ", ".join(map(str, dims or range(len(shape))))
+                raise InputError(
+                    f'{subject}: has no dimension "{unknown[0]}" (sample_dims). It has {there}.'
+                )
+            wanted = ["0"]
+        axes = cls(tuple(shape), tuple(dict.fromkeys(known[dim] for dim in wanted)))
+        if not axes.features:
+            raise InputError(f"{subject}: sample_dims names every dimension, leaving no features.")
+        if not axes.width:
+            raise InputError(
+                f"{subject}: has 0 feature(s) (shape={tuple(shape)}) "
+                "while a minimum of 1 is required."
+            )
+        return axes
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.samples)
+
+    @property
+    def rows(self) -> int:
+        return prod(self.shape[axis] for axis in self.samples)
+
+    @property
+    def width(self) -> int:
+        return prod(self.shape[axis] for axis in self.features)
+
+    def describe(self) -> Features:
+        sizes = {f"dim_{axis}": self.shape[axis] for axis in self.features}
+        return Features(self.width, dims=sizes if len(sizes) > 1 else {})
+
+    def flatten(self, values: Array) -> Array:
+        width = prod(values.shape[axis] for axis in self.features)
+        return values.transpose(self.samples + self.features).reshape(-1, width)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """What a format must tell about an array. `fetch` is picklable and yields each box in turn."""
+
+    name: str
+    dtype: np.dtype
+    axes: Axes
+    fetch: Fetch
+    storage: Storage = Storage.FILES
+    chunks: tuple[int, ...] | None = None  # what is decoded as a whole
+    # Memory for reading a box: this many copies of it, and this much beside.
+    copies: int = 1
+    overhead: int = 0
+    least_bytes: int = 0  # of a box, where each costs a request
+
+    def source(self, features: Features | None = None, **more: Any) -> Source:
+        check_real(self.dtype, self.name)
+        axes = self.axes
+        nbytes = axes.rows * axes.width * self.dtype.itemsize
+        features = features or axes.describe()
+        return Source(
+            self.name, features, self.dtype, axes.rows, nbytes, self.storage,
+            self._parts, self._slabs, **more,
+        )  # fmt: skip
+
+    def _parts(self, grain: Grain) -> Iterator[Part]:
+        axis, whole = self.axes.samples[0], self._whole()
+        step = self._band(whole, grain)
+        bands = round(grain.part_bytes / max(self._bytes(_with(whole, axis, 0, step)), 1))
+        span = step * max(bands, 1)
+        for start in range(0, self.axes.shape[axis] if self.axes.rows else 0, span):
+            stop = min(start + span, self.axes.shape[axis])
+            yield self._part(_with(whole, axis, start, stop), step)
+
+    def _slabs(self, grain: Grain) -> Iterator[Part]:
+        axis, whole = self.axes.features[0], self._whole()
+        length, layer = self.axes.shape[axis], self._bytes(_with(whole, axis, 0, 1))
+        chunk = self.chunks[axis] if self.chunks else 1
+        span = chunk * max(round(grain.part_bytes / (layer * chunk)), 1)
+        span = min(span, max(grain.room // layer, 1), -(-length // 2))
+        each = self.axes.width // length
+        for start in range(0, length, span):
+            stop = min(start + span, length)
+            box = _with(whole, axis, start, stop)
+            yield self._part(box, self._band(box, grain), slice(start * each, stop * each))
+
+    def _band(self, box: Box, grain: Grain) -> int:
+        """How far along the first row axis one block reaches."""
+        axis = self.axes.samples[0]
+        layer = max(self._bytes(_with(box, axis, 0, 1)), 1)
+        layer_rows = max(self.axes.rows // max(self.axes.shape[axis], 1), 1)
+        wanted = max(grain.block_rows // layer_rows, 1)
+        wanted *= max(self.least_bytes // (wanted * layer), 1)
+        chunk = self.chunks[axis] if self.chunks else 1
+        step = chunk * max(wanted // chunk, 1)
+        # A band of column-wise chunks can be the whole array. It is then read in several goes.
+        chunk_bytes = prod(self.chunks or (1,)) * self.dtype.itemsize
+        if step * layer > max(grain.room, chunk_bytes):
+            step = 1 << max(grain.room // layer, 1).bit_length() - 1
+        return step
+
+    def _part(self, box: Box, step: int, columns: slice | None = None) -> Part:
+        axis = self.axes.samples[0]
+        rows = prod(box[axis].stop - box[axis].start for axis in self.axes.samples)
+        band = self._bytes(_with(box, axis, 0, min(step, box[axis].stop - box[axis].start)))
+        in_order = self.axes.samples == tuple(range(len(self.axes.samples))) or len(box) == 2
+        memory = band * (self.copies + (not in_order)) + self.overhead
+        read = partial(_read, self.fetch, self.axes, self.name, box, step)
+        return Part(read, self._bytes(box), memory, rows, columns=columns)
+
+    def _whole(self) -> Box:
+        return tuple(slice(0, length) for length in self.axes.shape)
+
+    def _bytes(self, box: Box) -> int:
+        return prod(side.stop - side.start for side in box) * self.dtype.itemsize
+
+
+def _with(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], slice(start, stop), *box[axis + 1 :])
+
+
+def _read(fetch: Fetch, axes: Axes, name: str, box: Box, step: int) -> Iterator[Block]:
+    axis = axes.samples[0]
+    starts = range(box[axis].start, box[axis].stop, step)
+    boxes = [_with(box, axis, start, min(start + step, starts.stop)) for start in starts]
+    layer_rows = axes.rows // axes.shape[axis]
+    for values, start in zip(fetch(boxes), starts, strict=True):
+        yield Block(axes.flatten(values), row_place(name, start * layer_rows))

@@ -1,0 +1,159 @@
+"""What the columns of an input are: their number, names or coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    width: int
+    names: tuple[str, ...] | None = None
+    table: bool = False
+    # Of a table, the columns that were read. An embedding is one column and many features.
+    columns: tuple[str, ...] | None = None
+    # Of a grid, the dimensions that were flattened, in order, and their coordinates.
+    dims: Mapping[str, int] = field(default_factory=dict)
+    coords: Mapping[str, tuple[tuple[str, ...], Array]] = field(default_factory=dict)
+    # Where features were chosen by position, how many there were to choose from.
+    stored_width: int | None = None
+    weights: Array | None = None
+
+    def describe(self, column: int) -> str:
+        if self.names:
+            return f'"{self.names[column]}"'
+        if not self.dims:
+            return str(column)
+        indices = np.unravel_index(column, tuple(self.dims.values()))
+        places = (
+            f"{dim}={self.coords[dim][1][at] if dim in self.coords else at}"
+            for dim, at in zip(self.dims, indices, strict=True)
+        )
+        return f"{column} ({', '.join(places)})"
+
+    def refuse_empty(self, empty: Array, missing: str) -> None:
+        """In a grid a feature with no values is land. In a table it is a mistake."""
+        if self.table and missing == "error" and empty.any():
+            raise InputError(
+                f"Column {self.describe(int(np.argmax(empty)))} is missing (NaN) in every row. "
+                'Leave it out with exclude (--exclude), or use missing="drop" or "mean".'
+            )
+
+    def take(self, positions: Array) -> Features:
+        return Features(
+            len(positions),
+            None if self.names is None else tuple(self.names[at] for at in positions),
+            self.table,
+            stored_width=self.stored_width or self.width,
+            weights=None if self.weights is None else self.weights[positions],
+        )
+
+    def positions_of(self, wanted: Features, here: str, there: str) -> Array | None:
+        """Where each wanted feature is among these; None if they already line up."""
+        if self.names and wanted.names:
+            return None if self.names == wanted.names else _by_name(self, wanted.names, here, there)
+        if self.dims and wanted.dims and (self.coords or wanted.coords or len(self.dims) > 1):
+            return _by_coordinates(self, wanted, here, there)
+        if self.width != wanted.width:
+            raise InputError(
+                f"{here} has {self.width:,} features, but {there} has {wanted.width:,}. "
+                "Both need the same columns."
+            )
+        return None
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        header = {
+            "width": self.width,
+            "names": self.names,
+            "table": self.table,
+            "columns": self.columns,
+            "dims": list(self.dims.items()),
+            "coords": [(name, dims) for name, (dims, _) in self.coords.items()],
+            "stored_width": self.stored_width,
+        }
+        arrays = {f"coord_{at}": values for at, (_, values) in enumerate(self.coords.values())}
+        if self.weights is not None:
+            arrays["feature_weights"] = self.weights
+        return header, arrays
+
+    @classmethod
+    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:
+        names, columns = (header[key] and tuple(header[key]) for key in ("names", "columns"))
+        coords = {
+            name: (tuple(dims), arrays[f"coord_{at}"])
+            for at, (name, dims) in enumerate(header["coords"])
+        }
+        features = cls(
+            header["width"], names, header["table"], columns, dict(header["dims"]), coords
+        )
+        weights = arrays.get("feature_weights")
+        return replace(features, stored_width=header["stored_width"], weights=weights)
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def _by_name(found: Features, names: tuple[str, ...], here: str, there: str) -> Array:
+    own = found.names or ()
+    position = {name: at for at, name in enumerate(own)}
+    if lacking := [f'"{name}"' for name in names if name not in position]:
+        raise InputError(f"{here}: lacks {listed(lacking)}, which {there} has as features.")
+    asked = set(names)
+    if repeated := [name for at, name in enumerate(own) if position[name] != at and name in asked]:
+        raise InputError(
+            f'{here}: has more than one feature named "{repeated[0]}", so it cannot be matched '
+            f"to {there}. Make the names unique."
+        )
+    return np.array([position[name] for name in names])
+
+
+def _by_coordinates(found: Features, wanted: Features, here: str, there: str) -> Array | None:
+    if not (found.coords and wanted.coords) and set(found.dims) != set(wanted.dims):
+        found = replace(found, dims=dict(zip(wanted.dims, found.dims.values(), strict=False)))
+    if dict(found.dims) != dict(wanted.dims) or found.width != wanted.width:
+        raise InputError(
+            f"{here} has the grid {dict(found.dims)}, but {there} has {dict(wanted.dims)}. "
+            "Put the data on the same grid."
+        )
+    order = np.arange(found.width).reshape(tuple(found.dims.values()))
+    order = order.transpose([list(found.dims).index(dim) for dim in wanted.dims])
+    for axis, dim in enumerate(wanted.dims):
+        if dim in found.coords and dim in wanted.coords:
+            mine, theirs = found.coords[dim][1], wanted.coords[dim][1]
+            if not np.array_equal(mine, theirs):
+                ranks = np.argsort(np.argsort(theirs, kind="stable"))
+                order = order.take(np.argsort(mine, kind="stable")[ranks], axis)
+    order = order.ravel()
+    for name in found.coords.keys() & wanted.coords.keys():
+        mine, theirs = spread(found, name)[order], spread(wanted, name)
+        if not _same_coordinates(mine, theirs):
+            raise InputError(
+                f'{here}: its "{name}" coordinates differ from those of {there}. '
+                "Put the data on the same grid."
+            )
+    return None if np.array_equal(order, np.arange(len(order))) else order
+
+
+def _same_coordinates(mine: Array, theirs: Array) -> bool:
+    if mine.dtype.kind not in "fiu" or theirs.dtype.kind not in "fiu":
+        return np.array_equal(mine, theirs)
+    # One file may hold in float32 what another holds in float64.
+    rounded = min(mine.itemsize, theirs.itemsize) < 8
+    return np.allclose(mine, theirs, rtol=2e-7 if rounded else 1e-12, atol=1e-12, equal_nan=True)
+
+
+def spread(features: Features, coordinate: str) -> Array:
+    """A coordinate's value at each feature."""
+    dims, values = features.coords[coordinate]
+    values = values.transpose([dims.index(dim) for dim in features.dims if dim in dims])
+    shape = [size if dim in dims else 1 for dim, size in features.dims.items()]
+    return np.broadcast_to(values.reshape(shape), tuple(features.dims.values())).ravel()

@@ -1,0 +1,198 @@
+"""The only place that looks at the type of what the user passed.
+
+Formats are imported when they are met, so that a run pays only for the libraries it uses.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import InputError, InputTypeError
+from streampca.io.batches import open_batches
+from streampca.io.derived import choose_columns, concatenate, conform, with_feature_weights
+from streampca.io.features import Features
+from streampca.io.in_memory import open_array, open_plain_frame
+from streampca.io.listing import File, Listing, list_inputs
+from streampca.io.preprocess import with_preprocess
+from streampca.io.reading import TEXT_OPTIONS, Input, Reading
+from streampca.io.source import Source
+
+_REMEMBERED = ("keep", "key", "sample_dims", "preprocess", *TEXT_OPTIONS)
+
+
+def open_source(given: Input) -> Source:
+    how = given.reading
+    source = with_preprocess(_open_input(given, how, None), how.preprocess)
+    return with_feature_weights(source, how.feature_weights)
+
+
+def open_like(given: Input, features: Features, earlier: Reading, weighted: bool = False) -> Source:
+    """Read new data the way earlier data was read, and line it up with that data's features."""
+    how = given.reading.inherit(earlier, *_REMEMBERED)
+    if how.columns is None and how.exclude is None:
+        how = how.inherit(earlier, "columns", "exclude")
+    if weighted or not features.table:  # in an array, the weights take up a position
+        how = how.inherit(earlier, "weights")
+    source = _open_input(given, how, features)
+    if features.names and source.features.names:  # before rows are scaled by their totals
+        source = conform(source, features, "the model")
+    return conform(with_preprocess(source, how.preprocess), features, "the model")
+
+
+def open_scores(given: Input, names: tuple[str, ...]) -> Source:
+    """Scores as we write them, perhaps beside other columns, or any array of their width."""
+    wanted = Features(len(names), names, columns=names)
+    data, how = given.data, given.reading
+    if is_frame(data) and not set(names) <= set(data.columns):
+        data = data.to_numpy()
+    if "component" in getattr(data, "dims", ()) and how.sample_dims is None:
+        how = replace(how, sample_dims=[dim for dim in data.dims if dim != "component"])
+    return conform(_open(data, how, wanted), wanted, "the model's scores")
+
+
+def listed_input(given: Input) -> Input:
+    """Paths replaced by the files that they name."""
+    paths = _as_paths(given.data)
+    return (
+        replace(given, data=list_inputs(paths, given.reading.storage_options)) if paths else given
+    )
+
+
+def _as_paths(data: Any) -> Sequence[Any] | None:
+    items = data if isinstance(data, list | tuple) else [data]
+    return items if items and all(isinstance(i, str | os.PathLike) for i in items) else None
+
+
+def is_frame(data: Any) -> bool:
+    """An in-memory data frame, to which scikit-learn's rules apply."""
+    return _library(data) in ("pandas", "polars") and type(data).__name__ != "LazyFrame"
+
+
+def is_stream(data: Any) -> bool:
+    """An iterable of batches that may be impossible to read again."""
+    whole = isinstance(data, str | bytes | list | tuple | dict) or hasattr(data, "__array__")
+    return isinstance(data, Iterable) and not whole and not _library(data)
+
+
+def is_read_once(data: Any) -> bool:
+    return is_stream(data) or type(data).__name__.endswith("RecordBatchReader")
+
+
+def is_in_memory(data: Any) -> bool:
+    """Whether results for this data are plain arrays in memory."""
+    if library := _library(data):
+        return (
+            is_frame(data) or library == "scipy" or type(data).__name__ in ("Table", "RecordBatch")
+        )
+    return not (_as_paths(data) or is_stream(data))
+
+
+def _library(data: Any) -> str:
+    known = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
+    homes = (cls.__module__.partition(".")[0] for cls in type(data).__mro__)
+    return next((home for home in homes if home in known), "")
+
+
+def _open_input(given: Input, how: Reading, like: Features | None) -> Source:
+    if not given.opened and is_frame(given.data):
+        return open_plain_frame(given.data)
+    return _open(given.data, how, like)
+
+
+def _open(data: Any, how: Reading, like: Features | None, name: str = "X") -> Source:
+    if isinstance(data, np.ndarray):
+        return _as_array(_numpy(data, how, name), how, like)
+    if isinstance(data, Listing):
+        return _open_listing(data, how, like)
+    if paths := _as_paths(data):
+        return _open_listing(list_inputs(paths, how.storage_options), how, like)
+    how.refuse(name, "data that is already open", "storage_options", *TEXT_OPTIONS)
+    if library := _library(data):
+        return _open_object(library, data, how, like, name)
+    if isinstance(data, list | tuple):
+        if data and all(len(getattr(item, "shape", ())) >= 2 for item in data):
+            return concatenate([_open(i, how, like, f"batch {at}") for at, i in enumerate(data)])
+    elif is_stream(data):
+        return _open_stream(data, how, like)
+    elif not hasattr(data, "__array__"):
+        raise InputTypeError(
+            f"Cannot read a {type(data).__name__}. Pass a path, an array, a table or batches."
+        )
+    return _as_array(_numpy(data, how, name), how, like)
+
+
+def _numpy(data: Any, how: Reading, name: str) -> Source:
+    how.refuse(name, "an array", "key", "storage_options", *TEXT_OPTIONS)
+    return open_array(data, how, name)
+
+
+def _open_stream(batches: Iterable[Any], how: Reading, like: Features | None) -> Source:
+    seen: list[Features] = []
+
+    def open_batch(batch: Any, name: str) -> Source:
+        source = _open(batch, how, seen[0] if seen else like, name)
+        if not seen:
+            seen.append(source.features)
+        return conform(source, seen[0], "batch 0")
+
+    return open_batches(batches, open_batch)
+
+
+def _open_object(library: str, data: Any, how: Reading, like: Features | None, name: str) -> Source:
+    if library == "zarr":
+        return _as_array(_open_zarr(data, str(data.store_path), how), how, like)
+    how.refuse(name, f"a {type(data).__name__}", "key")
+    if library == "scipy":
+        from streampca.io.sparse_arrays import open_scipy
+
+        return _as_array(open_scipy(data, how, name), how, like)
+    if library == "pandas":
+        return open_plain_frame(data)
+    from streampca.io.dask_arrays import open_dask_array
+
+    return _as_array(open_dask_array(data, how), how, like)
+
+
+def _open_listing(listing: Listing, how: Reading, like: Features | None) -> Source:
+    source = concatenate([_as_array(_open_file(file, how), how, like) for file in listing.files])
+    if len(listing.files) > 1 and len(listing.roots) == 1:
+        source = replace(source, name=str(listing.roots[0]))
+    return replace(source, locations=tuple(listing.roots), stamp=listing.watcher())
+
+
+def _open_file(file: File, how: Reading) -> Source:
+    location = file.location
+    how.refuse(location, "a file that is not text", *TEXT_OPTIONS)
+    if file.kind == "npy":
+        from streampca.io.npy import open_npy
+
+        return open_npy(location, how)
+    if file.kind == "zarr":
+        from streampca.io.zarr_arrays import open_node
+
+        return _open_zarr(open_node(location), str(location), how)
+    raise InputError(
+        f"{location}: an .npz file is not data that can be read in pieces. Save the array with "
+        "numpy.save. Files made by accumulate can be fitted, but not together with other inputs."
+    )
+
+
+def _open_zarr(node: Any, name: str, how: Reading) -> Source:
+    from streampca.io import zarr_arrays
+
+    return zarr_arrays.open_array(zarr_arrays.choose_array(node, name, how), name, how)
+
+
+def _as_array(source: Source, how: Reading, like: Features | None) -> Source:
+    """Choose the columns of a source that is not a table."""
+    how.refuse(source.name, "an array, which has no columns but its features", "keep")
+    if like is not None and not (how.given("columns") or how.given("exclude")):
+        # Names are matched later. Positions mean something only in data as wide as the first.
+        by_name = like.names and source.features.names
+        if by_name or like.table or source.features.width != like.stored_width:
+            weights = how.weights if how.given("weights") else None
+            how = replace(how, columns=None, exclude=None, weights=weights)
+    return choose_columns(source, how)

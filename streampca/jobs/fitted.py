@@ -1,0 +1,79 @@
+"""A model with all that is needed to use it on new data, and its file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from streampca.core.model import Model
+from streampca.core.options import Options
+from streampca.io import archive
+from streampca.io.features import Features
+from streampca.io.locations import Location, PathLike
+from streampca.io.opening import open_like
+from streampca.io.reading import Input, Reading
+from streampca.io.source import Source
+from streampca.jobs.moments import whole_if_possible
+
+_KIND = "model"
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    model: Model
+    options: Options
+    features: Features
+    reading: Reading
+
+    @property
+    def score_names(self) -> list[str]:
+        return [f"pc{number}" for number in range(1, len(self.model.components) + 1)]
+
+    def open(self, given: Input) -> Source:
+        """New data, read as the fitted data was."""
+        return open_like(given, self.features, self.reading)
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "n_samples": whole_if_possible(model.n_samples),
+            "n_features": self.features.width,
+            "n_components": len(model.components),
+            "explained_variance": model.explained_variance.tolist(),
+            "explained_variance_ratio": model.explained_variance_ratio.tolist(),
+            "feature_names": self.features.names and list(self.features.names),
+            "solver": model.solver,
+            "passes": model.passes,
+            "rows_dropped": model.rows_dropped,
+            "cells_filled": model.cells_filled,
+            "empty_features": int(model.empty.sum()),
+            "options": asdict(self.options),
+            "reading": self.reading.to_json(),
+        }
+
+    def save(self, path: PathLike, storage_options: Mapping[str, Any] | None = None) -> None:
+        target = Location.of(path, storage_options)
+        archive.check_replaceable(target, _KIND)
+        self.write(target)
+
+    def write(self, target: Location) -> None:
+        features, arrays = self.features.to_archive()
+        header = {
+            "options": asdict(self.options),
+            "features": features,
+            "reading": self.reading.to_json(),
+        }
+        archive.save(target, _KIND, header, arrays | archive.flatten(self.model))
+
+    @classmethod
+    def read(cls, source: Location) -> Fitted:
+        with archive.opened(source, _KIND) as (header, arrays):
+            model = archive.restore(Model, arrays)
+            features = Features.from_archive(header["features"], arrays)
+            shapes = {model.mean.shape, model.scale.shape, model.components.shape[1:]}
+            if shapes != {(features.width,)} or len(model.components) != len(
+                model.explained_variance
+            ):
+                raise ValueError("its arrays do not fit together")
+            return cls(model, Options(**header["options"]), features, Reading(**header["reading"]))

@@ -1,0 +1,106 @@
+"""A function of each row, over a source: in memory for data in memory, and lazily otherwise."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.core.accumulator import Accumulator
+from streampca.core.scatter import Scatter
+from streampca.core.tiles import Array, cached_rows
+from streampca.engine.lazy import lazy_rows
+from streampca.engine.plan import Mergeable, Plan, Step, Summary
+from streampca.engine.resources import Resources
+from streampca.engine.run import Run
+from streampca.io.source import Part, Source, Storage
+from streampca.jobs.steps import accumulate, blocks, named, placed
+
+RESULT_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class RowMap:
+    label: str
+    source: Source
+    function: Callable[[Any], Array]
+    names: Sequence[str]
+    dtype: np.dtype
+    matrix_cells: int  # of the matrices that `function` multiplies by
+
+    @property
+    def row_bytes(self) -> int:
+        return len(self.names) * self.dtype.itemsize
+
+    def results(self) -> Callable[[Sequence[Part]], Iterator[tuple[Array, Any]]]:
+        """Picklable: yields the values and the kept columns of some parts, in bounded pieces."""
+        rows = max(RESULT_BYTES // self.row_bytes, 1)
+        return partial(_results, self.function, self.source.features, rows)
+
+    def step(
+        self, fold: Callable[[Sequence[Part]], Summary], summary: type[Summary], part_bytes: int
+    ) -> Step[Summary]:
+        """`part_bytes` bounds what one part gives."""
+        source, width = self.source, self.source.features.width
+        read_bytes = (source.nbytes or 0) / source.rows if source.rows else 4 * width
+        return Step(
+            self.label, fold, summary, summary_bytes=0,
+            work_bytes=3 * RESULT_BYTES + 32 * cached_rows(width) * max(width, len(self.names)),
+            flops_per_row=2 * self.matrix_cells * (source.density or 1.0) + 20 * self.row_bytes,
+            block_rows=cached_rows(width), shared_bytes=16 * self.matrix_cells,
+            most_part_bytes=min(int(part_bytes * read_bytes / self.row_bytes), 256 << 20),
+        )  # fmt: skip
+
+
+def _results(
+    function: Callable[[Any], Array], features: Any, rows: int, parts: Sequence[Part]
+) -> Iterator[tuple[Array, Any]]:
+    for whole in blocks(parts):
+        for block in whole.split(rows):
+            with named(features), placed(block):
+                values = function(block.values)
+            yield values, block.keep
+
+
+@dataclass(frozen=True)
+class _Pieces(Mergeable):
+    pieces: tuple[Array, ...]
+
+    def __add__(self, other: "_Pieces") -> "_Pieces":
+        return _Pieces(self.pieces + other.pieces)
+
+
+def _collect(results: Callable[..., Iterator[tuple[Array, Any]]], parts: Sequence[Part]) -> _Pieces:
+    return _Pieces(tuple(values for values, _ in results(parts)))
+
+
+def _stack(collected: _Pieces, width: int, dtype: np.dtype) -> Array:
+    pieces = collected.pieces or (np.empty((0, width), dtype),)
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def _collect_and_stack(fold: Any, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
+    return _stack(fold(parts), width, dtype)
+
+
+def apply(row_map: RowMap, resources: Resources) -> Any:
+    """A NumPy array or a Dask array, without labels."""
+    source, width, dtype = row_map.source, len(row_map.names), row_map.dtype
+    step = row_map.step(partial(_collect, row_map.results()), _Pieces, 32 << 20)
+    if source.storage in (Storage.MEMORY, Storage.STREAM):
+        with Run(source, replace(resources, checkpoint=None)) as run:
+            return _stack(run.reduce(step), width, dtype)
+    source.warn()
+    parts = list(Plan.of(source, step, resources.memory).parts())
+    fold = partial(_collect_and_stack, step.fold, width, dtype)
+    return lazy_rows(source, parts, fold, width, dtype)
+
+
+def summarise(row_map: RowMap, resources: Resources) -> Scatter:
+    """The moments of the results, leaving out the rows that cannot be scored."""
+    start = partial(Accumulator, len(row_map.names), "drop")
+    step = row_map.step(partial(accumulate, start, row_map.function), Scatter, 1 << 40)
+    source = row_map.source
+    with Run(source, replace(resources, checkpoint=None)) as run, named(source.features):
+        return run.reduce(step)

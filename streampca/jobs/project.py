@@ -1,0 +1,150 @@
+"""What a model can say about each row: scores, reconstructions, outlier statistics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.core.outliers import Distances, limits
+from streampca.core.projection import Centring, Projection, Reconstruction, score_dtype
+from streampca.core.tiles import Array
+from streampca.engine.resources import Resources
+from streampca.errors import InputError
+from streampca.io.features import Features
+from streampca.io.opening import is_stream, open_scores
+from streampca.io.reading import Input
+from streampca.io.source import Source
+from streampca.jobs.fitted import Fitted
+from streampca.jobs.mapping import RowMap, apply, summarise
+
+OUTLIER_NAMES = ("t2", "q", "outlier")
+_FLOAT64 = np.dtype(np.float64)
+
+
+def scoring(fitted: Fitted, given: Input, alpha: float | None = None) -> RowMap:
+    """With `alpha`, the outlier statistics follow the scores."""
+    source, model, options = fitted.open(given), fitted.model, fitted.options
+    dtype, size = score_dtype(source.dtype), model.components.size
+    project = Projection.of_model(model, options.missing, options.whiten, dtype)
+    if alpha is None:
+        return RowMap("scores", source, project, fitted.score_names, dtype, size)
+    both = partial(_with_outliers, project, _distances(fitted), limits(model, alpha))
+    return RowMap("scores", source, both, [*fitted.score_names, *OUTLIER_NAMES], dtype, 3 * size)
+
+
+def _with_outliers(
+    project: Projection, distances: Distances, bounds: tuple[float, float], values: Any
+) -> Array:
+    statistics = distances.t2_and_q(values)
+    flags = np.where(np.isnan(statistics[:, 0]), np.nan, (statistics > bounds).any(axis=1))
+    return np.hstack([project(values), statistics, flags[:, None]], dtype=project.dtype)
+
+
+def reconstructing(fitted: Fitted, given: Input) -> RowMap:
+    model, names = fitted.model, tuple(fitted.score_names)
+    source = open_scores(given, names)
+    dtype = score_dtype(source.dtype)
+    rebuild = Reconstruction.of_model(model, fitted.options.whiten, dtype)
+    return RowMap("reconstruction", source, rebuild, _names(fitted), dtype, model.components.size)
+
+
+def transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
+    if is_stream(given.data):
+        return Batches(transform(fitted, replace(given, data=b), resources) for b in given.data)
+    return _labelled(scoring(fitted, given), resources)
+
+
+def inverse_transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
+    if is_stream(given.data):
+        each = partial(inverse_transform, fitted, resources=resources)
+        return Batches(each(replace(given, data=batch)) for batch in given.data)
+    return _labelled(reconstructing(fitted, given), resources, fitted.features)
+
+
+def log_likelihood(fitted: Fitted, given: Input, resources: Resources) -> Any:
+    row_map = _likelihood(fitted, given)
+    return _column(row_map.source, apply(row_map, resources), 0, row_map.names[0])
+
+
+def mean_log_likelihood(fitted: Fitted, given: Input, resources: Resources) -> float:
+    return float(summarise(_likelihood(fitted, given), resources).mean[0])
+
+
+def _likelihood(fitted: Fitted, given: Input) -> RowMap:
+    function = _distances(fitted).log_likelihood
+    return _statistic(fitted, fitted.open(given), function, ["log_likelihood"])
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """`t2` and `q` have one value a row, and are lazy if the input is."""
+
+    t2: Any
+    q: Any
+    t2_limit: float
+    q_limit: float
+    _again: tuple[Fitted, Source, Resources] = field(repr=False)
+
+    @property
+    def outlier(self) -> Any:
+        """Whether a row is past either limit."""
+        return (self.t2 > self.t2_limit) | (self.q > self.q_limit)
+
+    def contributions(self, statistic: str = "q") -> Any:
+        """Rows × features: each feature's share of "t2" or "q". A row's shares add up to it."""
+        if statistic not in ("t2", "q"):
+            raise InputError(f'statistic must be "t2" or "q", not {statistic!r}.')
+        fitted, source, resources = self._again
+        function = partial(_distances(fitted).contributions, statistic)
+        row_map = _statistic(fitted, source, function, _names(fitted))
+        return _labelled(row_map, resources, fitted.features)
+
+
+def outliers(fitted: Fitted, given: Input, resources: Resources, alpha: float) -> Outliers:
+    bounds, source = limits(fitted.model, alpha), fitted.open(given)
+    both = apply(_statistic(fitted, source, _distances(fitted).t2_and_q, ["t2", "q"]), resources)
+    t2, q = _column(source, both, 0, "t2"), _column(source, both, 1, "q")
+    return Outliers(t2, q, *bounds, (fitted, source, resources))
+
+
+class Batches:
+    """One result for each batch, computed as it is asked for. It can be read once."""
+
+    def __init__(self, results: Iterator[Any]) -> None:
+        self._results = results
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._results)
+
+    def compute(self) -> Array:
+        """All that is left, as one array."""
+        return np.concatenate([np.asarray(result) for result in self])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.compute(), dtype)
+
+
+def _distances(fitted: Fitted) -> Distances:
+    return Distances(Centring.of_model(fitted.model, fitted.options.missing), fitted.model)
+
+
+def _statistic(fitted: Fitted, source: Source, function: Any, names: list[str]) -> RowMap:
+    return RowMap("statistics", source, function, names, _FLOAT64, 2 * fitted.model.components.size)
+
+
+def _names(fitted: Fitted) -> list[str]:
+    return list(fitted.features.names or (f"x{at}" for at in range(fitted.features.width)))
+
+
+def _labelled(row_map: RowMap, resources: Resources, features: Features | None = None) -> Any:
+    values, label = apply(row_map, resources), row_map.source.label
+    return label(values, row_map.names, features) if label else values
+
+
+def _column(source: Source, values: Any, position: int, name: str) -> Any:
+    return source.label(values[:, position], [name], None) if source.label else values[:, position]

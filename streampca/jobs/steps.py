@@ -1,0 +1,78 @@
+"""The accumulating pass, and the wording of bad cells, which every job shares."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from streampca.core.accumulator import (
+    ENTRY_COST,
+    PAIR_COST,
+    Accumulator,
+    scatter_bytes,
+    working_bytes,
+)
+from streampca.core.cells import BadCell
+from streampca.core.kernel import Leading
+from streampca.core.scatter import Scatter
+from streampca.core.tiles import Array, cached_rows, product_rows
+from streampca.engine.plan import Step
+from streampca.errors import InputError
+from streampca.io.features import Features
+from streampca.io.source import Block, Part, Source
+
+
+def blocks(parts: Sequence[Part]) -> Iterator[Block]:
+    return (block for part in parts for block in part.read())
+
+
+@contextmanager
+def placed(block: Block) -> Iterator[None]:
+    """Turn a bad cell's row within a block into its place in the input."""
+    try:
+        yield
+    except BadCell as cell:
+        if isinstance(cell.place, str):
+            raise
+        raise BadCell(block.place(cell.place), cell.column, cell.infinite) from None
+
+
+@contextmanager
+def named(features: Features) -> Iterator[None]:
+    """Turn a bad cell into the user's error, with the name of its column."""
+    try:
+        yield
+    except BadCell as cell:
+        raise InputError(cell.message(str(cell.place), features.describe(cell.column))) from None
+
+
+def accumulating(
+    source: Source, missing: str, leading: Leading | None = None, diagonal: bool = False
+) -> Step[Scatter]:
+    width = source.features.width
+    flops: float = width * (50 if diagonal else 50 + width)
+    if source.density is not None:
+        entries = source.density * width
+        flops = min(flops, entries * (ENTRY_COST + (0 if diagonal else PAIR_COST * entries / 2)))
+    return Step(
+        label="column statistics" if diagonal else "covariance",
+        fold=partial(accumulate, partial(Accumulator, width, missing, diagonal, leading), None),
+        summary=Scatter,
+        summary_bytes=scatter_bytes(width, missing, diagonal),
+        work_bytes=working_bytes(width, missing, diagonal),
+        flops_per_row=flops,
+        block_rows=cached_rows(width) if diagonal else product_rows(width),
+        identity=repr((missing, leading)),
+    )
+
+
+def accumulate(
+    start: Callable[[], Accumulator], change: Callable[[Any], Array] | None, parts: Sequence[Part]
+) -> Scatter:
+    accumulator = start()
+    for whole in blocks(parts):
+        for block in whole.split(product_rows(whole.values.shape[1])) if change else [whole]:
+            with placed(block):
+                values = change(block.values) if change else block.values
+                accumulator.add(values, block.weights, block.place)
+    return accumulator.result()

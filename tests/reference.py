@@ -1,0 +1,65 @@
+"""Data, and answers that share no code with the package."""
+
+import numpy as np
+import zarr
+
+
+def correlated(rows=600, width=12, seed=0, decay=0.75, offset=5.0, dtype=np.float64):
+    rng = np.random.default_rng(seed)
+    axes = np.linalg.qr(rng.standard_normal((width, min(rows, width))))[0]
+    spread = decay ** np.arange(axes.shape[1])
+    return (rng.standard_normal((rows, len(spread))) * spread @ axes.T + offset).astype(dtype)
+
+
+def with_singular_values(values, rows=2000, seed=0):
+    rng = np.random.default_rng(seed)
+    left = rng.standard_normal((rows, len(values)))
+    left = np.linalg.qr(left - left.mean(axis=0))[0]
+    return left * values @ np.linalg.qr(rng.standard_normal((len(values),) * 2))[0]
+
+
+def centred(X, standardize=False, center=True):
+    Z = np.asarray(X).astype(np.longdouble)
+    if center:
+        Z = Z - Z[0]
+        Z -= Z.mean(axis=0)
+    if standardize:
+        scale = np.sqrt((Z**2).sum(axis=0) / (len(Z) - 1))
+        Z /= np.where(scale > 0, scale, 1)
+    return Z.astype(np.float64)
+
+
+def svd_pca(X, **options):
+    """Variances and components, by an SVD of data centred in extended precision."""
+    _, roots, components = np.linalg.svd(centred(X, **options), full_matrices=False)
+    largest = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
+    return roots**2 / (len(X) - 1), components * np.sign(largest)[:, None]
+
+
+def assert_right(pca, X, rtol=1e-9, atol=1e-7, **options):
+    variances, components = (part[: pca.n_components_] for part in svd_pca(X, **options))
+    np.testing.assert_allclose(pca.explained_variance_, variances, rtol=rtol)
+    signs = np.sign(np.sum(pca.components_ * components, axis=1))[:, None]
+    np.testing.assert_allclose(pca.components_ * signs, components, atol=atol)
+
+
+def assert_same(first, second, rtol=1e-9):
+    np.testing.assert_allclose(first.explained_variance_, second.explained_variance_, rtol=rtol)
+    np.testing.assert_allclose(first.components_, second.components_, atol=100 * rtol)
+    np.testing.assert_allclose(first.mean_, second.mean_, rtol=rtol, atol=rtol)
+
+
+def mean_filled(X, weights=None):
+    means = np.ma.average(np.ma.masked_invalid(X), axis=0, weights=weights).filled(0)
+    return np.where(np.isnan(X), means, X)
+
+
+def with_gaps(X, share=0.05, seed=1):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def save_zarr(path, X, chunks=None, **options):
+    chunks = chunks or (100, *X.shape[1:])
+    array = zarr.create_array(path, shape=X.shape, dtype=X.dtype, chunks=chunks, **options)
+    array[...] = X
+    return path
