@@ -118,7 +118,7 @@ def _variances(X, weights):
 
 
 def given(workload, path):
-    """What every contender starts from: a path, or data that is in memory before the clock starts."""
+    """What every contender starts from: a path, or data loaded before the clock starts."""
     if workload.store == "csr":
         from scipy import sparse
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ _clients = []
 def threads(workload, X, scratch):
     from streampca import PCA
 
+    # Small inputs do without these, so the untimed run would not import them.
+    for module in ("dask.system", "dask.task_spec", "dask.threaded", "scipy.sparse.linalg"):
+        import_module(module)
     pca = PCA(workload.k, missing="mean" if workload.gaps else "error")
     if workload.operation == "fit":
         weights = row_weights(workload)

@@ -31,7 +31,7 @@ PAIR_COST, ENTRY_COST = 25, 500
 def working_bytes(width: int, missing: str, diagonal: bool = False) -> int:
     """Peak memory of one accumulator, its result included."""
     rows = cached_rows(width) if diagonal else product_rows(width)
-    tiles = 8 * max(rows * width, _CAREFUL_CELLS) * (3 if missing == "error" else 5)
+    tiles = 8 * max(rows * width, _CAREFUL_CELLS) * (4 if missing == "error" else 6)
     return tiles + (3 if missing == "mean" else 4) * scatter_bytes(width, missing, diagonal)
 
 
@@ -69,10 +69,13 @@ class Accumulator:
         kernel = self._dense_kernel(values.dtype, weights is not None)
         start = 0
         while start < length:
-            rows = slice(start, start + kernel.tile_rows)
+            # A short last tile would cost as much to add up as a full one.
+            left = length - start
+            last = not kernel.exact and left < 1.5 * kernel.tile_rows
+            rows = slice(start, start + (left if last else kernel.tile_rows))
             if not kernel.add(densify(values[rows]), _pick(weights, rows)):
                 # Gaps seldom come alone, and the careful way is cheaper in longer stretches.
-                rows = slice(start, start + max(kernel.tile_rows, _CAREFUL_CELLS // self._width))
+                rows = slice(start, start + max(rows.stop - start, _CAREFUL_CELLS // self._width))
                 at = np.arange(start, min(rows.stop, length))
                 at = at if positions is None else positions[at]
                 part = self._carefully(densify(values[rows]), _pick(weights, rows), at)

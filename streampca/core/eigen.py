@@ -37,10 +37,11 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
     def solve(found: Array, wanted: int, start: Array, tolerance: float) -> Pairs:
         def apply(vector: Array) -> Array:
             image = dsymv(scale, by_column, vector)
+            # Not @: NumPy's BLAS threads would compete with SciPy's.
             return np.asarray(image - np.einsum("ij,j", found, np.einsum("ij,i", found, image)))
 
         operator = LinearOperator(matrix.shape, apply, dtype=np.float64)
-        basis = max(2 * wanted + 10, 30)
+        basis = max(2 * wanted + 10, 20)
         restarts = max(len(matrix) // (basis - wanted), 3)
         values, vectors = eigsh(
             operator, wanted, which="LA", v0=start, ncv=basis, maxiter=restarts, tol=tolerance
@@ -48,11 +49,16 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
         return values / scale, vectors
 
     try:
-        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-13)
-        (next_value,), _ = solve(vectors, 1, starts[1], 1e-4)
+        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-11)
+        # What is left must lie below them all. A wide gap shows that sooner than a narrow one.
+        for margin in (1e-2, 1e-4, 1e-6):
+            (next_value,), rest = solve(vectors, 1, starts[1], margin)
+            if next_value * (1 + 2 * margin) < values[0]:
+                return values, vectors
+            starts[1] = rest[:, 0]
     except ArpackError:
-        return None
-    return (values, vectors) if next_value * (1 + 1e-4) < values[0] else None
+        pass
+    return None
 
 
 def graded_pairs(matrix: Array, noise: Array) -> Pairs:

@@ -124,16 +124,16 @@ class DenseKernel:
         self, width: int, dtype: np.dtype, weighted: bool, diagonal: bool, leading: Leading | None
     ) -> None:
         self._width, self._diagonal, self._floating = width, diagonal, dtype.kind == "f"
-        self._exact = dtype.itemsize == 1 and not weighted
+        self.exact = dtype.itemsize == 1 and not weighted
         may_round = self._floating and dtype.itemsize <= 4 and not (weighted or diagonal)
         self._on_trial = leading if may_round else None
-        self._work = np.dtype(np.float32 if self._exact or self._on_trial else np.float64)
+        self._work = np.dtype(np.float32 if self.exact or self._on_trial else np.float64)
         self.tile_rows = cached_rows(width) if diagonal else product_rows(width)
         self._shift: Shift | None = None
-        if self._exact:
+        if self.exact:
             self.tile_rows = min(self.tile_rows, _EXACT_ROWS)
             self._shift = Shift(np.full(width, 128.0 if dtype.kind == "u" else 0.0), self._work)
-        self._ones = np.ones(self.tile_rows, self._work)
+        self._ones = np.ones(0, self._work)
         self._tile, self._product = Buffer(), Buffer()
         self._sums: ShiftedSums | None = None
         self._tiles = 0
@@ -150,10 +150,12 @@ class DenseKernel:
         with np.errstate(all="ignore"):
             shift = self._shift or Shift(near_mean(tile, weights, self._tile), self._work)
             shifted = shift.subtract(tile, self._tile)
+            if len(self._ones) < len(tile):
+                self._ones = np.ones(len(tile), self._work)
             roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
             if weights is not None:
                 shifted *= roots[:, None]
-            sums = roots @ shifted
+            sums = np.dot(roots, shifted)  # matmul keeps the GIL when its result is small
             # Any NaN or inf shows in the column sums, so looking for one costs no pass.
             if self._floating and not np.isfinite(sums).all():
                 return False
@@ -161,8 +163,8 @@ class DenseKernel:
                 product = squares = _squares(shifted)
             else:
                 product = self._product.take((self._width, self._width), self._work)
-                squares = np.matmul(shifted.T, shifted, out=product).diagonal()
-        usable = self._exact or _in_range(squares, shifted)
+                squares = np.dot(shifted.T, shifted, out=product).diagonal()
+        usable = self.exact or _in_range(squares, shifted)
         trial, self._on_trial = self._on_trial, None
         if trial and not (usable and trial.survives_float32(product)):
             self._work = np.dtype(np.float64)
@@ -174,7 +176,7 @@ class DenseKernel:
         self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
         self._sums.total += product
         self._tiles += 1
-        if weights is None and not self._exact:
+        if weights is None and not self.exact:
             sums = self._follow(shift, shifted, sums, squares, self._sums)
         weight = len(tile) if weights is None else weights.sum()
         self._sums.count(len(tile), float(weight), shift.row, sums)
@@ -185,9 +187,9 @@ class DenseKernel:
         sums, self._sums, self._tiles = self._sums, None, 0
         if sums is None:
             return None
-        if self._exact:
+        if self.exact:
             sums.move_to_nearest_integers()
-        if self._exact or self._work.itemsize == 8:
+        if self.exact or self._work.itemsize == 8:
             return sums.centre(ROUNDING)
         measured, self._measured_error = self._measured_error, np.zeros(self._width)
         return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)

@@ -116,7 +116,7 @@ class Projection:
                 shifted = shift.subtract(tile, buffer)
                 if len(empty):
                     shifted[:, empty] = 0.0
-                np.subtract(shifted @ matrix, offset, out=out)
+                np.subtract(np.dot(shifted, matrix), offset, out=out)
                 # A NaN or inf in a row reaches every score of that row.
                 if not np.isfinite(out.sum()):
                     out[:] = self.centring.centre(tile, start, buffer) @ self.matrix

@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
-_CACHED_CELLS = 1 << 16
+# Larger than the second-level cache: between threads, passing the GIL costs more than a miss.
+_CACHED_CELLS = 1 << 18
 _MOST_PRODUCT_ROWS = 4096
 _LONG_LOOP = 1024
 
@@ -19,7 +20,7 @@ def _power_of_two(at_most: int) -> int:
 def cached_rows(width: int) -> int:
     """Rows in a tile that stays in cache while it is used."""
     floor = min(256, max(16, (1 << 20) // width))
-    return _power_of_two(min(max(_CACHED_CELLS // width, floor), 16384))
+    return _power_of_two(min(max(_CACHED_CELLS // width, floor), 65536))
 
 
 def product_rows(width: int) -> int:
@@ -29,7 +30,7 @@ def product_rows(width: int) -> int:
 
 def bands(size: int) -> list[slice]:
     """Rows of a square matrix, few enough for several operations on them to stay in cache."""
-    step = max(_CACHED_CELLS // size, 16)
+    step = max((1 << 16) // size, 16)
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
