@@ -14,7 +14,7 @@ from streampca.core.options import Options
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.io.locations import Location, PathLike
-from streampca.io.opening import is_frame, is_in_memory, is_read_once
+from streampca.io.opening import is_frame, is_in_memory, is_stream
 from streampca.io.reading import Input
 from streampca.jobs import project
 from streampca.jobs.fit import fit
@@ -109,7 +109,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         data = Input.of(X).data
-        if is_read_once(data) or isinstance(data, Moments):
+        if is_stream(data) or isinstance(data, Moments):
             raise InputError(
                 "fit_transform reads X twice, which this input does not allow. Call fit, then "
                 "call transform with the rows again."

@@ -23,16 +23,15 @@ from streampca.errors import InputError
 if TYPE_CHECKING:
     from streampca.core.sparse import SparseKernel
 
-_CAREFUL_CELLS = 1 << 18
 # What a pair of sparse entries, and an entry, cost in dense operations.
 PAIR_COST, ENTRY_COST = 25, 500
 
 
-def working_bytes(width: int, missing: str, diagonal: bool = False) -> int:
+def working_bytes(width: int, rows: int | None, missing: str, diagonal: bool = False) -> int:
     """Peak memory of one accumulator, its result included."""
-    rows = cached_rows(width) if diagonal else product_rows(width)
-    tiles = 8 * max(rows * width, _CAREFUL_CELLS) * (4 if missing == "error" else 6)
-    return tiles + (3 if missing == "mean" else 4) * scatter_bytes(width, missing, diagonal)
+    tile_rows = cached_rows(width) if diagonal else product_rows(width)
+    tiles = 8 * width * min(tile_rows, rows or tile_rows) * (2.5 if missing == "error" else 4)
+    return int(tiles + 3 * scatter_bytes(width, missing, diagonal))
 
 
 def scatter_bytes(width: int, missing: str, diagonal: bool = False) -> int:
@@ -48,9 +47,10 @@ class Accumulator:
         missing: str = "error",
         diagonal: bool = False,
         leading: Leading | None = None,
+        may_be_empty: bool = True,
     ) -> None:
         self._width, self._missing, self._diagonal = width, missing, diagonal
-        self._leading = leading
+        self._leading, self._may_be_empty = leading, may_be_empty
         self._done: Scatter | None = None
         self._dense: dict[tuple[np.dtype, bool], DenseKernel] = {}
         self._sparse: SparseKernel | None = None
@@ -74,12 +74,13 @@ class Accumulator:
             last = not kernel.exact and left < 1.5 * kernel.tile_rows
             rows = slice(start, start + (left if last else kernel.tile_rows))
             if not kernel.add(densify(values[rows]), _pick(weights, rows)):
-                # Gaps seldom come alone, and the careful way is cheaper in longer stretches.
-                rows = slice(start, start + max(rows.stop - start, _CAREFUL_CELLS // self._width))
+                kernel.release()
+                rows = slice(start, start + kernel.tile_rows)
                 at = np.arange(start, min(rows.stop, length))
                 at = at if positions is None else positions[at]
                 part = self._carefully(densify(values[rows]), _pick(weights, rows), at)
-                self._fold(part, place(int(at[0])) if part.empty.any() else "")
+                undecided = self._missing == "error" and part.empty.any()
+                self._fold(part, place(int(at[0])) if undecided else "")
             elif kernel.full:
                 self._fold(kernel.drain())
             start = rows.stop
@@ -125,7 +126,7 @@ class Accumulator:
         if self._missing != "mean":
             broken = gaps & ~empty
             if self._missing == "error":
-                refuse(broken, positions)
+                refuse(broken if self._may_be_empty else gaps, positions)
             whole = np.asarray(~broken.any(axis=1))
             dropped = len(values) - int(whole.sum())
             if dropped:

@@ -25,7 +25,7 @@ class BadCell(InputError):
             )
         return (
             f"{place}: column {column} is missing (NaN). "
-            'Use missing="drop" or missing="mean" (--missing).'
+            'Use missing="drop" or missing="mean" (--missing), or exclude the column.'
         )
 
 

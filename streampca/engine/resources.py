@@ -45,7 +45,7 @@ class Resources:
 def require(needed: float, limit: int, what: str, remedy: str = "") -> None:
     if needed > limit:
         raise MemoryLimitError(
-            f"{what} needs {format_bytes(needed)} of memory, but the limit is "
+            f"{what} needs {format_bytes(max(needed, 1.01 * limit))} of memory, but the limit is "
             f"{format_bytes(limit)}. Raise memory_limit (--memory-limit){remedy}."
         )
 

@@ -16,9 +16,8 @@ from streampca.errors import InputError
 class Features:
     width: int
     names: tuple[str, ...] | None = None
+    # In a grid, a feature with no values is land. In a table it is a gap like any other.
     table: bool = False
-    # Of a table, the columns that were read. An embedding is one column and many features.
-    columns: tuple[str, ...] | None = None
     # Of a grid, the dimensions that were flattened, in order, and their coordinates.
     dims: Mapping[str, int] = field(default_factory=dict)
     coords: Mapping[str, tuple[tuple[str, ...], Array]] = field(default_factory=dict)
@@ -37,14 +36,6 @@ class Features:
             for dim, at in zip(self.dims, indices, strict=True)
         )
         return f"{column} ({', '.join(places)})"
-
-    def refuse_empty(self, empty: Array, missing: str) -> None:
-        """In a grid a feature with no values is land. In a table it is a mistake."""
-        if self.table and missing == "error" and empty.any():
-            raise InputError(
-                f"Column {self.describe(int(np.argmax(empty)))} is missing (NaN) in every row. "
-                'Leave it out with exclude (--exclude), or use missing="drop" or "mean".'
-            )
 
     def take(self, positions: Array) -> Features:
         return Features(
@@ -73,7 +64,6 @@ class Features:
             "width": self.width,
             "names": self.names,
             "table": self.table,
-            "columns": self.columns,
             "dims": list(self.dims.items()),
             "coords": [(name, dims) for name, (dims, _) in self.coords.items()],
             "stored_width": self.stored_width,
@@ -85,14 +75,12 @@ class Features:
 
     @classmethod
     def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:
-        names, columns = (header[key] and tuple(header[key]) for key in ("names", "columns"))
+        names = header["names"] and tuple(header["names"])
         coords = {
             name: (tuple(dims), arrays[f"coord_{at}"])
             for at, (name, dims) in enumerate(header["coords"])
         }
-        features = cls(
-            header["width"], names, header["table"], columns, dict(header["dims"]), coords
-        )
+        features = cls(header["width"], names, header["table"], dict(header["dims"]), coords)
         weights = arrays.get("feature_weights")
         return replace(features, stored_width=header["stored_width"], weights=weights)
 

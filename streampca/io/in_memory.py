@@ -67,7 +67,7 @@ def open_plain_frame(frame: Any) -> Source:
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise InputError(f'X: has more than one column named "{repeated}". Rename one of them.')
-    features = Features(len(names), tuple(map(str, names)), True, tuple(map(str, names)))
+    features = Features(len(names), tuple(map(str, names)), table=True)
     return replace(source, features=features)
 
 

@@ -40,6 +40,10 @@ class File:
     stamp: str
     folder: str = ""  # relative to the input, with any hive keys
 
+    def keys(self) -> dict[str, str]:
+        """The hive partition keys in its path, as they are written there."""
+        return dict(re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", self.location.path))
+
 
 @dataclass(frozen=True)
 class Listing:

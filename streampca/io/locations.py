@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
 
@@ -98,8 +98,12 @@ class Location:
             return [self / posixpath.basename(path.rstrip("/")) for path in paths]
         return []
 
-    def open(self) -> IO[bytes]:
-        return open(self.path, "rb") if self.local else self.fs.open(self.path, "rb")
+    def open(self, cache: bool = True) -> IO[bytes]:
+        """Without `cache`, a store is asked for no more than is read."""
+        if self.local:
+            return open(self.path, "rb")
+        ahead = {"block_size": 2 * _REQUEST_BYTES} if cache else {"cache_type": "none"}
+        return cast(IO[bytes], self.fs.open(self.path, "rb", **ahead))
 
     def read(self, ranges: Iterable[tuple[int, int]]) -> bytes:
         """Byte ranges within the file, joined. A store gets several requests at once."""

@@ -6,6 +6,7 @@ Formats are imported when they are met, so that a run pays only for the librarie
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def open_like(given: Input, features: Features, earlier: Reading, weighted: bool
 
 def open_scores(given: Input, names: tuple[str, ...]) -> Source:
     """Scores as we write them, perhaps beside other columns, or any array of their width."""
-    wanted = Features(len(names), names, columns=names)
+    wanted = Features(len(names), names)
     data, how = given.data, given.reading
     if is_frame(data) and not set(names) <= set(data.columns):
         data = data.to_numpy()
@@ -74,11 +75,8 @@ def is_frame(data: Any) -> bool:
 def is_stream(data: Any) -> bool:
     """An iterable of batches that may be impossible to read again."""
     whole = isinstance(data, str | bytes | list | tuple | dict) or hasattr(data, "__array__")
-    return isinstance(data, Iterable) and not whole and not _library(data)
-
-
-def is_read_once(data: Any) -> bool:
-    return is_stream(data) or type(data).__name__.endswith("RecordBatchReader")
+    reader = "RecordBatchReader" in (cls.__name__ for cls in type(data).__mro__)
+    return reader or (isinstance(data, Iterable) and not whole and not _library(data))
 
 
 def is_in_memory(data: Any) -> bool:
@@ -93,6 +91,8 @@ def is_in_memory(data: Any) -> bool:
 def _library(data: Any) -> str:
     known = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
     homes = (cls.__module__.partition(".")[0] for cls in type(data).__mro__)
+    if hasattr(data, "__next__"):  # such as the reader of pandas.read_csv(chunksize=...)
+        return ""
     return next((home for home in homes if home in known), "")
 
 
@@ -110,13 +110,13 @@ def _open(data: Any, how: Reading, like: Features | None, name: str = "X") -> So
     if paths := _as_paths(data):
         return _open_listing(list_inputs(paths, how.storage_options), how, like)
     how.refuse(name, "data that is already open", "storage_options", *TEXT_OPTIONS)
+    if is_stream(data):
+        return _open_stream(data, how, like)
     if library := _library(data):
         return _open_object(library, data, how, like, name)
     if isinstance(data, list | tuple):
         if data and all(len(getattr(item, "shape", ())) >= 2 for item in data):
             return concatenate([_open(i, how, like, f"batch {at}") for at, i in enumerate(data)])
-    elif is_stream(data):
-        return _open_stream(data, how, like)
     elif not hasattr(data, "__array__"):
         raise InputTypeError(
             f"Cannot read a {type(data).__name__}. Pass a path, an array, a table or batches."
@@ -149,18 +149,33 @@ def _open_object(library: str, data: Any, how: Reading, like: Features | None, n
         from streampca.io.sparse_arrays import open_scipy
 
         return _as_array(open_scipy(data, how, name), how, like)
-    if library == "pandas":
-        return open_plain_frame(data)
+    if library != "dask" or hasattr(data, "columns"):
+        from streampca.io.tables.frames import open_frame
+
+        return open_frame(library, data, how, like, name)
     from streampca.io.dask_arrays import open_dask_array
 
     return _as_array(open_dask_array(data, how), how, like)
 
 
 def _open_listing(listing: Listing, how: Reading, like: Features | None) -> Source:
-    source = concatenate([_as_array(_open_file(file, how), how, like) for file in listing.files])
+    runs = groupby(listing.files, lambda file: file.kind)
+    source = concatenate([_open_files(kind, list(files), how, like) for kind, files in runs])
     if len(listing.files) > 1 and len(listing.roots) == 1:
         source = replace(source, name=str(listing.roots[0]))
     return replace(source, locations=tuple(listing.roots), stamp=listing.watcher())
+
+
+def _open_files(kind: str, files: list[File], how: Reading, like: Features | None) -> Source:
+    if kind == "parquet":
+        from streampca.io.tables.parquet import open_parquet
+
+        return open_parquet(files, how, like)
+    if kind == "text":
+        from streampca.io.tables.text import open_text
+
+        return open_text(files, how, like)
+    return concatenate([_as_array(_open_file(file, how), how, like) for file in files])
 
 
 def _open_file(file: File, how: Reading) -> Source:

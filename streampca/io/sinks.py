@@ -34,8 +34,11 @@ class Layout:
     def piece(self, number: int) -> Location:
         return self.work / f"pieces/{number}"
 
+    def files(self) -> set[str]:
+        return {name for name, _, _ in self.work.walk()} if self.work.exists() else set()
+
     def holds(self, path: Callable[[int], str], count: int) -> bool:
-        there = {name for name, _, _ in self.work.walk()} if self.work.exists() else set()
+        there = self.files()
         return all(path(number) in there for number in range(count))
 
     def holds_pieces(self, count: int) -> bool:
@@ -54,8 +57,8 @@ class Sink(Protocol):
     def holds(self, count: int) -> bool:
         """Whether the results of the first `count` parts are there."""
 
-    def finish(self, rows: Array) -> None:
-        """Complete the result, given the rows of each part."""
+    def finish(self, rows: Array) -> int:
+        """Complete the result, given the rows of each part. Returns as `write` does."""
 
 
 def _write_raw(layout: Layout, part: Part, results: Results) -> int:
@@ -75,13 +78,14 @@ class NpySink:
     def holds(self, count: int) -> bool:
         return self.layout.holds_pieces(count)
 
-    def finish(self, rows: Array) -> None:
+    def finish(self, rows: Array) -> int:
         layout = self.layout
         shape = (int(rows.sum()), len(layout.names))
         with layout.result.create() as file:
             header = {"descr": layout.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             layout.join(len(rows), file)
+        return 0
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ class ZarrSink:
             return self.layout.holds_pieces(count)
         return self.layout.holds("result/c/{}/0".format, count)
 
-    def finish(self, rows: Array) -> None:
+    def finish(self, rows: Array) -> int:
         layout, total = self.layout, int(rows.sum())
         chunk_rows = self.part_rows or max(min(CHUNK_BYTES // layout.row_bytes, total), 1)
         if self.part_rows is None:
@@ -132,6 +136,7 @@ class ZarrSink:
         }
         with (layout.result / ZARR_MARKER).create() as file:
             file.write(json.dumps(metadata, indent=2).encode())
+        return 0
 
     def _write_chunk(self, number: int, rows: int, pieces: Iterable[bytes]) -> None:
         from google_crc32c import extend

@@ -73,7 +73,6 @@ def solve_scatter(
     scatter: Scatter, options: Options, features: Features
 ) -> tuple[Scaling, Spectrum]:
     scaling = Scaling.of(scatter, options, features.weights)
-    features.refuse_empty(scatter.empty, scatter.missing)
     return scaling, solve(scaling.matrix(), scaling.noise[scaling.live], scaling)
 
 

@@ -17,7 +17,7 @@ from streampca.engine.run import Run
 from streampca.io.source import Part, Source, Storage
 from streampca.jobs.steps import accumulate, blocks, named, placed
 
-RESULT_BYTES = 4 << 20
+RESULT_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,11 @@ class RowMap:
         """`part_bytes` bounds what one part gives."""
         source, width = self.source, self.source.features.width
         read_bytes = (source.nbytes or 0) / source.rows if source.rows else 4 * width
+        rows = source.rows or 1 << 40
+        tile_cells = min(cached_rows(width), rows) * width
         return Step(
             self.label, fold, summary, summary_bytes=0,
-            work_bytes=3 * RESULT_BYTES + 32 * cached_rows(width) * max(width, len(self.names)),
+            work_bytes=3 * min(RESULT_BYTES, rows * self.row_bytes) + 32 * tile_cells,
             flops_per_row=2 * self.matrix_cells * (source.density or 1.0) + 20 * self.row_bytes,
             block_rows=cached_rows(width), shared_bytes=16 * self.matrix_cells,
             most_part_bytes=min(int(part_bytes * read_bytes / self.row_bytes), 256 << 20),

@@ -1,7 +1,7 @@
 """What a model can say about each row: scores, reconstructions, outlier statistics."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -52,14 +52,14 @@ def reconstructing(fitted: Fitted, given: Input) -> RowMap:
 
 def transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
     if is_stream(given.data):
-        return Batches(transform(fitted, replace(given, data=b), resources) for b in given.data)
+        return Batches(transform(fitted, Input(b, given.reading), resources) for b in given.data)
     return _labelled(scoring(fitted, given), resources)
 
 
 def inverse_transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
     if is_stream(given.data):
         each = partial(inverse_transform, fitted, resources=resources)
-        return Batches(each(replace(given, data=batch)) for batch in given.data)
+        return Batches(each(Input(batch, given.reading)) for batch in given.data)
     return _labelled(reconstructing(fitted, given), resources, fitted.features)
 
 

@@ -54,12 +54,13 @@ def accumulating(
     if source.density is not None:
         entries = source.density * width
         flops = min(flops, entries * (ENTRY_COST + (0 if diagonal else PAIR_COST * entries / 2)))
+    start = partial(Accumulator, width, missing, diagonal, leading, not source.features.table)
     return Step(
         label="column statistics" if diagonal else "covariance",
-        fold=partial(accumulate, partial(Accumulator, width, missing, diagonal, leading), None),
+        fold=partial(accumulate, start, None),
         summary=Scatter,
         summary_bytes=scatter_bytes(width, missing, diagonal),
-        work_bytes=working_bytes(width, missing, diagonal),
+        work_bytes=working_bytes(width, source.rows, missing, diagonal),
         flops_per_row=flops,
         block_rows=cached_rows(width) if diagonal else product_rows(width),
         identity=repr((missing, leading)),

@@ -65,10 +65,10 @@ def write(
             with writing(target):
                 if not sink.holds(len(written.rows)):
                     raise FileNotFoundError("pieces are missing; do all workers share this folder?")
-                sink.finish(written.rows)
-    if written.escaped:
+                escaped = written.escaped + sink.finish(written.rows)
+    if escaped:
         log.warning(
-            f"{target}: {written.escaped:,} text cells that a spreadsheet would run as formulas "
+            f"{target}: {escaped:,} text cells that a spreadsheet would run as formulas "
             "now start with an apostrophe. To keep them as they are, use --verbatim."
         )
     return {"output": str(target), "n_samples": int(written.rows.sum()), "columns": row_map.names}
@@ -103,7 +103,14 @@ def _suffix(target: Location) -> str:
 def _sink(layout: Layout, target: Location, plan: Plan[Written], request: Request) -> Sink:
     if _suffix(target) == "npy":
         return NpySink(layout)
-    return ZarrSink(layout, _even_rows(plan.source, plan.parts(), layout.row_bytes))
+    if _suffix(target) == "zarr":
+        return ZarrSink(layout, _even_rows(plan.source, plan.parts(), layout.row_bytes))
+    from streampca.io.tables.sinks import TableSink
+
+    source = plan.source
+    partitioned = source.storage is Storage.FILES and any(part.folder for part in plan.parts())
+    flags = request.outliers
+    return TableSink(layout, source.keep, _suffix(target), partitioned, flags, request.verbatim)
 
 
 def _even_rows(source: Source, parts: Iterator[Part], row_bytes: int) -> int | None:

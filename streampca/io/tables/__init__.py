@@ -1,0 +1,1 @@
+"""Tables. Every format becomes Arrow batches, and one Selection turns those into blocks."""

@@ -1,0 +1,300 @@
+"""Which columns of a table are features, and how a batch of them becomes a block."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from streampca.core.tiles import Array
+from streampca.errors import InputError
+from streampca.io.derived import checked_weights
+from streampca.io.features import Features, listed
+from streampca.io.reading import Reading, match
+from streampca.io.source import Block, row_place
+from streampca.io.tables.numbers import Notation, is_missing, is_number
+
+_ROW_LABEL = re.compile(r"|row\.?names|unnamed: \d+|__index_level_\d+__|__null_dask_index__", re.I)
+_INTEGER_LABEL = re.compile(r"index|(.*[_ .])?id", re.I)
+_PEEK_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a table before it is read."""
+
+    name: str
+    schema: Any
+    # The first rows of some columns, for what their types do not tell.
+    peek: Callable[[list[str], int], Any] | None = None
+    labels: Collection[str] = ()  # indices and partition keys
+    named: bool = True
+
+    def default_features(self) -> list[str]:
+        return [f.name for f in self.schema if is_numeric(f.type) and not self._is_label(f)]
+
+    def _is_label(self, column: Any) -> bool:
+        return bool(
+            column.name in self.labels
+            or _ROW_LABEL.fullmatch(column.name)
+            or (types.is_integer(column.type) and _INTEGER_LABEL.fullmatch(column.name))
+        )
+
+    def find(self, wanted: Sequence[str], there: str) -> list[str]:
+        """This table's spelling of each name."""
+        names = self.schema.names
+        exact, loose = Counter(names), {_fold(name): name for name in names}
+        alike = Counter(map(_fold, names)) + Counter(map(_fold, set(wanted) - exact.keys()))
+        found = [
+            name if name in exact or alike[_fold(name)] != 2 else loose.get(_fold(name), name)
+            for name in wanted
+        ]
+        if lacking := [f'"{name}"' for name in found if name not in exact]:
+            raise InputError(
+                f"{self.name}: lacks the column {listed(lacking)}, which {there} has. "
+                f"Its columns are {listed(names, 20)}."
+            )
+        if repeated := [name for name in found if exact[name] > 1]:
+            raise InputError(
+                f'{self.name}: has more than one column named "{repeated[0]}". Rename one of them.'
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Columns are read in this order: features, then the weights, then those that are kept."""
+
+    columns: tuple[str, ...]
+    lengths: tuple[int | None, ...]  # of each embedding
+    weights: str | None
+    keep: Any
+    dtype: np.dtype
+    origin: str
+    # Numeric columns that the first table lacks would be left out unasked. These were seen.
+    seen: frozenset[str] | None = field(default=None, repr=False)
+    exclude: tuple[Any, ...] = ()
+
+    @property
+    def numeric(self) -> list[str]:
+        return [*self.columns, *([self.weights] if self.weights is not None else [])]
+
+    @property
+    def width(self) -> int:
+        return sum(length or 1 for length in self.lengths)
+
+    def locate(self, header: Header) -> list[str]:
+        """The columns to read from this table or another of the same input."""
+        found = header.find([*self.numeric, *(self.keep.names if self.keep else ())], self.origin)
+        if self.seen is not None:
+            new = [name for name in header.default_features() if _fold(name) not in self.seen]
+            excluded = match([s for s in self.exclude if isinstance(s, str)], new, 0, "", False)
+            if unasked := [name for at, name in enumerate(new) if at not in excluded]:
+                raise InputError(
+                    f'{header.name}: has the numeric column "{unasked[0]}", which {self.origin} '
+                    "lacks. Leave it out with exclude (--exclude), or choose the columns."
+                )
+        return found
+
+    def block(
+        self, arrays: Sequence[Any], place: Callable[[int], str], notation: Notation | None = None
+    ) -> Block:
+        """`arrays` are the columns that `locate` names."""
+        notation = notation or Notation()
+        pieces: list[Array] = []
+        columns = zip(arrays, self.columns, self.lengths, strict=False)
+        for plain, run in groupby(columns, lambda column: column[2] is None):
+            if plain:
+                pieces.append(_side_by_side([_numbers(a, n, place, notation) for a, n, _ in run]))
+            else:
+                pieces += [_embedding(a, name, length or 0, place) for a, name, length in run]
+        weights = keep = None
+        if self.weights is not None:
+            column = _numbers(arrays[len(self.columns)], self.weights, place, notation)
+            weights = checked_weights(_side_by_side([column])[:, 0], place)
+        if self.keep:
+            kept = pa.table(list(arrays[len(self.numeric) :]), names=self.keep.names)
+            keep = kept.cast(self.keep)
+        return Block(pieces[0] if len(pieces) == 1 else np.hstack(pieces), place, weights, keep)
+
+
+def select(header: Header, how: Reading, like: Features | None) -> tuple[Selection, Features, str]:
+    """The selection, its features, and one line on what was used and what was not."""
+    how.refuse(header.name, "a table", "key", "sample_dims")
+    names, kind = (
+        header.schema.names,
+        dict(zip(header.schema.names, header.schema.types, strict=True)),
+    )
+
+    def pick(option: str, selectors: Any) -> list[str]:
+        found = match(selectors or (), names, len(names), header.name, how.given(option))
+        return [names[at] for at in found]
+
+    keep = pick("keep", how.keep)
+    weights = None
+    if how.weights is not None:
+        weights = names[match([how.weights], names, len(names), header.name)[0]]
+    asked = how.given("columns") or how.given("exclude")
+    by_model = like is not None and like.names is not None and header.named and not asked
+    # Remembered positions mean something only in a table as wide as the first.
+    applies = asked or like is None or (like.table and like.stored_width == len(names))
+    if like is not None and by_model:
+        stems = (n if n in kind else re.sub(r"\[\d+\]$", "", n) for n in like.names or ())
+        columns = list(dict.fromkeys(stems))
+    else:
+        left_out = {*keep, weights, *(pick("exclude", how.exclude) if applies else ())}
+        if how.columns is None or not applies:
+            columns = header.default_features()
+            _refuse_stray_words(header, [name for name in names if name not in left_out])
+        else:  # a glob may sweep up text; a name or a position means it
+            spelt = set(
+                pick(
+                    "columns",
+                    [s for s in how.columns if s in kind or not re.search(r"[*?\[]", str(s))],
+                )
+            )
+            columns = [n for n in pick("columns", how.columns) if n in spelt or is_numeric(kind[n])]
+        columns = [name for name in columns if name not in left_out]
+    if not columns:
+        raise InputError(
+            f"{header.name}: has no numeric column to use among {listed(names, 20)}. "
+            "Name the features with columns (--columns)."
+        )
+    found = header.find([*columns, *keep], "the model")[: len(columns)]
+    lengths = tuple(_length(header, name) if _is_list(kind[name]) else None for name in found)
+    selection = Selection(
+        tuple(columns), lengths, weights,
+        pa.schema([_plain(header.schema.field(name)) for name in keep]) if keep else None,
+        feature_dtype([kind[name] for name in found]), header.name,
+        frozenset(map(_fold, names)) if how.columns is None and not by_model else None,
+        tuple(how.exclude or ()),
+    )  # fmt: skip
+    expanded = tuple(
+        name if length is None else f"{name}[{at}]"
+        for name, length in zip(columns, lengths, strict=True)
+        for at in range(length or 1)
+    )
+    if header.named:
+        features = Features(selection.width, expanded, table=True)
+    else:
+        features = Features(selection.width, table=True, stored_width=len(names))
+    used = {*found, weights}
+    unused = [name or "the row labels" for name in names if name not in used]
+    note = f"{header.name}: using {selection.width:,} features ({listed(columns)})"
+    note += f"; not using {listed(unused, 20)}" if unused else ""
+    return selection, features, note + ("." if header.named else ". It has no header row.")
+
+
+def is_numeric(kind: Any) -> bool:
+    if _is_list(kind):
+        return is_numeric(kind.value_type) and not _is_list(kind.value_type)
+    checks = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def is_text(kind: Any) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def feature_dtype(kinds: Sequence[Any]) -> np.dtype:
+    cells = {kind.value_type if _is_list(kind) else kind for kind in kinds}
+    return np.dtype(np.float32 if cells <= {pa.float16(), pa.float32()} else np.float64)
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _plain(column: Any) -> Any:
+    """Each batch has a dictionary of its own, and few functions take string views."""
+    kind = column.type.value_type if types.is_dictionary(column.type) else column.type
+    return pa.field(column.name, pa.large_string() if types.is_string_view(kind) else kind)
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def _length(header: Header, name: str) -> int:
+    kind = header.schema.field(name).type
+    if types.is_fixed_size_list(kind):
+        return int(kind.list_size)
+    for rows in (64, _PEEK_ROWS) if header.peek else ():
+        lengths = pc.list_value_length(header.peek([name], rows)[name]).drop_null()  # type: ignore[misc]
+        if len(lengths) and (usual := pc.mode(lengths)[0]["mode"].as_py()):
+            return int(usual)
+    raise InputError(
+        f'{header.name}: the list column "{name}" has no values in its first rows, so its length '
+        "is not known. Leave it out with exclude (--exclude)."
+    )
+
+
+def _refuse_stray_words(header: Header, names: Sequence[str]) -> None:
+    """One word makes a program store a whole column of numbers as text."""
+    usable = {f.name for f in header.schema if is_text(f.type)} - set(header.labels)
+    texts = [name for name in names if name in usable and not _INTEGER_LABEL.fullmatch(name)]
+    if not header.peek or not texts or len(set(texts)) < len(texts):
+        return
+    first = header.peek(texts, 64)
+    for name in texts:
+        cells = [c.strip() for c in first[name].to_pylist() if c and not is_missing(c.strip())]
+        if sum(map(is_number, cells)) > max(0.9 * len(cells) - 1, len(cells) / 2):
+            Notation().parse(header.peek([name], _PEEK_ROWS)[name], name, row_place(header.name, 0))
+
+
+def _numbers(column: Any, name: str, place: Callable[[int], str], notation: Notation) -> Any:
+    kind = column.type
+    if types.is_floating(kind) or types.is_integer(kind):
+        return column
+    if is_text(kind):
+        return notation.parse(column, name, place)
+    if types.is_dictionary(kind):
+        return _numbers(column.dictionary_decode(), name, place, notation)
+    if types.is_null(kind) or (is_numeric(kind) and not _is_list(kind)):
+        return column.cast(pa.float64())
+    raise InputError(
+        f'{place(0)}: column "{name}" holds {kind}, not numbers. '
+        "Convert it, or leave it out with exclude (--exclude)."
+    )
+
+
+def _side_by_side(columns: list[Any]) -> Array:
+    kinds = {column.type for column in columns}
+    common = pa.from_numpy_dtype(feature_dtype(list(kinds)))
+    try:
+        same = columns if kinds == {common} else [column.cast(common) for column in columns]
+    except pa.ArrowInvalid:  # integers that float64 would round
+        wide = np.array([c.fill_null(0).to_numpy().astype(np.longdouble) for c in columns])
+        wide[np.array([c.is_null().to_numpy(zero_copy_only=False) for c in columns])] = np.nan
+        return wide.T
+    batch = pa.RecordBatch.from_arrays(same, names=[""] * len(same))
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+
+
+def _embedding(column: Any, name: str, length: int, place: Callable[[int], str]) -> Array:
+    if types.is_null(column.type):
+        return np.full((len(column), length), np.nan)
+    if not (_is_list(column.type) and is_numeric(column.type)):
+        raise InputError(f'{place(0)}: column "{name}" holds {column.type}, not lists of numbers.')
+    lengths = pc.list_value_length(column)
+    if (row := pc.index(pc.not_equal(lengths, length), True).as_py()) >= 0:
+        raise InputError(
+            f'{place(row)}: column "{name}" has {lengths[row]} values where other rows have '
+            f"{length}. Correct the row, or leave the column out with exclude (--exclude)."
+        )
+    cells = column.flatten()  # unlike .values, this respects slicing, and leaves out null rows
+    if cells.null_count or not (types.is_floating(cells.type) or types.is_integer(cells.type)):
+        cells = cells.cast(pa.from_numpy_dtype(feature_dtype([cells.type])), safe=False)
+    values = np.asarray(cells.to_numpy(zero_copy_only=False)).reshape(-1, length)
+    if not column.null_count:
+        return values
+    rows = np.full((len(column), length), np.nan, np.result_type(values.dtype, np.float32))
+    rows[column.is_valid().to_numpy(zero_copy_only=False)] = values
+    return rows

@@ -1,0 +1,110 @@
+"""Telling titles, column names and data apart at the top of a text file."""
+
+from contextlib import suppress
+from itertools import pairwise, takewhile
+
+import pyarrow as pa
+
+from streampca.errors import InputError
+from streampca.io.locations import Location
+from streampca.io.tables.numbers import is_missing, is_number, is_truth
+from streampca.io.tables.text_rows import INTEGER, Row, columns_of, kind_of, usual_width
+
+_SAMPLE_ROWS = 24
+
+
+def split_header(
+    file: Location, rows: list[Row], header: bool | None
+) -> tuple[list[str] | None, list[Row]]:
+    """The names, if there are any, and the rows of data."""
+    width = usual_width(rows)
+    sample = rows[max(len(rows) // 3, 1) :][:_SAMPLE_ROWS]
+    kinds = [kind_of(column) for column in columns_of(sample, width)]
+    numeric = [at for at, kind in enumerate(kinds) if kind not in (None, pa.string())]
+    used = sum(kind is not None for kind in kinds)
+
+    def is_data(row: Row) -> bool:
+        cells = [row.cells[at] for at in numeric if at < len(row.cells)]
+        values = sum(is_number(cell) or is_truth(cell) for cell in cells)
+        words = len(cells) - values - sum(map(is_missing, cells))
+        return values > 0 and values >= words and (len(row.cells) == width or not row.is_remark)
+
+    # A title may hold a number too, but it does not fill the table's width.
+    top = list(takewhile(lambda row: not (is_data(row) and row.filled >= used), rows))
+    words = [row for row in top if not is_data(row) and row.filled >= max(used - 1, min(used, 2))]
+    if words and not (len(top) < len(rows) and _numbers_as_names(rows[len(top) :], numeric)):
+        at = rows.index(_names_among(words, used, [row.line for row in top if is_data(row)]))
+    else:
+        at = next((at for at, row in enumerate(rows) if is_data(row) and row.filled > 1), 0)
+        if header is None:
+            header = not numeric or (
+                _numbers_as_names(rows[at:], numeric) if is_data(rows[at]) else True
+            )
+        if header is None:
+            raise InputError(
+                f"{file}, line {rows[at].line + 1}: these numbers could be column names or data. "
+                "Say which, with --header or --no-header (header=True or False)."
+            )
+    return (None, rows[at:]) if header is False else (rows[at].cells, rows[at + 1 :])
+
+
+def _names_among(words: list[Row], used: int, data_lines: list[int]) -> Row:
+    """The first of the last unbroken run of full rows. A second, of units, then fails by name."""
+    fullest = min(max(row.filled for row in words), used)
+    full = [row for row in words if row.filled >= fullest]
+    data = min((line for line in data_lines if line > full[0].line), default=full[-1].line + 1)
+    full = [row for row in full if row.line < data]
+    chosen = full.pop()
+    while full and full[-1].line + 1 == chosen.line and not full[-1].is_remark:
+        if len(full[-1].cells) != len(chosen.cells):
+            break
+        chosen = full.pop()
+    return chosen
+
+
+def _numbers_as_names(rows: list[Row], numeric: list[int]) -> bool | None:
+    """Whether the first row is pandas' 0,1,2, years or wavelengths. None if it could be."""
+    first = rows[0].cells
+    places = [at for at in numeric if at < len(first) and is_number(first[at])]
+    values = []
+    for row in rows[:_SAMPLE_ROWS]:
+        with suppress(ValueError, IndexError):
+            values.append([float(row.cells[at].replace(",", ".")) for at in places])
+        if not values:
+            return False
+    top, *rest = values
+    if not rest or len(top) < 2 or min(_steps(top)) <= 0:
+        return False
+    whole = all(INTEGER.fullmatch(first[at]) for at in places)
+    fractions = any(value % 1 for row in rest for value in row)
+    even = len(top) > 2 and len(_steps(top)) == 1 and any(len(_steps(row)) > 1 for row in rest)
+    from_zero = whole and top == list(range(len(top)))
+    if (from_zero and (fractions or even or not first[0])) or (even and whole and fractions):
+        return True
+    apart = len(rest) > 2 and all(
+        abs(value - column[0]) > 6 * (max(column) - min(column))
+        for value, column in zip(top, zip(*rest, strict=True), strict=True)
+    )
+    return None if apart or from_zero or even else False
+
+
+def _steps(values: list[float]) -> set[float]:
+    return {round(later - earlier, 6) for earlier, later in pairwise(values)}
+
+
+def fit_names(file: Location, names: list[str], columns: list[list[str]], line: int) -> list[str]:
+    """One name for each column, where a missing or extra one has a known cause."""
+    names = [names[0].removeprefix("# ").strip(), *names[1:]]
+    if len(names) == len(columns) + 1 and (names[0] == "#" or not names[-1]):
+        return names[1:] if names[0] == "#" else names[:-1]
+    if len(names) == len(columns) - 1:
+        if not columns[-1]:
+            return [*names, ""]
+        if len(set(columns[0])) == len(columns[0]) and kind_of(columns[0]) != pa.float64():
+            return ["", *names]  # R leaves out the name of its row labels
+    if len(names) != len(columns):
+        raise InputError(
+            f"{file}, line {line + 1}: has {len(columns)} fields, but the header has {len(names)}. "
+            "Correct the file, or see --sep and --skip-rows."
+        )
+    return names

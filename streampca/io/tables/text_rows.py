@@ -1,0 +1,64 @@
+"""The first rows of a text file as cells, and what their columns hold."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from streampca.io.tables.numbers import is_missing, is_number, is_truth
+from streampca.io.tables.text_bytes import LONGEST_ROW
+
+INTEGER = re.compile(r"[+-]?\d+")
+# It is process-wide, so it is only ever raised: lowering it again could break another thread.
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+
+
+class Row(NamedTuple):
+    line: int  # where it starts, from 0
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_remark(self) -> bool:
+        return self.cells[0].startswith("#")
+
+
+def parse_rows(lines: Sequence[str], separator: str, first: int = 0) -> list[Row]:
+    """Every row that is not blank."""
+    aligned = separator == " "
+    text = (line.strip().replace("\t", " ") + "\n" if aligned else line for line in lines[first:])
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=aligned)
+    rows, line = [], first
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            rows.append(Row(line, [cell.strip() for cell in cells]))
+        line = first + reader.line_num
+    return rows
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    return Counter(len(row.cells) for row in rows[len(rows) // 3 :][::-1]).most_common(1)[0][0]
+
+
+def columns_of(rows: Sequence[Row], width: int) -> list[list[str]]:
+    """The cells that hold something."""
+    whole = [row.cells for row in rows if len(row.cells) == width]
+    return [[cells[at] for cells in whole if not is_missing(cells[at])] for at in range(width)]
+
+
+def kind_of(cells: Sequence[str]) -> Any:
+    """By majority, so that a stray word is reported and does not turn a column into text."""
+    if not cells:
+        return None
+    if all(map(INTEGER.fullmatch, cells)):
+        code = any(len(cell) > 1 and cell.startswith("0") for cell in cells)
+        return pa.string() if code else pa.int64()
+    if 2 * sum(map(is_number, cells)) >= len(cells):
+        return pa.float64()
+    return pa.bool_() if 2 * sum(map(is_truth, cells)) > len(cells) else pa.string()

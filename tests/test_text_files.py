@@ -1,0 +1,183 @@
+"""Text files as people save and type them."""
+
+import bz2
+import gzip
+import lzma
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streampca
+from streampca import PCA, Moments, StreamPCAError
+from tests.reference import assert_right, correlated
+
+X = correlated(40, 3, offset=0).round(4)
+NAMES = ["größe", "b", "c"]
+
+
+def text(sep=",", names=NAMES, cell=str, start=lambda row: "", end="\n"):
+    rows = [start(at) + sep.join(map(cell, row)) for at, row in enumerate(X)]
+    return "".join(line + end for line in ([sep.join(names)] if names else []) + rows)
+
+
+def comma(value):
+    return str(value).replace(".", ",")
+
+
+def with_line(line, at=9, source=None):
+    lines = (source or text()).splitlines()
+    return "\n".join([*lines[:at], line, *lines[at:]])
+
+
+NAMED = {
+    "plain": text(),
+    "semicolons": text(";"),
+    "tabs": text("\t"),
+    "pipes": text("|"),
+    "aligned": text("  ", cell="{:>10}".format),
+    "decimal comma": text(";", cell=comma),
+    "decimal comma, tabs": text("\t", cell=comma),
+    "decimal comma, aligned": text("   ", cell=comma),
+    "decimal comma, quoted": text(cell=lambda value: f'"{comma(value)}"'),
+    "crlf": text(end="\r\n"),
+    "cr": text(end="\r"),
+    "no final newline": text().strip(),
+    "spaces after commas": text(", "),
+    "true minus": text().replace("-", "−"),
+    "title": "Measurements, spring 2024\n\n" + text(),
+    "padded title": "Results;;\nYear;2024;\n;;\n" + text(";"),
+    "sep line": "sep=;\n" + text(";"),
+    "comments": "# made by hand\n" + with_line("# a remark"),
+    "numpy header": "# " + text(" "),
+    "blank rows": with_line("", 3, with_line(",,", 5, with_line("   "))) + "\n\n,,\n",
+    "trailing separator": text(end=",\n"),
+    "trailing separator on rows": text(end=",\n").replace("c,\n", "c\n"),
+    "row labels": "," + text(start="{},".format),
+    "R row labels": text(" ", start='"row {}" '.format),
+    "quoted text": "note," + text(start=lambda row: '"a, ""b""\nc; d",'),
+    "id": "ID," + text(start="{},".format),
+    "dates": "date;" + text(";", start=lambda row: f"{row % 28 + 1:02}.05.2024;"),
+}
+FILES = {name: ("x.csv", content.encode()) for name, content in NAMED.items()} | {
+    "bom": ("x.csv", text().encode("utf-8-sig")),
+    "excel": ("X.CSV", text(";", cell=comma, end="\r\n").encode("cp1252")),
+    "excel unicode": ("x.txt", text("\t", end="\r\n").encode("utf-16")),
+    "gzip": ("x.csv.gz", gzip.compress(text().encode())),
+    "bzip2": ("x.csv.bz2", bz2.compress(text().encode())),
+    "xz": ("x.csv.xz", lzma.compress(text().encode())),
+}
+
+
+def fitted(content, name="x.csv", missing="error", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return PCA(missing=missing).fit(streampca.open(name, **options))
+
+
+@pytest.mark.parametrize("variant", FILES)
+def test_variants_give_the_clean_result(variant):
+    name, content = FILES[variant]
+    pca = fitted(content, name)
+    assert_right(pca, X)
+    assert list(pca.feature_names_in_) == NAMES
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        text(names=None),
+        text(";", None, comma),
+        "A title\n\n" + text(names=None),
+        text(names=["0", "1", "2"]),
+        "," + text(names=["0", "1", "2"], start="{},".format),
+        "country," + text(names=["1990", "1995", "2000"], start=lambda row: "Peru,"),
+        text(";", ["Länge, cm", "Breite, cm", "Höhe, cm"], comma),
+    ],
+)
+def test_no_row_is_lost_or_gained_at_the_top(content):
+    assert_right(fitted(content), X)
+
+
+def test_flags_overrule_what_is_found():
+    content = ("9:9:9\n" + text(":", None, comma)).encode("utf-16-be")
+    assert_right(fitted(content, sep=":", decimal=",", encoding="utf-16-be", skip_rows=1), X)
+    assert fitted("1,2,3\n4,6,5\n9,7,1\n", header=False).n_samples_seen_ == 3
+    assert fitted("1,2,3\n4,6,5\n9,7,1\n", header=True).n_samples_seen_ == 2
+    assert fitted('a,b\n"1,200",1\n"3,400.5",2\n', decimal=".").mean_[0] == 2300.25
+
+
+@pytest.mark.parametrize("word", ["", "NA", "n/a", "NaN", "null", "#N/A", "?", " NA "])
+def test_spellings_of_a_gap(word):
+    pca = fitted(with_line(f"1,{word},2"), missing="drop")
+    assert_right(pca, X)
+    assert pca.n_rows_dropped_ == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (with_line("1,oops,2"), "x.csv, line 10: column \"b\" holds 'oops'"),
+        (with_line("1,oops,2", 1), "line 2: column \"b\" holds 'oops'"),
+        (with_line("cm,kg,s", 1), "line 2: .* holds 'cm'"),
+        (with_line("1,,2", 20, with_line("", 4)), 'line 21: column "b" is missing'),
+        (with_line("1,inf,2"), "line 10: .* infinite"),
+        (with_line("1,2"), "line 10: has 2 fields where other rows have 3"),
+        (with_line("1,2,3,4", 1), "line 2: has 4 fields"),
+        (text()[:-12], "line 41: has 2 fields"),
+        (text(cell="{} kg".format), "line 2: .* not a plain number"),
+        ("n," + text(start=lambda row: "x,") + "Total,1,2,3\n", "line 42: .* totals"),
+        (text(names=["a", "b", "a"]), 'more than one column named "a"'),
+        ("1,2,3\n4,6,5\n9,7,1\n", "could be column names or data"),
+        (text(names=["401.5", "402.9", "407.1"]), "could be column names or data"),
+        ("a\tb\n1,200\t1\n3,400\t2\n", "decimals or thousands"),
+        ("a,b\nx,y\nz,w\n", "no numeric column"),
+        ("a,b,c\n", "no rows"),
+        ("", "no rows"),
+        (bytes(range(256)) * 20, "x.csv: is not"),
+    ],
+)
+def test_bad_text_names_the_place(content, message):
+    with pytest.raises(StreamPCAError, match=message):
+        fitted(content)
+
+
+def test_a_truncated_archive():
+    with pytest.raises(StreamPCAError, match="x.csv.gz: cannot be read"):
+        fitted(gzip.compress(text().encode())[:-30], "x.csv.gz")
+
+
+@pytest.mark.parametrize("sep", ",;")
+def test_a_first_float_after_many_integers(sep):
+    rows = (
+        f"a{sep}b\n"
+        + f"1{sep}2\n3{sep}1\n" * 100_000
+        + (f"1.5{sep}2\n" if sep == "," else "1,5;2\n")
+    )
+    assert fitted(rows).mean_[0] == pytest.approx(400_001.5 / 200_001, rel=1e-14)
+
+
+def test_a_large_file_is_cut_between_rows_whatever_is_quoted():
+    values = correlated(150_000, 3)
+    notes = np.array(["plain", "1,2,3\n4,5,6,7\n" * 9, 'say "hi"\n,', "\n"])[np.arange(150_000) % 4]
+    table = pd.DataFrame(values, columns=list("abc")).assign(note=notes)
+    table.to_csv("x.csv", index=False)
+    pca = PCA(2, memory_limit="40MB").fit("x.csv")
+    assert_right(pca, values)
+    assert pca.transform("x.csv").numblocks[0] > 2
+    pca.write_scores(streampca.open("x.csv", keep="note"), "s.parquet")
+    assert pd.read_parquet("s.parquet")["note"].tolist() == notes.tolist()
+    with open("x.csv", "a") as file:
+        file.write("1,oops,3,x\n")
+    line = Path("x.csv").read_bytes().count(b"\n")
+    with pytest.raises(StreamPCAError, match=f"line {line:,}: "):
+        Moments.of("x.csv", memory_limit="40MB")
+
+
+def test_files_of_a_folder_may_each_have_their_own_dialect():
+    Path("in").mkdir()
+    Path("in/1.csv").write_text("größe,b,c\n", encoding="utf-8")
+    table = pd.DataFrame(X, columns=NAMES)
+    table[:20].to_csv("in/2.csv", index=False)
+    table.iloc[20:, ::-1].rename(columns=str.title).to_csv("in/10.csv", sep=";", decimal=",")
+    assert_right(PCA().fit("in"), X)
