@@ -32,7 +32,8 @@ def split_header(
     # A title may hold a number too, but it does not fill the table's width.
     top = list(takewhile(lambda row: not (is_data(row) and row.filled >= used), rows))
     words = [row for row in top if not is_data(row) and row.filled >= max(used - 1, min(used, 2))]
-    if words and not (len(top) < len(rows) and _numbers_as_names(rows[len(top) :], numeric)):
+    full, below = any(row.filled >= used for row in words), rows[len(top) :]
+    if full or (words and not (below and _numbers_as_names(below, numeric))):
         at = rows.index(_names_among(words, used, [row.line for row in top if is_data(row)]))
     else:
         at = next((at for at, row in enumerate(rows) if is_data(row) and row.filled > 1), 0)
@@ -79,12 +80,12 @@ def _numbers_as_names(rows: list[Row], numeric: list[int]) -> bool | None:
     fractions = any(value % 1 for row in rest for value in row)
     even = len(top) > 2 and len(_steps(top)) == 1 and any(len(_steps(row)) > 1 for row in rest)
     from_zero = whole and top == list(range(len(top)))
-    if (from_zero and (fractions or even or not first[0])) or (even and whole and fractions):
-        return True
     apart = len(rest) > 2 and all(
         abs(value - column[0]) > 6 * (max(column) - min(column))
         for value, column in zip(top, zip(*rest, strict=True), strict=True)
     )
+    if (from_zero and (fractions or even or not first[0])) or (even and whole and apart):
+        return True
     return None if apart or from_zero or even else False
 
 
