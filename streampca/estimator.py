@@ -153,6 +153,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         request = Request(outliers=outliers, alpha=alpha, overwrite=overwrite, verbatim=verbatim)
         write(fitted, given, target, request, self._resources())
 
+    def component_maps(self) -> Any:
+        """The components as an xarray DataArray on the fitted grid, with NaN on land."""
+        return self._fitted().component_maps()
+
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as one .npz file, all or nothing. It replaces an earlier model only."""
         self._fitted().save(path, storage_options)

@@ -26,17 +26,26 @@ class Centring:
     column_mean: Array
     empty: Array
     missing: str
+    # Columns whose mean exceeds their spread. Only a nearly full sparse column can be one.
+    steady: Array
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
-        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing)
+        steady = np.abs(model.mean) / model.scale > np.sqrt(model.column_variance)
+        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, steady)
 
     @classmethod
     def of_scaling(cls, scaling: Scaling) -> "Centring":
         """For later passes. The first has refused any gap that counts."""
         scatter = scaling.scatter
         missing = "mean" if scatter.missing == "mean" else "drop"
-        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing)
+        steady = np.abs(scaling.mean) / scaling.scale > np.sqrt(scaling.variances)
+        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, steady)
+
+    def of_columns(self, columns: slice) -> "Centring":
+        vectors = (self.mean, self.mean_rest, self.column_mean, self.empty)
+        mean, rest, column_mean, empty = (vector[columns] for vector in vectors)
+        return Centring(mean, rest, column_mean, empty, self.missing, self.steady[columns])
 
     def of_sparse(self, values: Any) -> Any:
         """The centred block as an operator, if it is sparse and has no gaps."""
@@ -44,11 +53,11 @@ class Centring:
             return None
         from streampca.core.sparse import Centred
 
-        return Centred.of(values, self.mean, self.mean_rest)
+        return Centred.of(values, self.mean, self.mean_rest, self.steady)
 
-    def tiles(self, values: Any) -> Iterator[tuple[slice, Array]]:
+    def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
         """Each tile is valid until the next. A row that is dropped is all NaN."""
-        step, buffer = cached_rows(len(self.mean)), Buffer()
+        step, buffer = step or cached_rows(len(self.mean)), Buffer()
         for start in range(0, values.shape[0], step):
             rows = slice(start, start + step)
             yield rows, self.centre(densify(values[rows]), start, buffer)
@@ -56,9 +65,11 @@ class Centring:
     def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
         with np.errstate(all="ignore"):
             centred = self._shift.subtract(tile, buffer)
-            centred -= self.mean_rest
-            centred[:, self.empty] = 0.0
-            if np.isfinite(centred.sum()):
+            if self._rest_matters:
+                centred -= self.mean_rest
+            if self.empty.any():
+                np.copyto(centred, 0.0, where=self.empty)
+            if np.isfinite(np.dot(centred, self._ones).sum()):
                 return centred
         positions = np.arange(start, start + len(tile))
         refuse(np.isinf(centred), positions, infinite=True)
@@ -70,6 +81,15 @@ class Centring:
         else:
             centred[gaps.any(axis=1)] = np.nan
         return centred
+
+    @cached_property
+    def _rest_matters(self) -> bool:
+        """Elsewhere it is below the rounding of the centred values."""
+        return bool(self.mean_rest[self.steady].any())
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.ones(len(self.mean))
 
     @cached_property
     def _shift(self) -> Shift:
@@ -108,14 +128,14 @@ class Projection:
             return np.asarray(centred.times(self.matrix), self.dtype)
         narrow = self.may_round and self.dtype == score_dtype(values.dtype)
         shift, matrix, offset = self._rounded if narrow else self._exact
-        empty = np.flatnonzero(self.centring.empty)
+        has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
                 shifted = shift.subtract(tile, buffer)
-                if len(empty):
-                    shifted[:, empty] = 0.0
+                if has_empty:
+                    np.copyto(shifted, 0.0, where=self.centring.empty)
                 np.subtract(np.dot(shifted, matrix), offset, out=out)
                 # A NaN or inf in a row reaches every score of that row.
                 if not np.isfinite(out.sum()):

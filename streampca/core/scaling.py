@@ -69,6 +69,12 @@ class Scaling:
         """1 / scale for the columns that vary, and 0 for the others."""
         return np.where(self.variances > 0, 1 / self.scale, 0.0)
 
+    def for_stored_rows(self, vectors: Array) -> Array:
+        """From a matrix that multiplies the live z to one that multiplies x - mean."""
+        matrix = np.zeros((len(self.scale), vectors.shape[1]))
+        matrix[self.live] = vectors / self.scale[self.live, None]
+        return matrix
+
     def matrix(self) -> Array:
         """The covariance of the live z."""
         scatter, live = self.scatter, self.live

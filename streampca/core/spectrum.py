@@ -28,6 +28,12 @@ class Spectrum:
     # Sums of the first three powers of the values past `count`; NaN where not known.
     residual: tuple[float, float, float]
 
+    @classmethod
+    def empty(cls, scaling: Scaling) -> "Spectrum":
+        """Of data that does not vary."""
+        none = np.zeros(0)
+        return cls(none, np.zeros((0, 0)), none, how_many(none, scaling), 0, (0.0, 0.0, 0.0))
+
     def keeps_promise(self, tight: bool, error_factor: float = 1.0) -> bool:
         values, errors = self.values[: self.judged], self.errors[: self.judged] * error_factor
         if not len(values):
@@ -39,9 +45,8 @@ class Spectrum:
 
 def solve(matrix: Array, noise: Array, scaling: Scaling, graded: bool = False) -> Spectrum:
     """`noise` is as in Scatter. With `graded`, go straight to the slower, accurate method."""
-    if not len(matrix):
-        count = _how_many(np.zeros(0), scaling)
-        return Spectrum(np.zeros(0), np.zeros((0, 0)), np.zeros(0), count, 0, (0.0, 0.0, 0.0))
+    if not len(scaling.live):
+        return Spectrum.empty(scaling)
     if graded:
         values, vectors = graded_pairs(matrix, noise)
     else:
@@ -56,7 +61,7 @@ def solve(matrix: Array, noise: Array, scaling: Scaling, graded: bool = False) -
         order = np.argsort(-values, kind="stable")
         values, vectors, errors = values[order], vectors[:, order], errors[order]
 
-    count = _how_many(values, scaling)
+    count = how_many(values, scaling)
     judged = min(len(values) if scaling.options.n_components == "mle" else count, scaling.most_rank)
     if not graded and judged and values[judged - 1] < _PLAIN_DOWN_TO * values[0]:
         return solve(matrix, noise, scaling, graded=True)
@@ -69,7 +74,7 @@ def rotation_noise(variances: Array, rotation: Array) -> Array:
     return np.asarray(_ROTATION_NOISE * (variances @ rotation**2))
 
 
-def _how_many(values: Array, scaling: Scaling) -> int:
+def how_many(values: Array, scaling: Scaling) -> int:
     wanted, most = scaling.options.n_components, scaling.most_components
     if wanted is None:
         return most

@@ -7,7 +7,7 @@ results repeat bit for bit.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from streampca.engine.resources import require
 from streampca.io.source import Grain, Part, Source, Storage
@@ -20,16 +20,22 @@ class Mergeable(Protocol):
 
 
 Summary = TypeVar("Summary", bound=Mergeable)
+Other = TypeVar("Other", bound=Mergeable)
 Task = tuple[Part, ...]
 
 # Nominal speeds of one core. They size tasks, and are never measured: that would move the cut.
-_READ_RATE, _FLOP_RATE, _TASK_SECONDS, _MERGE_RATE = 2e9, 5e10, 2e-3, 5e8
+READ_RATE, FLOP_RATE, _TASK_SECONDS, _MERGE_RATE = 2e9, 5e10, 2e-3, 5e8
 _PARTS_PER_TASK = 8
 _MOST_TASK_BYTES = 2 << 30
 _HELD_TASK_BYTES = 16 << 20
 _MOST_ROOM = 512 << 20
 # Stacks, allocator slack, BLAS buffers and graphs.
 _SLACK = 0.1
+
+
+def unbound(parts: Sequence[Part]) -> Any:
+    """The fold of a step that is only being planned."""
+    raise AssertionError("this step was made for planning")
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,12 @@ class Step(Generic[Summary]):
     # Parts other than the source's bands of rows.
     cut: Callable[[Grain], Iterator[Part]] | None = None
 
+    def doing(
+        self, label: str, fold: Callable[[Sequence[Part]], Other], summary: type[Other]
+    ) -> "Step[Other]":
+        """Another pass that costs about the same."""
+        return Step(**vars(self) | {"label": label, "fold": fold, "summary": summary})
+
 
 @dataclass(frozen=True)
 class Plan(Generic[Summary]):
@@ -64,7 +76,7 @@ class Plan(Generic[Summary]):
             1 if source.remote and task_bytes < 64 << 20 else _PARTS_PER_TASK
         )
         if _holds_data(source):
-            most = max(_HELD_TASK_BYTES, 2 * step.summary_bytes)
+            most = max(min(_HELD_TASK_BYTES, limit // 8), 2 * step.summary_bytes)
             part_bytes = task_bytes = most if source.nbytes is None else min(task_bytes, most)
         part_bytes = max(min(part_bytes, step.most_part_bytes), 1)
         grain = Grain(int(part_bytes), step.block_rows, min(limit // 8, _MOST_ROOM))
@@ -116,7 +128,7 @@ def _holds_data(source: Source) -> bool:
 def _task_count(source: Source, step: Step[Summary]) -> int:
     nbytes = source.nbytes or 0
     rows = source.rows if source.rows is not None else nbytes / (8 * source.features.width)
-    seconds = nbytes / _READ_RATE + rows * step.flops_per_row / _FLOP_RATE
+    seconds = nbytes / READ_RATE + rows * step.flops_per_row / FLOP_RATE
     worth = seconds / (_TASK_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;
     # a power of two divides evenly among the usual numbers of cores.

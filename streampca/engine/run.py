@@ -64,6 +64,11 @@ class Run:
     def plan(self, step: Step[Summary]) -> Plan[Summary]:
         return Plan.of(self.source, step, self.resources.memory)
 
+    def check_memory(self, step: Step[Summary]) -> None:
+        plan = self.plan(step)
+        if first := list(islice(plan.tasks(), 1)):
+            plan.most_at_once(first, self.scheduler.memory)
+
     def estimate(self, step: Step[Summary]) -> dict[str, Any]:
         """What a pass would take, found without reading any rows."""
         plan, limit = self.plan(step), self.scheduler.memory
@@ -123,7 +128,7 @@ class Run:
     ) -> Summary | None:
         started, first, saving = time.monotonic(), tree.leaves, 0.0
         while True:
-            size = self._wave_size(tree.leaves - first, time.monotonic() - started, saving)
+            size = self._wave_size(plan, tree.leaves - first, time.monotonic() - started, saving)
             wave = self._take(plan, tasks, size)
             if not wave:
                 return tree.total()
@@ -143,9 +148,11 @@ class Run:
     def _is_all(self, wave: Sequence[Task], size: int) -> bool:
         return len(wave) < size and self.source.storage is not Storage.STREAM
 
-    def _wave_size(self, done: int, elapsed: float, saving: float) -> int:
+    def _wave_size(self, plan: Plan[Summary], done: int, elapsed: float, saving: float) -> int:
         if self.source.storage is Storage.DASK:
-            return 1 << 62  # a second wave would repeat the upstream work that they share
+            # A second wave repeats the upstream work that they share. But slabs share every
+            # chunk, so one wave of them would hold the whole array.
+            return self.scheduler.slots if plan.step.cut else 1 << 62
         if self.source.storage is Storage.STREAM:
             return self.scheduler.slots
         if not self._checkpoint:

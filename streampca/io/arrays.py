@@ -12,6 +12,7 @@ from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.features import Features
 from streampca.io.reading import Reading
+from streampca.io.slabs import trimmed
 from streampca.io.source import Block, Grain, Part, Source, Storage, check_real, row_place
 
 Box = tuple[slice, ...]
@@ -90,18 +91,18 @@ class StoredArray:
     overhead: int = 0
     least_bytes: int = 0  # of a box, where each costs a request
 
-    def source(self, features: Features | None = None, **more: Any) -> Source:
+    def source(self, **more: Any) -> Source:
         check_real(self.dtype, self.name)
         axes = self.axes
         nbytes = axes.rows * axes.width * self.dtype.itemsize
-        features = features or axes.describe()
+        chunk = self.chunks[axes.features[0]] if self.chunks else 1
         return Source(
-            self.name, features, self.dtype, axes.rows, nbytes, self.storage,
-            self._parts, self._slabs, **more,
+            self.name, axes.describe(), self.dtype, axes.rows, nbytes, self.storage,
+            self._parts, self._narrowed, chunk * self._layer_width, **more,
         )  # fmt: skip
 
-    def _parts(self, grain: Grain) -> Iterator[Part]:
-        axis, whole = self.axes.samples[0], self._whole()
+    def _parts(self, grain: Grain, whole: Box | None = None) -> Iterator[Part]:
+        axis, whole = self.axes.samples[0], whole or self._whole()
         step = self._band(whole, grain)
         bands = round(grain.part_bytes / max(self._bytes(_with(whole, axis, 0, step)), 1))
         span = step * max(bands, 1)
@@ -109,17 +110,17 @@ class StoredArray:
             stop = min(start + span, self.axes.shape[axis])
             yield self._part(_with(whole, axis, start, stop), step)
 
-    def _slabs(self, grain: Grain) -> Iterator[Part]:
-        axis, whole = self.axes.features[0], self._whole()
-        length, layer = self.axes.shape[axis], self._bytes(_with(whole, axis, 0, 1))
-        chunk = self.chunks[axis] if self.chunks else 1
-        span = chunk * max(round(grain.part_bytes / (layer * chunk)), 1)
-        span = min(span, max(grain.room // layer, 1), -(-length // 2))
-        each = self.axes.width // length
-        for start in range(0, length, span):
-            stop = min(start + span, length)
-            box = _with(whole, axis, start, stop)
-            yield self._part(box, self._band(box, grain), slice(start * each, stop * each))
+    @property
+    def _layer_width(self) -> int:
+        """The features at one index of the first feature axis."""
+        return self.axes.width // self.axes.shape[self.axes.features[0]]
+
+    def _narrowed(self, grain: Grain, columns: slice) -> Iterator[Part]:
+        each = self._layer_width
+        first, last = columns.start // each, -(-columns.stop // each)
+        inside = slice(columns.start - first * each, columns.stop - first * each)
+        box = _with(self._whole(), self.axes.features[0], first, last)
+        return (trimmed(part, inside) for part in self._parts(grain, box))
 
     def _band(self, box: Box, grain: Grain) -> int:
         """How far along the first row axis one block reaches."""
@@ -136,14 +137,14 @@ class StoredArray:
             step = 1 << max(grain.room // layer, 1).bit_length() - 1
         return step
 
-    def _part(self, box: Box, step: int, columns: slice | None = None) -> Part:
+    def _part(self, box: Box, step: int) -> Part:
         axis = self.axes.samples[0]
         rows = prod(box[axis].stop - box[axis].start for axis in self.axes.samples)
         band = self._bytes(_with(box, axis, 0, min(step, box[axis].stop - box[axis].start)))
         in_order = self.axes.samples == tuple(range(len(self.axes.samples))) or len(box) == 2
         memory = band * (self.copies + (not in_order)) + self.overhead
         read = partial(_read, self.fetch, self.axes, self.name, box, step)
-        return Part(read, self._bytes(box), memory, rows, columns=columns)
+        return Part(read, self._bytes(box), memory, rows)
 
     def _whole(self) -> Box:
         return tuple(slice(0, length) for length in self.axes.shape)

@@ -28,29 +28,55 @@ def open_dask_array(array: Any, how: Reading, axes: Axes | None = None) -> Sourc
         raise InputError(f"{_NAME} has an unknown width. Call compute_chunk_sizes() on it first.")
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * 12 if sparse else array.dtype.itemsize
-    if axes.samples != (0,) or array.ndim > 2:
-        array = array.transpose(axes.samples + axes.features)
-        array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1) | _rows_for(array, axes))
-        array = array.reshape(axes.rows, axes.width) if not isnan(axes.rows) else _flat(array, axes)
-    elif array.numblocks[1] > 1 and not sparse:
-        array = array.rechunk(_rows_for(array, axes))
-    (array,) = dask.optimize(array)
-    lengths = [None if isnan(length) else int(length) for length in array.chunks[0]]
-    sizes = [UNKNOWN_BYTES if n is None else int(n * axes.width * cell_bytes) for n in lengths]
+    original = array
+    (array,) = dask.optimize(array if sparse else _as_rows(array, axes))
+    graph = dict(array.dask)
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        start: int | None = 0
-        for index, keys in enumerate(array.__dask_keys__()):
-            rows, size = lengths[index], sizes[index]
-            origin = (f"{_NAME}, chunk {index}", 0) if start is None else (_NAME, start)
-            read = partial(_join, *origin, axes.width, rows)
-            yield Part(read, size, size * (2 if len(keys) > 1 else 1), rows, tuple(keys))
-            start = None if start is None or rows is None else start + rows
+    def narrowed(grain: Grain, columns: slice) -> Iterator[Part]:
+        (some,) = dask.optimize(_columns(original, axes, columns))
+        graph.update(some.dask)
+        return _parts(some, cell_bytes, grain)
 
     return Source(
-        _NAME, axes.describe(), array.dtype, None if isnan(axes.rows) else axes.rows, sum(sizes),
-        Storage.DASK, parts, density=_ASSUMED_DENSITY if sparse else None, graph=array.dask,
+        _NAME, axes.describe(), array.dtype, None if isnan(axes.rows) else axes.rows,
+        sum(_sizes(array, cell_bytes)), Storage.DASK, partial(_parts, array, cell_bytes), narrowed,
+        original.chunksize[axes.features[0]] * axes.width // axes.shape[axes.features[0]],
+        density=_ASSUMED_DENSITY if sparse else None, graph=graph,
     )  # fmt: skip
+
+
+def _sizes(array: Any, cell_bytes: float) -> list[int]:
+    row_bytes = array.shape[1] * cell_bytes
+    return [UNKNOWN_BYTES if isnan(rows) else int(rows * row_bytes) for rows in array.chunks[0]]
+
+
+def _parts(array: Any, cell_bytes: float, grain: Grain) -> Iterator[Part]:
+    start: int | None = 0
+    bands = zip(array.__dask_keys__(), array.chunks[0], _sizes(array, cell_bytes), strict=True)
+    for index, (keys, length, size) in enumerate(bands):
+        rows = None if isnan(length) else int(length)
+        origin = (f"{_NAME}, chunk {index}", 0) if start is None else (_NAME, start)
+        read = partial(_join, *origin, array.shape[1], rows)
+        yield Part(read, size, size * (2 if len(keys) > 1 else 1), rows, tuple(keys))
+        start = None if start is None or rows is None else start + rows
+
+
+def _as_rows(array: Any, axes: Axes) -> Any:
+    if axes.samples == (0,) and array.ndim == 2:
+        return array.rechunk(_rows_for(array, axes)) if array.numblocks[1] > 1 else array
+    array = array.transpose(axes.samples + axes.features)
+    array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1) | _rows_for(array, axes))
+    return _flat(array, axes) if isnan(axes.rows) else array.reshape(axes.rows, axes.width)
+
+
+def _columns(array: Any, axes: Axes, columns: slice) -> Any:
+    """Cut before flattening, so that only the chunks that hold these features are computed."""
+    axis = axes.features[0]
+    each = axes.width // axes.shape[axis]
+    first, last = columns.start // each, -(-columns.stop // each)
+    some = array[(slice(None),) * axis + (slice(first, last),)]
+    rows = _as_rows(some, Axes(some.shape, axes.samples))
+    return rows[:, columns.start - first * each : columns.stop - first * each]
 
 
 def _rows_for(array: Any, axes: Axes) -> dict[int, int]:

@@ -1,5 +1,6 @@
 """Sources made from sources: chosen columns, row weights, several inputs as one."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -88,7 +89,7 @@ def with_row_weights(source: Source, sample_weight: Any) -> Source:
 
     stamp = source.stamp
     stamped = (lambda: digest(stamp(), content_digest(weights))) if stamp else None
-    return replace(source, parts=parts, slabs=None, stamp=stamped)
+    return replace(source, parts=parts, stamp=stamped)
 
 
 def _weighed(weights: Array, read: Callable[..., Iterator[Block]], *chunks: Any) -> Iterator[Block]:
@@ -155,6 +156,13 @@ def concatenate(sources: Sequence[Source]) -> Source:
         raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
     stamps = [source.stamp for source in sources if source.stamp]
     rows = [source.rows for source in sources if source.rows is not None]
+    labels: list[Any] = [source.label for source in sources]
+    joinable = all(hasattr(each, "followed_by") for each in labels)
+    label = labels[0].followed_by(labels[1:]) if joinable else None
+
+    def narrowed(grain: Grain, columns: slice) -> Iterator[Part]:
+        return (part for s in sources if s.narrowed for part in s.narrowed(grain, columns))
+
     return Source(
         f"{first.name} and {len(sources) - 1:,} more",
         first.features,
@@ -163,8 +171,11 @@ def concatenate(sources: Sequence[Source]) -> Source:
         sum(source.nbytes or 0 for source in sources),
         kinds.pop() if len(kinds) == 1 else Storage.PRIVATE,
         lambda grain: chain.from_iterable(source.parts(grain) for source in sources),
+        narrowed=narrowed if all(source.narrowed for source in sources) else None,
+        chunk_width=first.chunk_width,
         density=first.density,
-        graph={key: task for source in sources for key, task in source.graph.items()},
+        graph=ChainMap(*(source.graph for source in sources if source.graph)),  # type: ignore[arg-type]
+        label=label,
         locations=tuple(place for source in sources for place in source.locations),
         stamp=(lambda: digest([s() for s in stamps])) if len(stamps) == len(sources) else None,
         notes=first.notes,

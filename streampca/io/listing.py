@@ -105,7 +105,7 @@ def _expand(given: Location) -> list[tuple[Location, str]]:
 
 
 def _in_folder(root: Location, prefix: str, finished: set[str]) -> list[File]:
-    if any((root / mark).exists() for mark in _ZARR_MARKS):
+    if is_store(root):
         return [_zarr_store(root, posixpath.dirname(prefix))]
     entries = sorted(root.walk(), key=lambda entry: natural_order(entry[0]))
     _refuse_table_formats(root, [path for path, _, _ in entries])
@@ -145,6 +145,10 @@ def _in_folder(root: Location, prefix: str, finished: set[str]) -> list[File]:
     return found
 
 
+def is_store(folder: Location) -> bool:
+    return any((folder / mark).exists() for mark in _ZARR_MARKS)
+
+
 def _zarr_store(store: Location, folder: str) -> File:
     return File(store, "zarr", 0, digest_unordered(store.walk()), folder)
 
@@ -177,4 +181,10 @@ def _kind_by_content(location: Location) -> str | None:
     """Hive and Athena write Parquet with no suffix."""
     with location.open() as file:
         start = file.read(4)
-    return {b"PAR1": "parquet", b"\x93NUM": "npy", b"\x89HDF": "hdf5"}.get(start)
+    return {
+        b"PAR1": "parquet",
+        b"\x93NUM": "npy",
+        b"\x89HDF": "hdf5",
+        b"CDF\x01": "hdf5",
+        b"CDF\x02": "hdf5",
+    }.get(start)

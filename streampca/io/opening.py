@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError, InputTypeError
+from streampca.io import anndata, containers
 from streampca.io.batches import open_batches
 from streampca.io.derived import choose_columns, concatenate, conform, with_feature_weights
 from streampca.io.features import Features
@@ -90,7 +91,8 @@ def is_in_memory(data: Any) -> bool:
 
 def _library(data: Any) -> str:
     known = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
-    homes = (cls.__module__.partition(".")[0] for cls in type(data).__mro__)
+    # From the base class up: AnnData's views of a matrix are still SciPy's matrices.
+    homes = (cls.__module__.partition(".")[0] for cls in type(data).__mro__[::-1])
     if hasattr(data, "__next__"):  # such as the reader of pandas.read_csv(chunksize=...)
         return ""
     return next((home for home in homes if home in known), "")
@@ -142,20 +144,38 @@ def _open_stream(batches: Iterable[Any], how: Reading, like: Features | None) ->
 
 
 def _open_object(library: str, data: Any, how: Reading, like: Features | None, name: str) -> Source:
-    if library == "zarr":
-        return _as_array(_open_zarr(data, str(data.store_path), how), how, like)
-    how.refuse(name, f"a {type(data).__name__}", "key")
-    if library == "scipy":
-        from streampca.io.sparse_arrays import open_scipy
-
-        return _as_array(open_scipy(data, how, name), how, like)
-    if library != "dask" or hasattr(data, "columns"):
+    if library in ("pandas", "polars", "pyarrow") or (
+        library == "dask" and hasattr(data, "columns")
+    ):
         from streampca.io.tables.frames import open_frame
 
         return open_frame(library, data, how, like, name)
+    return _as_array(_open_array_object(library, data, how, like, name), how, like)
+
+
+def _open_array_object(
+    library: str, data: Any, how: Reading, like: Features | None, name: str
+) -> Source:
+    if library == "zarr":
+        return _open_zarr(data, str(data.store_path), how, like)
+    if library == "h5py":
+        return containers.open_h5py(data, how, like)
+    if library == "xarray":
+        from streampca.io.grids import open_xarray
+
+        return open_xarray(data, how, like)
+    if library == "anndata":
+        matrix, genes = anndata.matrix_of(data, how)
+        source = _open(getattr(matrix, "group", matrix), Reading(), None, "the AnnData")
+        return source if genes is None else anndata.with_genes(source, genes)
+    how.refuse(name, "an array", "key")
+    if library == "scipy":
+        from streampca.io.sparse_arrays import open_scipy
+
+        return open_scipy(data, how, name)
     from streampca.io.dask_arrays import open_dask_array
 
-    return _as_array(open_dask_array(data, how), how, like)
+    return open_dask_array(data, how)
 
 
 def _open_listing(listing: Listing, how: Reading, like: Features | None) -> Source:
@@ -175,10 +195,10 @@ def _open_files(kind: str, files: list[File], how: Reading, like: Features | Non
         from streampca.io.tables.text import open_text
 
         return open_text(files, how, like)
-    return concatenate([_as_array(_open_file(file, how), how, like) for file in files])
+    return concatenate([_as_array(_open_file(file, how, like), how, like) for file in files])
 
 
-def _open_file(file: File, how: Reading) -> Source:
+def _open_file(file: File, how: Reading, like: Features | None) -> Source:
     location = file.location
     how.refuse(location, "a file that is not text", *TEXT_OPTIONS)
     if file.kind == "npy":
@@ -188,17 +208,19 @@ def _open_file(file: File, how: Reading) -> Source:
     if file.kind == "zarr":
         from streampca.io.zarr_arrays import open_node
 
-        return _open_zarr(open_node(location), str(location), how)
+        return _open_zarr(open_node(location), str(location), how, like)
+    if file.kind == "hdf5":
+        return containers.open_netcdf_or_hdf5(location, how, like)
     raise InputError(
         f"{location}: an .npz file is not data that can be read in pieces. Save the array with "
         "numpy.save. Files made by accumulate can be fitted, but not together with other inputs."
     )
 
 
-def _open_zarr(node: Any, name: str, how: Reading) -> Source:
-    from streampca.io import zarr_arrays
+def _open_zarr(node: Any, name: str, how: Reading, like: Features | None) -> Source:
+    from streampca.io.zarr_arrays import ZarrGroup
 
-    return zarr_arrays.open_array(zarr_arrays.choose_array(node, name, how), name, how)
+    return containers.open_group(ZarrGroup(node, name), how, like)
 
 
 def _as_array(source: Source, how: Reading, like: Features | None) -> Source:

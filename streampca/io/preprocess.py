@@ -36,7 +36,7 @@ def with_preprocess(source: Source, preprocess: str | Callable[[Any], Any] | Non
             extra = 17 * rows * source.features.width if dense else part.memory
             yield replace(part, read=read, memory=part.memory + extra)
 
-    return replace(source, parts=parts, slabs=None)
+    return replace(source, parts=parts, narrowed=None)
 
 
 def _in_pieces(

@@ -77,8 +77,9 @@ class Source:
     nbytes: int | None
     storage: Storage
     parts: Callable[[Grain], Iterator[Part]]
-    # Every row of a range of features, where that is cheaper than reading everything.
-    slabs: Callable[[Grain], Iterator[Part]] | None = None
+    # The parts of a range of features, where reading them is cheaper than reading everything.
+    narrowed: Callable[[Grain, slice], Iterator[Part]] | None = None
+    chunk_width: int = 1  # in features
     density: float | None = None  # of sparse input
     graph: Mapping[Any, Any] = field(default_factory=dict)
     locations: tuple[Location, ...] = ()
@@ -108,7 +109,7 @@ class Source:
                 read = partial(_changed, change, part.read)
                 yield replace(part, read=read, memory=int(part.memory * growth))
 
-        return replace(self, parts=parts, slabs=None)
+        return replace(self, parts=parts, narrowed=None)
 
 
 def _changed(

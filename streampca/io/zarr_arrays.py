@@ -1,10 +1,13 @@
 """Zarr 2 and 3: folders, zip files, groups and open arrays."""
 
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from math import prod
 from typing import Any
 
@@ -15,9 +18,9 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
-from streampca.io.groups import choose_key
-from streampca.io.locations import Location, digest_unordered, reading
-from streampca.io.reading import Reading
+from streampca.io.groups import Group
+from streampca.io.listing import is_store
+from streampca.io.locations import Location, digest, digest_unordered, reading
 from streampca.io.source import Source, Storage
 from streampca.io.zarr_chunks import PREFETCH_BYTES, ChunkReader
 
@@ -48,24 +51,85 @@ def open_node(location: Location) -> Any:
         return zarr.open(store, path=inside, mode="r", use_consolidated=False)
 
 
-def choose_array(node: Any, name: str, how: Reading) -> Any:
-    if isinstance(node, zarr.Array):
-        how.refuse(name, "a single Zarr array", "key")
-        return node
-    with reading(name):
-        if how.key and isinstance(found := node.get(how.key), zarr.Array):
-            return found
-        members = node.members(max_depth=None)
-        arrays = {key: member for key, member in members if isinstance(member, zarr.Array)}
-    candidates = [
-        key for key, a in arrays.items() if a.ndim >= 2 and np.dtype(a.dtype).kind in "biuf"
-    ]
-    return arrays[choose_key(candidates, name, how)]
+@dataclass(frozen=True)
+class ZarrGroup(Group):
+    node: Any
+    name: str
+
+    def arrays(self) -> dict[str, Any]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about stray files, which are none of our concern
+            members = self.node.members(max_depth=None)
+        return {key: member for key, member in members if isinstance(member, zarr.Array)}
+
+    def stored(self, array: Any, name: str, axes: Axes) -> StoredArray:
+        return stored_array(array, name, axes)
+
+    def opener(self, node: Any) -> tuple[Any, Storage]:
+        arrays = {key: _portable(node[key], self.name) for key in ("data", "indices", "indptr")}
+        return partial(nullcontext, arrays), _storage(node)
+
+    def dimensions(self, array: Any) -> Sequence[str] | None:
+        names = array.attrs.get("_ARRAY_DIMENSIONS") or getattr(
+            array.metadata, "dimension_names", ()
+        )
+        return names if names and all(names) and (_parent(array) or find_spec("xarray")) else None
+
+    def dataset(self, array: Any, **options: Any) -> Any:
+        import xarray
+
+        if (parent := _parent(array)) is None:
+            return nullcontext(None)
+        others = [key for key, member in parent.arrays() if not self.dimensions(member)]
+        return xarray.open_dataset(
+            parent.store, engine="zarr", group=parent.path, consolidated=False,
+            drop_variables=others, **options,
+        )  # fmt: skip
+
+    def key(self, array: Any) -> str:
+        folder = folder_of(array)
+        return folder.name if folder else super().key(array)
+
+    def watched(self, source: Source, *arrays: Any) -> Source:
+        source = replace(
+            source,
+            cautions=lambda: [line for a in arrays for line in absent_chunks(a, source.name)],
+        )
+        folders = tuple(filter(None, map(folder_of, arrays)))
+        if not folders:
+            return source
+        return replace(
+            source,
+            locations=folders,
+            stamp=lambda: digest([digest_unordered(folder.walk()) for folder in folders]),
+        )
+
+
+def _parent(array: Any) -> Any:
+    if array.path:
+        above = array.path.rpartition("/")[0]
+        with suppress(FileNotFoundError):
+            return zarr.open_group(array.store, path=above, mode="r", use_consolidated=False)
+    elif (folder := folder_of(array)) and is_store(folder.parent):
+        return open_node(folder.parent)
+    return None
+
+
+def _storage(node: Any) -> Storage:
+    return Storage.FILES if folder_of(node) or isinstance(node.store, ZipStore) else Storage.PRIVATE
+
+
+def _portable(array: Any, name: str) -> Any:
+    """Safe to decode, and with a path that holds in any working directory."""
+    if "'pickle'" in repr(array.metadata.to_dict()).lower().replace("numcodecs.", ""):
+        raise InputError(f"{name}: is encoded with pickle, which can run code. Store it without.")
+    if isinstance(array.store, LocalStore) and not array.store.root.is_absolute():
+        return zarr.open_array(array.store.root.absolute(), path=array.path, mode="r")
+    return array
 
 
 def stored_array(array: Any, name: str, axes: Axes) -> StoredArray:
-    if "'pickle'" in repr(array.metadata.to_dict()).lower().replace("numcodecs.", ""):
-        raise InputError(f"{name}: is encoded with pickle, which can run code. Store it without.")
+    array = _portable(array, name)
     folder, dtype = folder_of(array), np.dtype(array.dtype)
     chunk_bytes = prod(array.chunks) * dtype.itemsize
     reader = folder and ChunkReader.of(array, folder)
@@ -75,24 +139,11 @@ def stored_array(array: Any, name: str, axes: Axes) -> StoredArray:
         if not folder.local:
             overhead += 2 * max(PREFETCH_BYTES, chunk_bytes)
         return StoredArray(name, dtype, axes, reader, chunks=array.chunks, overhead=overhead)
-    shared = folder or isinstance(array.store, ZipStore)
     return StoredArray(
         name, dtype, axes, partial(_through_zarr, array, name),
-        Storage.FILES if shared else Storage.PRIVATE, array.chunks,
+        _storage(array), array.chunks,
         copies=4, overhead=chunk_bytes, least_bytes=8 << 20,
     )  # fmt: skip
-
-
-def open_array(array: Any, name: str, how: Reading) -> Source:
-    source = stored_array(array, name, Axes.of(array.shape, how, name)).source()
-    return with_storage(source, array)
-
-
-def with_storage(source: Source, array: Any) -> Source:
-    source = replace(source, cautions=partial(absent_chunks, array, source.name))
-    if folder := folder_of(array):
-        return replace(source, locations=(folder,), stamp=lambda: digest_unordered(folder.walk()))
-    return source
 
 
 def folder_of(node: Any) -> Location | None:

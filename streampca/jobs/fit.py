@@ -1,22 +1,25 @@
-"""Fitting: choosing a solver and running it."""
+"""Fitting: from an input to a model, by whichever solver suits it."""
 
 from dataclasses import replace
 from typing import Any
 
 from streampca.core.model import Model
 from streampca.core.options import Options
+from streampca.core.scaling import Scaling
+from streampca.core.scatter import Scatter
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
-from streampca.errors import InputError
+from streampca.errors import ConvergenceError, MemoryLimitError
 from streampca.io.derived import with_row_weights
 from streampca.io.locations import Location
 from streampca.io.opening import listed_input, open_source
 from streampca.io.reading import Input
-from streampca.jobs import covariance
+from streampca.jobs import covariance, gram, iterative
+from streampca.jobs.choice import Candidate, candidates, require_covariance
 from streampca.jobs.fitted import Fitted
 from streampca.jobs.moments import Moments, already_accumulated
-from streampca.jobs.steps import named
+from streampca.jobs.steps import accumulating, named
 
 
 def fit(
@@ -33,19 +36,27 @@ def fit(
         if output:
             fitted.write(output)
         return fitted, moments
-    with _start(given, options, resources, sample_weight) as run:
-        features, reading = run.source.features, given.reading.remembered()
-        with named(features):
-            model, scatter = covariance.fit(run, options)
+    weighted = sample_weight is not None or given.reading.weights is not None
+    run, choices = _start(given, options, resources, sample_weight, weighted)
+    features, reading = run.source.features, given.reading.remembered()
+    with run, named(features):
+        model, scatter = _solve(run, options, choices, weighted)
         fitted = Fitted(model, options, features, reading)
         if output:
             fitted.write(output)
-    return fitted, Moments(scatter, features, reading)
+    return fitted, None if scatter is None else Moments(scatter, features, reading)
 
 
 def estimate(given: Input, options: Options, resources: Resources) -> dict[str, Any]:
-    run = _start(given, options, resources, None)
-    return run.estimate(covariance.first_step(run.source, options)) | {"solver": "covariance"}
+    if (moments := already_accumulated(given, options.missing, None)) is not None:
+        needed = covariance.solving_bytes(moments.features.width, options)
+        nothing = dict.fromkeys(("bytes", "passes", "tasks", "tasks_at_once"), 0)
+        memory = {"memory": needed, "memory_limit": resources.memory}
+        return moments.summary() | nothing | memory | {"solver": "covariance"}
+    run, (best, *_) = _start(given, options, resources, None, given.reading.weights is not None)
+    plan = run.estimate(best.step)
+    memory = {"memory": max(plan["memory"], best.solving_bytes)}
+    return plan | memory | {"solver": best.solver, "passes": best.passes}
 
 
 def fit_moments(moments: Moments, options: Options, resources: Resources, passes: int) -> Fitted:
@@ -54,24 +65,43 @@ def fit_moments(moments: Moments, options: Options, resources: Resources, passes
     require(needed, resources.memory, f"Solving for {moments.features.width:,} features")
     if not moments.scatter.complete:
         options = replace(options, missing=moments.scatter.missing)
-    scatter = replace(moments.scatter, missing=options.missing)
-    scaling, spectrum = covariance.solve_scatter(scatter, options, moments.features)
-    model = Model.finish(scaling, spectrum, "covariance", passes)
+    problem = covariance.problem_of(moments.scatter, options, moments.features)
+    model = Model.finish(problem.scaling, problem.solve(), "covariance", passes)
     return Fitted(model, options, moments.features, moments.reading)
 
 
-def require_covariance(options: Options, what: str) -> None:
-    if options.solver not in ("auto", "covariance"):
-        raise InputError(
-            f'{what} cannot be read again, as solver="{options.solver}" needs. Use "auto".'
-        )
-
-
-def _start(given: Input, options: Options, resources: Resources, sample_weight: Any) -> Run:
+def _start(
+    given: Input, options: Options, resources: Resources, sample_weight: Any, weighted: bool
+) -> tuple[Run, list[Candidate]]:
     how = given.reading
     source = with_row_weights(open_source(given), sample_weight)
     for note in source.notes:
         log.info(note)
-    weighted = sample_weight is not None or how.weights is not None
     options.check_shape(None if weighted else source.rows, source.features.width)
-    return Run(source, resources, "fit", how.identity(), how.storage_options)
+    run = Run(source, resources, "fit", how.identity(), how.storage_options)
+    return run, candidates(run, options, source.rows, how.preprocess is not None)
+
+
+def _solve(
+    run: Run, options: Options, choices: list[Candidate], weighted: bool
+) -> tuple[Model, Scatter | None]:
+    scaling = None
+    for choice, fallback in zip(choices, [*choices[1:], None], strict=True):
+        if choice.solver == "covariance":
+            return covariance.fit(run, options)
+        if scaling is None:
+            columns = run.reduce(accumulating(run.source, options.missing, diagonal=True))
+            scaling = Scaling.of(columns, options, run.source.features.weights)
+        try:
+            if choice.solver == "gram":
+                return gram.fit(run, options, scaling, weighted), None
+            # A flat spectrum takes many passes. Stop when the next solver would have been done.
+            passes = iterative.MOST_PASSES
+            if fallback:
+                passes = min(passes, int(1.5 * choice.passes * fallback.seconds / choice.seconds))
+            return iterative.fit(run, options, scaling, max(passes, 2)), None
+        except (ConvergenceError, MemoryLimitError):
+            if fallback is None:
+                raise
+            log.info("The %s solver gives way to the %s solver.", choice.solver, fallback.solver)
+    raise AssertionError("the last choice returns or raises")

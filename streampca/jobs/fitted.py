@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.io import archive
 from streampca.io.features import Features
-from streampca.io.locations import Location, PathLike
+from streampca.io.locations import Location, PathLike, extra
 from streampca.io.opening import open_like
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Source
@@ -33,6 +35,12 @@ class Fitted:
     def open(self, given: Input) -> Source:
         """New data, read as the fitted data was."""
         return open_like(given, self.features, self.reading)
+
+    def component_maps(self) -> Any:
+        with extra("grids", "component_maps"):
+            from streampca.io.grids import as_maps
+        components = np.where(self.model.empty, np.nan, self.model.components)
+        return as_maps(components, self.features, self.score_names)
 
     def summary(self) -> dict[str, Any]:
         model = self.model

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from streampca.core.accumulator import (
     ENTRY_COST,
@@ -21,20 +24,32 @@ from streampca.errors import InputError
 from streampca.io.features import Features
 from streampca.io.source import Block, Part, Source
 
+_CHANGED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """A summary that keeps every task's rows, in order."""
+
+    rows: Array
+
+    def __add__(self, other: "Stacked") -> "Stacked":
+        return Stacked(np.concatenate([self.rows, other.rows]))
+
 
 def blocks(parts: Sequence[Part]) -> Iterator[Block]:
     return (block for part in parts for block in part.read())
 
 
 @contextmanager
-def placed(block: Block) -> Iterator[None]:
+def placed(block: Block, first_column: int = 0) -> Iterator[None]:
     """Turn a bad cell's row within a block into its place in the input."""
     try:
         yield
     except BadCell as cell:
         if isinstance(cell.place, str):
             raise
-        raise BadCell(block.place(cell.place), cell.column, cell.infinite) from None
+        raise BadCell(block.place(cell.place), first_column + cell.column, cell.infinite) from None
 
 
 @contextmanager
@@ -72,7 +87,7 @@ def accumulate(
 ) -> Scatter:
     accumulator = start()
     for whole in blocks(parts):
-        for block in whole.split(product_rows(whole.values.shape[1])) if change else [whole]:
+        for block in whole.split(_CHANGED_ROWS) if change else [whole]:
             with placed(block):
                 values = change(block.values) if change else block.values
                 accumulator.add(values, block.weights, block.place)

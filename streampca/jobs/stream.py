@@ -20,8 +20,9 @@ from streampca.io.features import Features
 from streampca.io.opening import listed_input, open_like, open_source
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Source, Storage
+from streampca.jobs.choice import require_covariance
 from streampca.jobs.covariance import solving_bytes
-from streampca.jobs.fit import fit_moments, require_covariance
+from streampca.jobs.fit import fit_moments
 from streampca.jobs.fitted import Fitted
 from streampca.jobs.moments import Moments, already_accumulated
 from streampca.jobs.steps import accumulating, named
@@ -78,7 +79,11 @@ class Stream:
                 source = open_source(given)
                 width = source.features.width
                 options.check_shape(None, width)
-                require(solving_bytes(width, options), resources.memory, f"{width:,} features")
+                require(
+                    solving_bytes(width, options),
+                    resources.memory,
+                    f"partial_fit of {width:,} features",
+                )
                 stream = cls(source.features, given.reading.remembered(), options.missing)
             stream._add(with_row_weights(source, sample_weight), resources)
         stream._options, stream._resources, stream._fitted = options, resources, None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
-from streampca.engine.plan import Plan
+from streampca.engine.plan import Plan, unbound
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
@@ -54,7 +54,7 @@ def write(
     options = (model, fitted.options, given.reading.identity(), replace(request, overwrite=False))
     job = f"write {target.identity}"
     with Run(source, resources, job, options, given.reading.storage_options) as run:
-        step = row_map.step(_unplanned, Written, CHUNK_BYTES)
+        step = row_map.step(unbound, Written, CHUNK_BYTES)
         plan = run.plan(step)
         resume_key = digest(run.key, plan.grain) if resources.checkpoint is not None else None
         with staged(target, resume_key) as work:
@@ -78,7 +78,7 @@ def estimate(
     fitted: Fitted, given: Input, target: Location, request: Request, resources: Resources
 ) -> dict[str, Any]:
     row_map = _prepare(fitted, given, target, request)
-    return Run(row_map.source, resources).estimate(row_map.step(_unplanned, Written, CHUNK_BYTES))
+    return Run(row_map.source, resources).estimate(row_map.step(unbound, Written, CHUNK_BYTES))
 
 
 def _prepare(fitted: Fitted, given: Input, target: Location, request: Request) -> RowMap:
@@ -125,10 +125,6 @@ def _even_rows(source: Source, parts: Iterator[Part], row_bytes: int) -> int | N
             return None
         previous = part.rows
     return first
-
-
-def _unplanned(parts: Sequence[Part]) -> Written:
-    return Written(np.zeros(0, np.int64), 0)
 
 
 def _pieces_exist(sink: Sink, written: Written) -> bool:

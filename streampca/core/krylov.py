@@ -1,0 +1,98 @@
+"""Leading eigenpairs of an operator that is dear to apply: block Krylov with thick restarts.
+
+A block at least as wide as the answer finds every copy of a repeated value.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.tiles import Array
+
+BASIS_BLOCKS = 8
+# Residuals cannot be measured below this fraction of the largest value.
+_RESIDUAL_FLOOR = 2e-14
+
+
+def block_width(count: int, size: int) -> int:
+    """Spare columns widen the gap that sets the rate of convergence."""
+    return min(-(-(count + max(count // 3, 16)) // 8) * 8, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Ritz:
+    values: Array
+    vectors: Array  # a block of them, the first `count` converged
+    count: int
+    # The operator times independent standard normal columns, and those columns.
+    probed: tuple[Array, Array]
+
+    def discarded_squares(self) -> float:
+        """Hutchinson's estimate of the sum of the squared values past `count`."""
+        (images, probes), kept = self.probed, self.vectors[:, : self.count]
+        left = images - kept @ (self.values[: self.count, None] * (kept.T @ probes))
+        return float(np.einsum("ij,ij", left, left) / probes.shape[1])
+
+
+def leading_ritz(
+    apply: Callable[[Array], Array],
+    size: int,
+    how_many: Callable[[Array], int],
+    most_passes: int,
+) -> Ritz | None:
+    """`how_many` may ask for more as the values become known. None if passes run out."""
+    rng = np.random.default_rng(0)
+    width = block_width(how_many(np.zeros(0)), size)
+    probes = rng.standard_normal((size, width))
+    fresh, mixing = np.linalg.qr(probes)
+    basis = images = np.zeros((size, 0))
+    projected = np.zeros((0, 0))
+    for done in range(most_passes):
+        image = apply(fresh)
+        if not done:
+            probed = (image @ mixing, probes)
+        basis, images = np.hstack([basis, fresh]), np.hstack([images, image])
+        # eigh reads the lower triangle only.
+        projected = np.vstack([np.pad(projected, ((0, 0), (0, image.shape[1]))), image.T @ basis])
+        values, rotation = (part[..., ::-1] for part in np.linalg.eigh(projected))
+        count = min(how_many(values[:width]), size)
+        vectors = basis @ rotation[:, :width]
+        residuals = images @ rotation[:, :width] - vectors * values[:width]
+        settled = _settled(values[:width], np.linalg.norm(residuals, axis=0))
+        wider = block_width(count, size) - width
+        if len(values) == size:
+            return Ritz(values, basis @ rotation, count, probed)
+        if wider <= 0 and settled[:count].all():
+            return Ritz(values[:width], vectors, count, probed)
+        if len(values) + width > BASIS_BLOCKS * width and size > BASIS_BLOCKS * width:
+            kept = rotation[:, : BASIS_BLOCKS // 2 * width]
+            basis, images, projected = basis @ kept, images @ kept, np.diag(values[: kept.shape[1]])
+        extra = rng.standard_normal((size, max(wider, 0)))
+        width += extra.shape[1]
+        fresh = _orthonormal(np.hstack([residuals[:, ~settled], extra]), basis)
+    return None
+
+
+def _settled(values: Array, residuals: Array) -> Array:
+    """A value is off by no more than its residual, or than its square over the gap to the rest."""
+    gaps = values - values[-1] - residuals[-1]
+    by_gap = (residuals <= 1e-5 * values) & (residuals**2 <= 1e-8 * values * gaps)
+    return np.asarray(
+        by_gap | (residuals <= np.maximum(5e-7 * values, _RESIDUAL_FLOOR * values[0]))
+    )
+
+
+def _orthonormal(columns: Array, basis: Array) -> Array:
+    columns = columns[:, : len(basis) - basis.shape[1]]
+    for _ in range(3):
+        columns = columns / np.linalg.norm(columns, axis=0)
+        columns = columns - basis @ (basis.T @ columns)
+        values, rotation = np.linalg.eigh(columns.T @ columns)
+        if values[0] > 1e-12:  # several times faster than QR, where the columns allow it
+            columns = columns @ (rotation / np.sqrt(values))
+        else:
+            columns = np.linalg.qr(columns)[0]
+        if values[0] > 0.5:
+            break
+    return columns

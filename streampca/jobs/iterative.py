@@ -1,0 +1,132 @@
+"""The iterative solver, for many rows and many columns: each pass multiplies a thin block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from streampca.core.krylov import BASIS_BLOCKS, Ritz, block_width, leading_ritz
+from streampca.core.model import Model
+from streampca.core.options import Options
+from streampca.core.projection import Centring
+from streampca.core.scaling import Scaling
+from streampca.core.spectrum import LOOSE_DOWN_TO, Spectrum, how_many
+from streampca.core.tiles import Array, cached_rows
+from streampca.engine.plan import Step, unbound
+from streampca.engine.resources import require
+from streampca.engine.run import Run
+from streampca.errors import ConvergenceError
+from streampca.io.in_memory import content_digest
+from streampca.io.source import Part, Source
+from streampca.jobs.escalation import rotated_covariance, solve_rotated
+from streampca.jobs.steps import blocks, placed
+
+MOST_PASSES = 300
+FIRST_GUESS = 16  # of the count, for a fraction of the variance
+# Below the first fraction of the largest variance, values need a rotated pass. Below the second,
+# residuals no longer show that the vectors are the right ones.
+_WEAK, _UNSEEN = 1e-7, 1e-10
+
+
+def solving_bytes(width: int, count: int) -> int:
+    """The basis and its image, each with the copy that extends it."""
+    block = block_width(count, width)
+    return 8 * width * (3 * min(BASIS_BLOCKS * block, width) + 6 * block)
+
+
+def largest_step(source: Source, block: int) -> Step["_Sum"]:
+    width = source.features.width
+    dense = source.density is None
+    return Step(
+        "iteration", unbound, _Sum,
+        summary_bytes=8 * width * block,
+        work_bytes=8 * width * (3 * block + dense * min(_tile_rows(width), source.rows or 1 << 40)),
+        flops_per_row=width * (50 + 4 * block if dense else 20 * block * (source.density or 0)),
+        block_rows=_tile_rows(width),
+        shared_bytes=8 * width * (2 * block + 6),
+    )  # fmt: skip
+
+
+def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PASSES) -> Model:
+    live, total = scaling.live, float(scaling.variances.sum())
+    if not len(live):
+        return Model.finish(scaling, Spectrum.empty(scaling), "iterative", run.passes)
+    centring = Centring.of_scaling(scaling)
+    # In units of the total variance, so that no square leaves float64's range.
+    unit = np.sqrt(total * (scaling.scatter.weight - 1))
+
+    def apply(vectors: Array) -> Array:
+        matrix = scaling.for_stored_rows(vectors / unit)
+        step = largest_step(run.source, matrix.shape[1])
+        fold, identity = partial(_apply, centring, matrix), content_digest(matrix, scaling.mean)
+        product = run.reduce(replace(step, fold=fold, identity=identity)).total
+        return np.asarray(product[live] / unit / scaling.scale[live, None])
+
+    def wanted(values: Array) -> int:
+        count = how_many(values * total, scaling)
+        if isinstance(options.n_components, float) and values.sum() <= options.n_components:
+            count = min(max(2 * len(values) * 3 // 4, FIRST_GUESS), scaling.most_components)
+        what = f"Iterating for {count:,} components of {len(live):,} features"
+        require(solving_bytes(len(live), count), run.resources.memory, what, ", or ask for fewer")
+        return count
+
+    ritz = leading_ritz(apply, len(live), wanted, most_passes)
+    if ritz is None:
+        raise ConvergenceError(
+            f"The iterative solver did not converge in {most_passes} passes: the variances near "
+            "the last component are too alike. Ask for another number of components, or give "
+            'solver="covariance" or "gram" enough memory.'
+        )
+    return Model.finish(scaling, _spectrum(run, scaling, ritz, total), "iterative", run.passes)
+
+
+def _spectrum(run: Run, scaling: Scaling, ritz: Ritz, total: float) -> Spectrum:
+    values, size = ritz.values * total, len(ritz.vectors)
+    values[scaling.most_rank :] = 0.0
+    count = how_many(values, scaling)
+    judged = min(count, scaling.most_rank)
+    spectrum = Spectrum(values, ritz.vectors, np.zeros(len(values)), count, judged, (0.0, 0.0, 0.0))
+    if values[judged - 1] < _WEAK * values[0]:
+        measured = rotated_covariance(run, scaling, ritz.vectors)
+        spectrum = solve_rotated(scaling, ritz.vectors, scaling.variances[scaling.live], measured)
+        relative = spectrum.values[:judged] / spectrum.values[0]
+        doubtful = (relative < _UNSEEN) & (relative > LOOSE_DOWN_TO / size)
+        if doubtful.any() and len(values) < size:
+            raise ConvergenceError(
+                f"Only {np.argmax(doubtful)} components have more than {_UNSEEN:g} of the largest "
+                "variance, and the iterative solver cannot resolve weaker ones. Ask for that many, "
+                'or give solver="covariance" or "gram" enough memory.'
+            )
+    discarded = max(1 - float(spectrum.values[:count].sum()) / total, 0.0)
+    return replace(spectrum, residual=(discarded, ritz.discarded_squares(), np.nan))
+
+
+@dataclass(frozen=True)
+class _Sum:
+    total: Array
+
+    def __add__(self, other: "_Sum") -> "_Sum":
+        return _Sum(self.total + other.total)
+
+
+def _tile_rows(width: int) -> int:
+    """Each tile goes through the whole block, so it must not be much shorter than that is wide."""
+    return max(cached_rows(width), min(256, (1 << 22) // width))
+
+
+def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
+    """(X - mean)ᵀ W (X - mean) @ matrix."""
+    total = np.zeros(matrix.shape)
+    for block in blocks(parts):
+        weights = None if block.weights is None else block.weights[:, None]
+        if sparse := centring.of_sparse(block.values):
+            scores = sparse.times(matrix)
+            sparse.add_transposed_times(scores if weights is None else scores * weights, total)
+            continue
+        with placed(block):
+            for rows, centred in centring.tiles(block.values, _tile_rows(len(matrix))):
+                centred[np.isnan(centred[:, 0])] = 0.0  # dropped
+                scores = centred @ matrix
+                total += centred.T @ (scores if weights is None else scores * weights[rows])
+    return _Sum(total)
