@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from streampca.estimator import PCA, load
     from streampca.io.reading import open
     from streampca.jobs.moments import Moments
+    from streampca.nightly import drift, update
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "load", "open"]
+__all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "open", "update"]
 
 # Imported on first use: scikit-learn alone takes a second, and the CLI and workers never need it.
 _HOMES = {
@@ -19,10 +20,14 @@ _HOMES = {
     "load": "estimator",
     "Moments": "jobs.moments",
     "open": "io.reading",
+    "drift": "nightly",
+    "update": "nightly",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("streampca.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
     return getattr(import_module(f"streampca.{_HOMES[name]}"), name)

@@ -22,6 +22,7 @@ from streampca.jobs.fitted import Fitted
 from streampca.jobs.moments import Moments, whole_if_possible
 from streampca.jobs.stream import Stream
 from streampca.jobs.write import Request, write
+from streampca.report import markup
 
 
 class _NotSolvable(InputError, NotFittedError):
@@ -190,6 +191,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise AttributeError("The fitted data had no feature names.")
         return np.array(names, dtype=object)
 
+    def _repr_html_(self) -> str:
+        heading = markup.paragraph(repr(self))
+        try:
+            return heading + markup.overview(self._fitted(), 10)
+        except NotFittedError:
+            return heading + markup.paragraph("Not fitted yet.")
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_stream")
 
@@ -251,12 +262,9 @@ for _name in ("transform", "fit_transform"):
     setattr(PCA, _name, _lazy_stays_lazy(getattr(PCA, _name)))
 
 
-def _adopt(pca: PCA, fitted: Fitted, moments: Moments | None = None) -> PCA:
-    pca._stream = Stream.of(fitted, moments)
-    return pca
-
-
 def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> PCA:
     """A model written by `PCA.save` or by the command line."""
     fitted = Fitted.read(Location.of(path, storage_options))
-    return _adopt(PCA(**asdict(fitted.options)), fitted)
+    pca = PCA(**asdict(fitted.options))
+    pca._stream = Stream.of(fitted, None)
+    return pca

@@ -58,6 +58,7 @@ NAMED = {
     "R row labels": text(" ", start='"row {}" '.format),
     "quoted text": "note," + text(start=lambda row: '"a, ""b""\nc; d",'),
     "id": "ID," + text(start="{},".format),
+    "ids and dates as numbers": "id,date," + text(start="{0}.0,4535{0},".format),
     "dates": "date;" + text(";", start=lambda row: f"{row % 28 + 1:02}.05.2024;"),
 }
 FILES = {name: ("x.csv", content.encode()) for name, content in NAMED.items()} | {
@@ -104,6 +105,7 @@ def test_flags_overrule_what_is_found():
     assert_right(fitted(content, sep=":", decimal=",", encoding="utf-16-be", skip_rows=1), X)
     assert fitted("1,2,3\n4,6,5\n9,7,1\n", header=False).n_samples_seen_ == 3
     assert fitted("1,2,3\n4,6,5\n9,7,1\n", header=True).n_samples_seen_ == 2
+    assert fitted("a;b\n1.200,5;1\n3 400,5;2\n").mean_[0] == 2300.5
     assert fitted('a,b\n"1,200",1\n"3,400.5",2\n', decimal=".").mean_[0] == 2300.25
 
 

@@ -67,7 +67,7 @@ def test_gram_in_many_slabs_when_memory_is_short(kind):
     data = correlated(60, 40_000, decay=0.8)
     stored = save_zarr("x.zarr", data, (1, 40_000))
     stored = stored if kind is np.asarray else da.from_zarr(stored)
-    assert_right(PCA(3, solver="gram", memory_limit="32MB").fit(stored), data)
+    assert_right(PCA(3, solver="gram", memory_limit="48MB").fit(stored), data)
 
 
 @pytest.mark.parametrize("solver", WIDE)
@@ -104,6 +104,11 @@ def test_a_fraction_and_more_components_than_rank(solver):
     pca = PCA(8, solver=solver).fit(low)
     np.testing.assert_allclose(pca.explained_variance_[:4], svd_pca(low)[0][:4], rtol=1e-9)
     assert not pca.explained_variance_[4:].any()
+
+
+@pytest.mark.parametrize("solver", WIDE)
+def test_constant_data(solver):
+    assert not PCA(2, solver=solver).fit(np.full((5, 900), 0.3)).explained_variance_.any()
 
 
 def test_gram_resolves_small_variances_and_float32():

@@ -77,18 +77,13 @@ def fit(**given: Any) -> None:
 @flags.as_json
 def transform(**given: Any) -> None:
     """Write the scores of each row, in the input's order."""
-    from dataclasses import replace
 
     from streampca.cli import text
     from streampca.io.locations import Location
     from streampca.jobs import write as job
-    from streampca.jobs.fitted import Fitted
 
     with _invoked(given) as call:
-        fitted = Fitted.read(Location.of(given["model"]))
-        if given["missing"]:
-            fitted = replace(fitted, options=replace(fitted.options, missing=given["missing"]))
-        task = (fitted, call.input(), Location.of(given["output"]), call.build(job.Request))
+        task = (call.model(), call.input(), Location.of(given["output"]), call.build(job.Request))
         with call.cluster():
             if given["dry_run"]:
                 call.show(job.estimate(*task, call.resources), text.plan)
@@ -102,11 +97,9 @@ def transform(**given: Any) -> None:
 def inspect(**given: Any) -> None:
     """Print a model's variances, features and options."""
     from streampca.cli import text
-    from streampca.io.locations import Location
-    from streampca.jobs.fitted import Fitted
 
     with _invoked(given) as call:
-        call.show(Fitted.read(Location.of(given["model"])).summary(), text.inspection)
+        call.show(call.model().summary(), text.inspection)
 
 
 @main.command()
@@ -136,3 +129,93 @@ def accumulate(**given: Any) -> None:
             else:
                 moments = job.accumulate(data, missing, resources, output=output)
                 call.show(moments.summary(), text.accumulated)
+
+
+@main.command()
+@click.argument("state", metavar="STATE")
+@flags.inputs
+@flags.output("Where to publish the model (.npz).")
+@flags.model
+@flags.solver
+@click.option("--window", type=int, metavar="N", help="Use only the last N partitions.")
+@click.option("--window-by", metavar="KEY", help="The partition key that the window runs along.")
+@flags.switch("--keep-deleted", help="Keep partitions that have vanished in the model.")
+@flags.switch("--prune", help="Delete the summaries of partitions that have vanished.")
+@flags.reading
+@flags.keep
+@flags.preparing
+@flags.running
+@flags.dry_run
+@flags.overwrite
+@flags.as_json
+def update(**given: Any) -> None:
+    """Refit from the partitions that are new or changed. Safe to retry at any moment."""
+    from streampca.cli import text
+    from streampca.core.options import Options
+    from streampca.io.locations import Location
+    from streampca.jobs import update as job
+
+    with _invoked(given) as call:
+        task = (
+            Location.of(given["state"]),
+            call.input(),
+            call.build(Options),
+            call.build(job.Retention),
+            call.resources,
+        )
+        if given["dry_run"]:
+            call.show(vars(job.estimate(*task)), text.partitions)
+            return
+        with call.cluster():
+            result = job.update(*task, Location.of(given["output"]), bool(given["overwrite"]))
+        call.show(job.summary(*result), text.updated)
+
+
+@main.command()
+@model_argument
+@flags.inputs
+@click.option("--max-angle", type=float, metavar="DEGREES", help="Of the axes (10).")
+@click.option("--max-shift", type=float, metavar="SD", help="Of a mean (0.25).")
+@click.option("--max-change", type=float, metavar="SHARE", help="Of the variance explained (0.05).")
+@flags.missing
+@flags.reading
+@flags.running
+@flags.as_json
+def drift(**given: Any) -> None:
+    """Compare data, moments or another model with MODEL. Exit code 3 means drift."""
+    from streampca.cli import text
+    from streampca.core.drift import Thresholds
+    from streampca.jobs import compare
+
+    with _invoked(given) as call, call.cluster():
+        result = compare.drift(call.model(), call.input(), call.build(Thresholds), call.resources)
+        call.show(vars(result), text.drift)
+    if result.drifted:
+        raise SystemExit(3)
+
+
+@main.command()
+@model_argument
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@flags.output("The page (.html).")
+@flags.missing
+@flags.reading
+@flags.running
+@flags.overwrite
+@flags.as_json
+def report(**given: Any) -> None:
+    """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
+    from streampca.io.locations import Location, extra
+
+    with _invoked(given) as call:
+        with extra("plot", "report"):
+            from streampca.report.page import write_report
+        fitted, data, model = (
+            call.model(),
+            call.input() if given["inputs"] else None,
+            Location.of(given["model"]),
+        )
+        output = call.output(data, model)
+        with call.cluster():
+            write_report(fitted, model.name, data, output, call.resources)
+        call.show({"output": str(output)}, "Wrote {0[output]}".format)

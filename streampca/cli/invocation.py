@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import click
@@ -19,6 +19,7 @@ from streampca.io.locations import Location
 from streampca.io.opening import listed_input
 from streampca.io.outputs import check_output
 from streampca.io.reading import Input, Reading
+from streampca.jobs.fitted import Fitted
 
 Record = TypeVar("Record")
 
@@ -37,6 +38,11 @@ class Invocation:
 
     def input(self) -> Input:
         return listed_input(Input(list(self.flags["inputs"]), self.build(Reading)))
+
+    def model(self) -> Fitted:
+        fitted = Fitted.read(Location.of(self.flags["model"]))
+        missing = self.flags.get("missing", fitted.options.missing)
+        return replace(fitted, options=replace(fitted.options, missing=missing))
 
     def output(self, given: Input | None, *others: Location) -> Location:
         """The output file, checked before any work is done."""

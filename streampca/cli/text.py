@@ -87,3 +87,36 @@ def plan(result: Result) -> str:
         f"Memory: {format_bytes(result['memory'])} of {format_bytes(result['memory_limit'])}",
     ]
     return "\n".join(lines)
+
+
+def partitions(result: Result) -> str:
+    counts = (f"{result[key]:,} {key}" for key in ("added", "replaced", "removed", "unchanged"))
+    return f"Partitions: {', '.join(counts)}; {result['read']:,} to read"
+
+
+def updated(result: Result) -> str:
+    moves = (
+        f"pc{axis['component']} has swapped places: it was pc{axis['was']}"
+        if axis["change"] == "swapped"
+        else f"pc{axis['component']} has rotated by {axis['degrees']:.0f} degrees"
+        for axis in result["axes"]
+    )
+    return "\n".join([partitions(result).replace("to read", "read"), *moves, model(result)])
+
+
+def drift(result: Result) -> str:
+    angles = [f"{angle:.1f}" for angle in result["principal_angles"]]
+    judged = [f"{count}: {angle:.1f}" for count, angle in result["judged_angles"].items()]
+    rows = [(f["name"], f"{f['shift']:+.3f}", f"{f['spread']:.3f}") for f in result["features"][:5]]
+    lines = [
+        f"Drift: {'; '.join(result['reasons'])}." if result["drifted"] else "No drift.",
+        "",
+        f"Largest shift of a mean: {result['mean_shift']:.3g} standard deviations",
+        f"Variance explained by the reference: {result['explained_current']:.1%} "
+        f"(of its own rows: {result['explained_reference']:.1%})",
+        f"Principal angles in degrees: {listed(angles, 20)}",
+        f"Judged, by number of leading components: {listed(judged, 20) or 'none (no clear gap)'}",
+        "",
+        table(("feature", "mean shift", "spread ratio"), rows),
+    ]
+    return "\n".join(lines)

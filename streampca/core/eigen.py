@@ -11,7 +11,10 @@ _SMALL = 400
 
 
 def leading_pairs(matrix: Array, count: int | None) -> Pairs:
-    """At least `count` pairs, with errors of a few roundings of the largest value."""
+    """At least `count` pairs, with errors of a few roundings of the largest value.
+
+    The pair after them comes too, if only roughly: it shows the gap at the cut.
+    """
     size = len(matrix)
     if count is None or size <= _SMALL or count > size // 5:
         values, vectors = np.linalg.eigh(matrix)
@@ -20,7 +23,7 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
     else:
         from scipy.linalg import eigh
 
-        wanted = (size - count, size - 1)
+        wanted = (size - count - 1, size - 1)
         values, vectors = eigh(matrix, subset_by_index=wanted, check_finite=False)
     return values[::-1], vectors[:, ::-1]
 
@@ -54,7 +57,7 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
         for margin in (1e-2, 1e-4, 1e-6):
             (next_value,), rest = solve(vectors, 1, starts[1], margin)
             if next_value * (1 + 2 * margin) < values[0]:
-                return values, vectors
+                return np.append(next_value, values), np.hstack([rest, vectors])
             starts[1] = rest[:, 0]
     except ArpackError:
         pass

@@ -22,6 +22,7 @@ class Model:
     empty: Array
     # Sums of the first three powers of the discarded variances, each over the total variance.
     residual: Array
+    next_variance: float  # the largest that was discarded, roughly
     variance_error: float
     n_samples: float
     most_components: int
@@ -50,6 +51,7 @@ class Model:
             column_variance=scaling.variances,
             empty=scatter.empty,
             residual=np.array(spectrum.residual),
+            next_variance=float(np.append(spectrum.values[count:], 0.0)[0]),
             variance_error=float(scaling.noise.sum()),
             n_samples=scatter.weight,
             most_components=scaling.most_components,

@@ -92,6 +92,10 @@ def _q_limit(model: Model, alpha: float) -> float:
     # Jackson and Mudholkar's normal approximation fails as its power nears 0, or is not known.
     if power > 0.1 and base > 0:
         limit = first * base ** (1 / power)
-    else:
-        limit = second / first * chdtri(max(first**2 / second, 1.0), alpha)
+    else:  # a χ², scaled and shifted to have the same three moments (Pearson)
+        if np.isnan(third):  # take the largest discarded variance, and the others as equal
+            top = min(model.next_variance / model.total_variance, np.sqrt(second))
+            third = top**3 + ((second - top**2) ** 2 / (first - top) if first > 1.001 * top else 0)
+        freedom = max(second**3 / third**2, 1.0)
+        limit = first + (chdtri(freedom, alpha) - freedom) * np.sqrt(second / freedom)
     return max(float(limit) * model.total_variance, floor)

@@ -28,6 +28,11 @@ def connected(workers: int | None, address: str | None, file: str | None) -> Ite
 
             # By default a client waits half a minute for a scheduler that has gone.
             stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": "10s"}))
+            # What goes wrong reaches the user as one message, not as Dask's tracebacks too.
+            for name in ("distributed", "distributed.client", "tornado.application"):
+                logger = logging.getLogger(name)
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
             if workers:
                 target = {"address": stack.enter_context(_local_cluster(workers))}
             else:

@@ -59,7 +59,8 @@ class Step(Generic[Summary]):
         self, label: str, fold: Callable[[Sequence[Part]], Other], summary: type[Other]
     ) -> "Step[Other]":
         """Another pass that costs about the same."""
-        return Step(**vars(self) | {"label": label, "fold": fold, "summary": summary})
+        fields: dict[str, Any] = vars(self) | {"label": label, "fold": fold, "summary": summary}
+        return Step(**fields)
 
 
 @dataclass(frozen=True)

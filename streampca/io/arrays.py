@@ -13,7 +13,7 @@ from streampca.errors import InputError
 from streampca.io.features import Features
 from streampca.io.reading import Reading
 from streampca.io.slabs import trimmed
-from streampca.io.source import Block, Grain, Part, Source, Storage, check_real, row_place
+from streampca.io.source import Band, Block, Grain, Part, Source, Storage, check_real, row_place
 
 Box = tuple[slice, ...]
 Fetch = Callable[[Sequence[Box]], Iterator[Array]]
@@ -90,6 +90,7 @@ class StoredArray:
     copies: int = 1
     overhead: int = 0
     least_bytes: int = 0  # of a box, where each costs a request
+    bands: Callable[[], list[Band]] | None = None
 
     def source(self, **more: Any) -> Source:
         check_real(self.dtype, self.name)
@@ -98,7 +99,7 @@ class StoredArray:
         chunk = self.chunks[axes.features[0]] if self.chunks else 1
         return Source(
             self.name, axes.describe(), self.dtype, axes.rows, nbytes, self.storage,
-            self._parts, self._narrowed, chunk * self._layer_width, **more,
+            self._parts, self._narrowed, chunk * self._layer_width, bands=self.bands, **more,
         )  # fmt: skip
 
     def _parts(self, grain: Grain, whole: Box | None = None) -> Iterator[Part]:
@@ -106,8 +107,9 @@ class StoredArray:
         step = self._band(whole, grain)
         bands = round(grain.part_bytes / max(self._bytes(_with(whole, axis, 0, step)), 1))
         span = step * max(bands, 1)
-        for start in range(0, self.axes.shape[axis] if self.axes.rows else 0, span):
-            stop = min(start + span, self.axes.shape[axis])
+        extent = grain.span or range(self.axes.shape[axis] if self.axes.rows else 0)
+        for start in extent[::span]:
+            stop = min(start + span, extent.stop)
             yield self._part(_with(whole, axis, start, stop), step)
 
     @property

@@ -24,6 +24,9 @@ class Features:
     # Where features were chosen by position, how many there were to choose from.
     stored_width: int | None = None
     weights: Array | None = None
+    # A table's other columns, unless the features were named. A numeric column that turns up
+    # later, and is neither, would otherwise be left out unasked.
+    others: tuple[str, ...] | None = None
 
     def describe(self, column: int) -> str:
         if self.names:
@@ -66,6 +69,7 @@ class Features:
             "table": self.table,
             "dims": list(self.dims.items()),
             "coords": [(name, dims) for name, (dims, _) in self.coords.items()],
+            "others": self.others,
             "stored_width": self.stored_width,
         }
         arrays = {f"coord_{at}": values for at, (_, values) in enumerate(self.coords.values())}
@@ -81,8 +85,11 @@ class Features:
             for at, (name, dims) in enumerate(header["coords"])
         }
         features = cls(header["width"], names, header["table"], dict(header["dims"]), coords)
+        others = None if header["others"] is None else tuple(header["others"])
         weights = arrays.get("feature_weights")
-        return replace(features, stored_width=header["stored_width"], weights=weights)
+        return replace(
+            features, stored_width=header["stored_width"], weights=weights, others=others
+        )
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:

@@ -13,7 +13,7 @@ import xarray
 from streampca.core.tiles import Array
 from streampca.io.arrays import Axes, Box, Fetch, StoredArray
 from streampca.io.features import Features
-from streampca.io.groups import Group, choose_key
+from streampca.io.groups import BOUNDS, Group, choose_key
 from streampca.io.in_memory import open_array
 from streampca.io.reading import Reading
 from streampca.io.source import Source, Storage
@@ -44,7 +44,13 @@ def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
     else:
         bounds = {(v.attrs | v.encoding).get("bounds") for v in data.variables.values()}
         usable = (k for k, v in data.data_vars.items() if v.ndim >= 2 and v.dtype.kind in "biuf")
-        data = data[choose_key([key for key in usable if key not in bounds], "the Dataset", how)]
+        data = data[
+            choose_key(
+                [key for key in usable if key not in bounds and not BOUNDS.search(str(key))],
+                "the Dataset",
+                how,
+            )
+        ]
     if data.attrs.keys() & set(PACKING):
         data = xarray.decode_cf(data.to_dataset(name="values"), decode_times=False)["values"]
     axes = _axes(data, how, like, name)

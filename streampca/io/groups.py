@@ -1,5 +1,6 @@
 """Files that hold several arrays: Zarr, HDF5 and NetCDF, behind one small interface."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,8 @@ from streampca.io.arrays import Axes, StoredArray
 from streampca.io.features import listed
 from streampca.io.reading import Reading
 from streampca.io.source import Source, Storage
+
+BOUNDS = re.compile(r"(^|[/_])(bounds|bnds)($|_)")
 
 
 class Group(ABC):
@@ -63,6 +66,7 @@ class Group(ABC):
                 if len(array.shape) >= 2
                 and np.dtype(array.dtype).kind in "biuf"
                 and path.rpartition("/")[2] not in described
+                and not BOUNDS.search(path)
             ]
             key = choose_key(candidates, self.name, how)
         return arrays[key], f"{self.name}, {key}"

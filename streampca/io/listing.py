@@ -52,6 +52,7 @@ class Listing:
     # Folders, as paths, that hold a _SUCCESS marker.
     finished: frozenset[str]
     again: Callable[[], "Listing"]
+    base: str  # the folder that the input starts from; empty if there are several inputs
 
     def watcher(self) -> Callable[[], str]:
         """Stamps these files: first as they were listed, then as they are at each later call.
@@ -81,7 +82,12 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
                 else:
                     kind = _kind(root) or _kind_by_content(root) or "text"
                     files.append(File(root, kind, *root.stat(), posixpath.dirname(folder)))
-    return Listing(files, roots, frozenset(finished), lambda: list_inputs(paths, options))
+    base = ""
+    if len(paths) == 1:
+        start = re.split(r"[*?\[]", given.path, maxsplit=1)[0] if roots != [given] else given.path
+        inside = roots == [given] and files[0].location != given
+        base = start if inside else posixpath.dirname(start)
+    return Listing(files, roots, frozenset(finished), lambda: list_inputs(paths, options), base)
 
 
 def _expand(given: Location) -> list[tuple[Location, str]]:

@@ -31,15 +31,21 @@ def open_source(given: Input) -> Source:
     return with_feature_weights(source, how.feature_weights)
 
 
-def open_like(given: Input, features: Features, earlier: Reading, weighted: bool = False) -> Source:
-    """Read new data the way earlier data was read, and line it up with that data's features."""
+def open_like(given: Input, features: Features, earlier: Reading, to_fit: bool = False) -> Source:
+    """Read new data the way earlier data was read, and line it up with that data's features.
+
+    Data `to_fit` needs its weights, and may not bring further features.
+    """
     how = given.reading.inherit(earlier, *_REMEMBERED)
     if how.columns is None and how.exclude is None:
         how = how.inherit(earlier, "columns", "exclude")
-    if weighted or not features.table:  # in an array, the weights take up a position
+    if to_fit or not features.table:  # in an array, the weights take up a position
         how = how.inherit(earlier, "weights")
-    source = _open_input(given, how, features)
+    source = _open_input(given, how, features if to_fit else replace(features, others=None))
     if features.names and source.features.names:  # before rows are scaled by their totals
+        chosen = not how.given("columns") and (how.columns or how.exclude)
+        if to_fit and source.features.width > features.width and not chosen:
+            features.positions_of(source.features, "the model", source.name)
         source = conform(source, features, "the model")
     return conform(with_preprocess(source, how.preprocess), features, "the model")
 

@@ -58,6 +58,16 @@ class Grain:
     part_bytes: int
     block_rows: int  # blocks shorter than this cost time
     room: int  # the most that one block should take, where there is a choice
+    span: range | None = None  # only this Band of the rows
+
+
+@dataclass(frozen=True)
+class Band:
+    """Rows of a stored array that can change without the others."""
+
+    span: range  # along the first sample axis
+    rows: int
+    stamp: str
 
 
 class Storage(Enum):
@@ -85,6 +95,7 @@ class Source:
     locations: tuple[Location, ...] = ()
     # Changes whenever the data does. None where that cannot be told.
     stamp: Callable[[], str] | None = None
+    bands: Callable[[], list[Band]] | None = None
     notes: tuple[str, ...] = ()
     cautions: Callable[[], list[str]] = list
     keep: Any = None  # the Arrow schema of Block.keep

@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from streampca.io.arrays import Axes, Box, StoredArray
 from streampca.io.groups import Group
 from streampca.io.listing import is_store
 from streampca.io.locations import Location, digest, digest_unordered, reading
-from streampca.io.source import Source, Storage
+from streampca.io.source import Band, Source, Storage
 from streampca.io.zarr_chunks import PREFETCH_BYTES, ChunkReader
 
 _CHUNK_FILE = re.compile(r"(c[/.])?\d+([/.]\d+)*")
@@ -132,17 +133,20 @@ def stored_array(array: Any, name: str, axes: Axes) -> StoredArray:
     array = _portable(array, name)
     folder, dtype = folder_of(array), np.dtype(array.dtype)
     chunk_bytes = prod(array.chunks) * dtype.itemsize
+    bands = partial(_bands, array, folder, axes) if folder else None
     reader = folder and ChunkReader.of(array, folder)
     if folder and reader:
         single = prod(array.chunks[axis] for axis in axes.features) >= axes.width
         overhead = chunk_bytes * (1 if single else 2)
         if not folder.local:
             overhead += 2 * max(PREFETCH_BYTES, chunk_bytes)
-        return StoredArray(name, dtype, axes, reader, chunks=array.chunks, overhead=overhead)
+        return StoredArray(
+            name, dtype, axes, reader, chunks=array.chunks, overhead=overhead, bands=bands
+        )
     return StoredArray(
         name, dtype, axes, partial(_through_zarr, array, name),
         _storage(array), array.chunks,
-        copies=4, overhead=chunk_bytes, least_bytes=8 << 20,
+        copies=4, overhead=chunk_bytes, least_bytes=8 << 20, bands=bands,
     )  # fmt: skip
 
 
@@ -176,6 +180,27 @@ def absent_chunks(array: Any, name: str) -> list[str]:
     return [
         f"{name}: {expected - found:,} of {expected:,} chunks are absent and were read as the fill "
         f"value, {array.fill_value}. That is right only if they were never written."
+    ]
+
+
+def _bands(array: Any, folder: Location, axes: Axes) -> list[Band]:
+    """A band is one row of chunks, or as many as it takes to outweigh its own summary."""
+    axis, chunks = axes.samples[0], array.shards or array.chunks
+    length, layer_rows = axes.shape[axis], axes.rows // max(axes.shape[axis], 1)
+    together = -(-axes.width // (chunks[axis] * max(layer_rows, 1)))
+    stamps = defaultdict(list)
+    for path, _, stamp in folder.walk():
+        if _CHUNK_FILE.fullmatch(path):
+            stamps[int(re.findall(r"\d+", path)[axis]) // together].append((path, stamp))
+    decoding = [array.attrs.get(key) for key in ("scale_factor", "add_offset", "missing_value")]
+    layout, step = (
+        (chunks, str(array.dtype), str(array.fill_value), decoding),
+        together * chunks[axis],
+    )
+    spans = (range(start, min(start + step, length)) for start in range(0, length, step))
+    return [
+        Band(span, len(span) * layer_rows, digest(layout, span, sorted(stamps[number])))
+        for number, span in enumerate(spans)
     ]
 
 

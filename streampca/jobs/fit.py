@@ -7,6 +7,7 @@ from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import Scatter
+from streampca.core.spectrum import Spectrum
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
@@ -14,7 +15,8 @@ from streampca.errors import ConvergenceError, MemoryLimitError
 from streampca.io.derived import with_row_weights
 from streampca.io.locations import Location
 from streampca.io.opening import listed_input, open_source
-from streampca.io.reading import Input
+from streampca.io.reading import Input, Reading
+from streampca.io.source import Source
 from streampca.jobs import covariance, gram, iterative
 from streampca.jobs.choice import Candidate, candidates, require_covariance
 from streampca.jobs.fitted import Fitted
@@ -36,9 +38,21 @@ def fit(
         if output:
             fitted.write(output)
         return fitted, moments
+    source = with_row_weights(open_source(given), sample_weight)
     weighted = sample_weight is not None or given.reading.weights is not None
-    run, choices = _start(given, options, resources, sample_weight, weighted)
-    features, reading = run.source.features, given.reading.remembered()
+    return fit_source(source, given.reading, options, resources, weighted, output)
+
+
+def fit_source(
+    source: Source,
+    how: Reading,
+    options: Options,
+    resources: Resources,
+    weighted: bool,
+    output: Location | None = None,
+) -> tuple[Fitted, Moments | None]:
+    run, choices = _start(source, how, options, resources, weighted)
+    features, reading = source.features, how.remembered()
     with run, named(features):
         model, scatter = _solve(run, options, choices, weighted)
         fitted = Fitted(model, options, features, reading)
@@ -53,7 +67,8 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
         nothing = dict.fromkeys(("bytes", "passes", "tasks", "tasks_at_once"), 0)
         memory = {"memory": needed, "memory_limit": resources.memory}
         return moments.summary() | nothing | memory | {"solver": "covariance"}
-    run, (best, *_) = _start(given, options, resources, None, given.reading.weights is not None)
+    how = given.reading
+    run, (best, *_) = _start(open_source(given), how, options, resources, how.weights is not None)
     plan = run.estimate(best.step)
     memory = {"memory": max(plan["memory"], best.solving_bytes)}
     return plan | memory | {"solver": best.solver, "passes": best.passes}
@@ -71,10 +86,8 @@ def fit_moments(moments: Moments, options: Options, resources: Resources, passes
 
 
 def _start(
-    given: Input, options: Options, resources: Resources, sample_weight: Any, weighted: bool
+    source: Source, how: Reading, options: Options, resources: Resources, weighted: bool
 ) -> tuple[Run, list[Candidate]]:
-    how = given.reading
-    source = with_row_weights(open_source(given), sample_weight)
     for note in source.notes:
         log.info(note)
     options.check_shape(None if weighted else source.rows, source.features.width)
@@ -92,6 +105,8 @@ def _solve(
         if scaling is None:
             columns = run.reduce(accumulating(run.source, options.missing, diagonal=True))
             scaling = Scaling.of(columns, options, run.source.features.weights)
+        if not len(scaling.live):
+            return Model.finish(scaling, Spectrum.empty(scaling), choice.solver, run.passes), None
         try:
             if choice.solver == "gram":
                 return gram.fit(run, options, scaling, weighted), None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from streampca.core.model import Model
 from streampca.core.options import Options
+from streampca.errors import InputError
 from streampca.io import archive
 from streampca.io.features import Features
 from streampca.io.locations import Location, PathLike, extra
@@ -31,6 +32,15 @@ class Fitted:
     @property
     def score_names(self) -> list[str]:
         return [f"pc{number}" for number in range(1, len(self.model.components) + 1)]
+
+    @property
+    def feature_labels(self) -> list[str]:
+        return list(self.features.names or (f"x{at}" for at in range(self.features.width)))
+
+    def check_components(self, numbers: Sequence[int]) -> None:
+        count = len(self.model.components)
+        if wrong := [number for number in numbers if not 1 <= number <= count]:
+            raise InputError(f"There is no component {wrong[0]}: they count from 1 to {count}.")
 
     def open(self, given: Input) -> Source:
         """New data, read as the fitted data was."""

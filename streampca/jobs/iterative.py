@@ -50,8 +50,6 @@ def largest_step(source: Source, block: int) -> Step["_Sum"]:
 
 def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PASSES) -> Model:
     live, total = scaling.live, float(scaling.variances.sum())
-    if not len(live):
-        return Model.finish(scaling, Spectrum.empty(scaling), "iterative", run.passes)
     centring = Centring.of_scaling(scaling)
     # In units of the total variance, so that no square leaves float64's range.
     unit = np.sqrt(total * (scaling.scatter.weight - 1))

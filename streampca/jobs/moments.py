@@ -117,6 +117,13 @@ class Moments:
             "empty_features": int(self.scatter.empty.sum()),
         }
 
+    def content(self) -> str:
+        """The same for a copy of the data under another name. Empty where that proves nothing."""
+        scatter = self.scatter
+        if scatter.rows < 2 or not scatter.squares.any():
+            return ""
+        return content_digest(np.array([scatter.weight]), scatter.mean, scatter.squares)
+
     def like(self, first: Moments, here: str, there: str) -> Scatter:
         """This scatter, with its features in the order of `first`."""
         if self.features.width > first.features.width:
@@ -191,9 +198,8 @@ def accumulate(
         origins = set()
         if isinstance(given.data, Listing):
             origins = {digest(f.location.identity, f.stamp, how.key) for f in given.data.files}
-        if scatter.rows > 1:  # a copy under another name has the same sums
-            origins.add(content_digest(np.array([scatter.rows]), scatter.mean, scatter.squares))
-        moments = Moments(scatter, source.features, how.remembered(), frozenset(origins))
+        moments = Moments(scatter, source.features, how.remembered())
+        moments = replace(moments, origins=frozenset(filter(None, [*origins, moments.content()])))
         if output:
             moments.write(output)
     return moments

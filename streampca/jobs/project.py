@@ -47,7 +47,9 @@ def reconstructing(fitted: Fitted, given: Input) -> RowMap:
     source = open_scores(given, names)
     dtype = score_dtype(source.dtype)
     rebuild = Reconstruction.of_model(model, fitted.options.whiten, dtype)
-    return RowMap("reconstruction", source, rebuild, _names(fitted), dtype, model.components.size)
+    return RowMap(
+        "reconstruction", source, rebuild, fitted.feature_labels, dtype, model.components.size
+    )
 
 
 def transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
@@ -98,7 +100,7 @@ class Outliers:
             raise InputError(f'statistic must be "t2" or "q", not {statistic!r}.')
         fitted, source, resources = self._again
         function = partial(_distances(fitted).contributions, statistic)
-        row_map = _statistic(fitted, source, function, _names(fitted))
+        row_map = _statistic(fitted, source, function, fitted.feature_labels)
         return _labelled(row_map, resources, fitted.features)
 
 
@@ -135,10 +137,6 @@ def _distances(fitted: Fitted) -> Distances:
 
 def _statistic(fitted: Fitted, source: Source, function: Any, names: list[str]) -> RowMap:
     return RowMap("statistics", source, function, names, _FLOAT64, 2 * fitted.model.components.size)
-
-
-def _names(fitted: Fitted) -> list[str]:
-    return list(fitted.features.names or (f"x{at}" for at in range(fitted.features.width)))
 
 
 def _labelled(row_map: RowMap, resources: Resources, features: Features | None = None) -> Any:

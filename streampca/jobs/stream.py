@@ -74,7 +74,7 @@ class Stream:
             stream._add_summed(moments.like(first, "Moments", "the model"))
         else:
             if stream:
-                source = open_like(given, stream.features, stream.reading, weighted=True)
+                source = open_like(given, stream.features, stream.reading, to_fit=True)
             else:
                 source = open_source(given)
                 width = source.features.width

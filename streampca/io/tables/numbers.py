@@ -28,8 +28,8 @@ MISSING_WORDS = (
     "--",
 )
 NUMBER = r"[+-]?(\d+\.?\d*([eE][+-]?\d+)?|\.\d+([eE][+-]?\d+)?|(?i:inf|infinity))"
-COMMA_NUMBER = re.compile(r"[+−-]?\d*,\d+([eE][+-]?\d+)?")
-POINT_NUMBER = re.compile(r"[+−-]?\d*\.\d+([eE][+-]?\d+)?")
+COMMA_NUMBER = re.compile(r"[+−-]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][+-]?\d+)?")
+POINT_NUMBER = re.compile(r"[+−-]?(\d*|\d{1,3}([,\s]\d{3})+)\.\d+([eE][+-]?\d+)?")
 # With thousands marks, a currency, brackets or a unit: meant as a number, if not readable as one.
 _DIGITS = r"(\d{1,3}([,.'  \u00a0\u202f]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])([eE][+-]?\d+)?"
 _UNIT = r"\s?[%$€£¥]| (?i:[kcmµ]?[gmsl]|°[cf]|usd|eur)"
@@ -71,8 +71,11 @@ class Notation:
         for word, digit in (("true", "1"), ("false", "0")):
             cells = pc.if_else(pc.equal(cells, word), digit, cells)
         decimal = self.decimal or ("," if pc.any(pc.match_substring(cells, ",")).as_py() else ".")
-        marks = "[" + ("," if decimal == "." else ".") * self.grouped + "' \u00a0\u202f]"
-        grouped = rf"^[+-]?\d{{1,3}}({marks}\d{{3}})+([{decimal}]\d*)?$"
+        other, spaces = "," if decimal == "." else ".", "' \u00a0\u202f"
+        marks = f"[{other}{spaces}]"
+        # "1,234" could be either, unless the decimal mark was stated or follows it.
+        alone = marks if self.grouped else f"[{spaces}]"
+        grouped = rf"^[+-]?\d{{1,3}}(({marks}\d{{3}})+[{decimal}]\d*|({alone}\d{{3}})+)$"
         bare = pc.replace_substring_regex(cells, marks, "")
         cells = pc.if_else(pc.match_substring_regex(cells, grouped), bare, cells)
         if decimal == ",":  # a point is then no part of a number

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -22,7 +22,8 @@ from streampca.io.source import Block, row_place
 from streampca.io.tables.numbers import Notation, is_missing, is_number
 
 _ROW_LABEL = re.compile(r"|row\.?names|unnamed: \d+|__index_level_\d+__|__null_dask_index__", re.I)
-_INTEGER_LABEL = re.compile(r"index|(.*[_ .])?id", re.I)
+_INTEGER_LABEL = re.compile(r"index|(.*[_ .])?(id|date)", re.I)
+_ELEMENT = re.compile(r"\[\d+\]$")
 _PEEK_ROWS = 65_536
 
 
@@ -46,6 +47,10 @@ class Header:
             or _ROW_LABEL.fullmatch(column.name)
             or (types.is_integer(column.type) and _INTEGER_LABEL.fullmatch(column.name))
         )
+
+    def pick(self, selectors: Sequence[Any] | None, required: bool = True) -> list[str]:
+        names = self.schema.names
+        return [names[at] for at in match(selectors or (), names, len(names), self.name, required)]
 
     def find(self, wanted: Sequence[str], there: str) -> list[str]:
         """This table's spelling of each name."""
@@ -90,6 +95,13 @@ class Selection:
     def width(self) -> int:
         return sum(length or 1 for length in self.lengths)
 
+    def names(self) -> tuple[str, ...]:
+        return tuple(
+            name if length is None else f"{name}[{at}]"
+            for name, length in zip(self.columns, self.lengths, strict=True)
+            for at in range(length or 1)
+        )
+
     def locate(self, header: Header) -> list[str]:
         """The columns to read from this table or another of the same input."""
         found = header.find([*self.numeric, *(self.keep.names if self.keep else ())], self.origin)
@@ -128,68 +140,62 @@ class Selection:
 def select(header: Header, how: Reading, like: Features | None) -> tuple[Selection, Features, str]:
     """The selection, its features, and one line on what was used and what was not."""
     how.refuse(header.name, "a table", "key", "sample_dims")
-    names, kind = (
-        header.schema.names,
-        dict(zip(header.schema.names, header.schema.types, strict=True)),
-    )
-
-    def pick(option: str, selectors: Any) -> list[str]:
-        found = match(selectors or (), names, len(names), header.name, how.given(option))
-        return [names[at] for at in found]
-
-    keep = pick("keep", how.keep)
-    weights = None
-    if how.weights is not None:
-        weights = names[match([how.weights], names, len(names), header.name)[0]]
+    names = header.schema.names
+    keep = header.pick(how.keep, how.given("keep"))
+    weights = None if how.weights is None else header.pick([how.weights])[0]
     asked = how.given("columns") or how.given("exclude")
-    by_model = like is not None and like.names is not None and header.named and not asked
-    # Remembered positions mean something only in a table as wide as the first.
-    applies = asked or like is None or (like.table and like.stored_width == len(names))
-    if like is not None and by_model:
-        stems = (n if n in kind else re.sub(r"\[\d+\]$", "", n) for n in like.names or ())
-        columns = list(dict.fromkeys(stems))
+    if like is not None and like.names and header.named and not asked:
+        exact = set(names)
+        columns = list(dict.fromkeys(n if n in exact else _ELEMENT.sub("", n) for n in like.names))
+        seen = None if like.others is None else [*columns, *like.others]
+        origin = "the model"
     else:
-        left_out = {*keep, weights, *(pick("exclude", how.exclude) if applies else ())}
-        if how.columns is None or not applies:
-            columns = header.default_features()
-            _refuse_stray_words(header, [name for name in names if name not in left_out])
-        else:  # a glob may sweep up text; a name or a position means it
-            spelt = set(
-                pick(
-                    "columns",
-                    [s for s in how.columns if s in kind or not re.search(r"[*?\[]", str(s))],
-                )
-            )
-            columns = [n for n in pick("columns", how.columns) if n in spelt or is_numeric(kind[n])]
-        columns = [name for name in columns if name not in left_out]
-    if not columns:
-        raise InputError(
-            f"{header.name}: has no numeric column to use among {listed(names, 20)}. "
-            "Name the features with columns (--columns)."
-        )
-    found = header.find([*columns, *keep], "the model")[: len(columns)]
-    lengths = tuple(_length(header, name) if _is_list(kind[name]) else None for name in found)
+        # Remembered positions mean something only in a table as wide as the first.
+        if not (asked or like is None or (like.table and like.stored_width == len(names))):
+            how = replace(how, columns=None, exclude=None)
+        columns = _choose(header, how, {*keep, weights})
+        seen, origin = names if how.columns is None else None, header.name
+    found = header.find([*columns, *keep], origin)[: len(columns)]
+    kinds = [header.schema.field(name).type for name in found]
     selection = Selection(
-        tuple(columns), lengths, weights,
-        pa.schema([_plain(header.schema.field(name)) for name in keep]) if keep else None,
-        feature_dtype([kind[name] for name in found]), header.name,
-        frozenset(map(_fold, names)) if how.columns is None and not by_model else None,
-        tuple(how.exclude or ()),
-    )  # fmt: skip
-    expanded = tuple(
-        name if length is None else f"{name}[{at}]"
-        for name, length in zip(columns, lengths, strict=True)
-        for at in range(length or 1)
+        columns=tuple(columns),
+        lengths=tuple(_length(header, *pair) for pair in zip(found, kinds, strict=True)),
+        weights=weights,
+        keep=pa.schema([_plain(header.schema.field(name)) for name in keep]) if keep else None,
+        dtype=feature_dtype(kinds),
+        origin=origin,
+        seen=None if seen is None else frozenset(map(_fold, seen)),
+        exclude=tuple(how.exclude or ()),
     )
+    used = set(found)
+    unused = tuple(name for name in names if name not in used)
     if header.named:
-        features = Features(selection.width, expanded, table=True)
+        others = None if seen is None else unused
+        features = Features(selection.width, selection.names(), table=True, others=others)
     else:
         features = Features(selection.width, table=True, stored_width=len(names))
-    used = {*found, weights}
-    unused = [name or "the row labels" for name in names if name not in used]
-    note = f"{header.name}: using {selection.width:,} features ({listed(columns)})"
-    note += f"; not using {listed(unused, 20)}" if unused else ""
+    note = f"{header.name}: using {selection.width:,} feature{'s' * (selection.width > 1)}"
+    note += f" ({listed(columns)})"
+    if shown := [name or "an unnamed column" for name in unused if name != weights]:
+        note += f"; not using {listed(shown, 20)}"
     return selection, features, note + ("." if header.named else ". It has no header row.")
+
+
+def _choose(header: Header, how: Reading, taken: set[str | None]) -> list[str]:
+    left_out = {*taken, *header.pick(how.exclude, how.given("exclude"))}
+    if how.columns is None:
+        columns = header.default_features()
+        _refuse_stray_words(header, [n for n in header.schema.names if n not in left_out])
+    else:  # a glob may sweep up text, but a name or a position means it
+        meant = header.pick([s for s in how.columns if not re.search(r"[*?]", str(s))])
+        usable = {*meant, *(f.name for f in header.schema if is_numeric(f.type))}
+        columns = [name for name in header.pick(how.columns) if name in usable]
+    if not (columns := [name for name in columns if name not in left_out]):
+        raise InputError(
+            f"{header.name}: has no numeric column to use among {listed(header.schema.names, 20)}. "
+            "Name the features with columns (--columns)."
+        )
+    return columns
 
 
 def is_numeric(kind: Any) -> bool:
@@ -222,8 +228,9 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def _length(header: Header, name: str) -> int:
-    kind = header.schema.field(name).type
+def _length(header: Header, name: str, kind: Any) -> int | None:
+    if not _is_list(kind):
+        return None
     if types.is_fixed_size_list(kind):
         return int(kind.list_size)
     for rows in (64, _PEEK_ROWS) if header.peek else ():

@@ -21,6 +21,7 @@ from streampca.io.tables.text_rows import columns_of, kind_of, parse_rows, usual
 
 _HEAD_BYTES, _HEAD_LINES = 1 << 17, 24
 _SAMPLE_CELLS = 3000
+_ENCODINGS = ["utf_8", "cp1252", "utf_16"]
 _SEPARATORS = (",", ";", "\t", "|")
 _SPELT = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
 _HINT = " If the line is a heading, see --skip-rows and --header."
@@ -108,8 +109,10 @@ def _encoding(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     whole = data[: data.rfind(b"\n") & ~1] if len(data) >= _HEAD_BYTES else data
-    found = from_bytes(whole, cp_isolation=["utf_8", "cp1252", "utf_16"], threshold=1.0).best()
-    return found.encoding if found else "utf-8"
+    matches = from_bytes(whole, cp_isolation=_ENCODINGS, threshold=1.0)
+    # Bytes that are valid UTF-8 are that, whatever else they could be.
+    matches_by_doubt = sorted(matches, key=lambda match: "utf_8" not in match.could_be_from_charset)
+    return matches_by_doubt[0].encoding if matches_by_doubt else "utf_8"
 
 
 def _separator(lines: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from streampca.io.tables.numbers import is_missing, is_number, is_truth
 from streampca.io.tables.text_bytes import LONGEST_ROW
 
 INTEGER = re.compile(r"[+-]?\d+")
+_WHOLE = re.compile(r"[+-]?\d+([.,]0)?")
 # It is process-wide, so it is only ever raised: lowering it again could break another thread.
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
 
@@ -56,8 +57,8 @@ def kind_of(cells: Sequence[str]) -> Any:
     """By majority, so that a stray word is reported and does not turn a column into text."""
     if not cells:
         return None
-    if all(map(INTEGER.fullmatch, cells)):
-        code = any(len(cell) > 1 and cell.startswith("0") for cell in cells)
+    if all(map(_WHOLE.fullmatch, cells)):
+        code = any(cell.startswith("0") and cell[1:2].isdecimal() for cell in cells)
         return pa.string() if code else pa.int64()
     if 2 * sum(map(is_number, cells)) >= len(cells):
         return pa.float64()

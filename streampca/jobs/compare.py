@@ -1,0 +1,94 @@
+"""Drift: new data, moments or another model against a reference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.drift import Drift, Thresholds, compare
+from streampca.core.options import Options
+from streampca.core.scaling import Scaling
+from streampca.engine.resources import Resources
+from streampca.errors import InputError
+from streampca.io import archive
+from streampca.io.listing import Listing
+from streampca.io.opening import listed_input
+from streampca.io.reading import Input
+from streampca.jobs.fit import fit_moments, fit_source
+from streampca.jobs.fitted import Fitted
+from streampca.jobs.moments import Moments, already_accumulated
+
+_SPARE_COMPONENTS = 10
+
+
+def drift(
+    reference: Fitted, current: Fitted | Input, limits: Thresholds, resources: Resources
+) -> Drift:
+    moments = None
+    if isinstance(current, Input):
+        current, moments = _fitted_alike(reference, listed_input(current), resources)
+    else:
+        current = _aligned(reference, current)
+    covariance, centred = None, reference.options.center
+    if moments is not None:
+        scaling = Scaling.of(moments.scatter, current.options, current.features.weights)
+        covariance = np.zeros((reference.features.width,) * 2)
+        covariance[np.ix_(scaling.live, scaling.live)] = scaling.matrix()
+    return compare(
+        reference.model, current.model, covariance, reference.feature_labels, centred, limits
+    )
+
+
+def _fitted_alike(
+    reference: Fitted, given: Input, resources: Resources
+) -> tuple[Fitted, Moments | None]:
+    """A model of the new data in the reference's scale, so that a change of spread shows."""
+    data, model = given.data, reference.model
+    lone = data.files[0] if isinstance(data, Listing) and len(data.files) == 1 else None
+    if lone and lone.kind == "moments" and archive.kind_of(lone.location) == "model":
+        return _aligned(reference, Fitted.read(lone.location)), None
+    features = replace(reference.features, weights=np.where(model.empty, 0.0, 1 / model.scale))
+
+    def options(rows: float | None) -> Options:
+        most = min(int(np.count_nonzero(~model.empty)), int(rows or features.width))
+        count = min(len(model.components) + _SPARE_COMPONENTS, most)
+        # With few features all are cheap, and cannot be more than the rows allow.
+        wanted = None if features.width <= 256 else max(count, 1)
+        return Options(wanted, reference.options.center, missing=reference.options.missing)
+
+    if (moments := already_accumulated(given, "error", None)) is not None:
+        like = Moments(moments.scatter, reference.features, reference.reading)
+        moments = Moments(
+            moments.like(like, "the moments", "the model"), features, reference.reading
+        )
+        return fit_moments(moments, options(moments.count), resources, 0), moments
+    source = replace(reference.open(given), features=features)
+    weighted = given.reading.weights is not None or reference.reading.weights is not None
+    return fit_source(source, given.reading, options(source.rows), resources, weighted)
+
+
+def _aligned(reference: Fitted, current: Fitted) -> Fitted:
+    settings = [
+        (f.options.center, f.options.standardize, f.reading.preprocess_name)
+        for f in (reference, current)
+    ]
+    if settings[0] != settings[1]:
+        raise InputError(
+            "The two models differ in center, standardize or preprocess, so their axes cannot be "
+            "compared. Fit both in the same way, or compare the reference with the data."
+        )
+    if current.features.width > reference.features.width:
+        reference.features.positions_of(current.features, "the reference", "the other model")
+    order = current.features.positions_of(reference.features, "the other model", "the reference")
+    if order is None:
+        return current
+    per_feature = (
+        "components",
+        "mean",
+        "mean_rest",
+        "scale",
+        "column_mean",
+        "column_variance",
+        "empty",
+    )
+    reordered = {name: getattr(current.model, name)[..., order] for name in per_feature}
+    return replace(current, model=replace(current.model, **reordered), features=reference.features)
