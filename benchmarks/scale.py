@@ -1,0 +1,70 @@
+"""What a fit asks of the client and the scheduler at 1 TB and 100 TB, on 16 worker processes.
+
+The arrays exist only as metadata. Tasks skip the reading and return a summary of the real size,
+so the graph, the scheduling and the transfers are those of a real fit.
+"""
+
+import pickle
+import tempfile
+import time
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import psutil
+import zarr
+from distributed import Client
+
+from streampca.core.options import Options
+from streampca.core.scatter import Scatter
+from streampca.engine.graph import Wave
+from streampca.engine.resources import Resources
+from streampca.engine.run import Run
+from streampca.io.opening import open_source
+from streampca.io.reading import Input
+from streampca.jobs.covariance import largest_step
+
+WIDTH, WORKERS = 256, 16
+
+
+def pretend(parts):
+    zeros, rows = np.zeros(WIDTH), sum(part.rows for part in parts)
+    return Scatter.of_complete(rows, rows, (zeros, zeros), np.eye(WIDTH), zeros)
+
+
+def moved(client):
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values())
+
+
+def measure(client, terabytes, folder):
+    rows, path = terabytes * 10**12 // (4 * WIDTH), f"{folder}/{terabytes}.zarr"
+    zarr.create_array(path, shape=(rows, WIDTH), chunks=(16384, WIDTH), dtype="float32")
+    started = time.perf_counter()
+    source = replace(open_source(Input(path)), cautions=list)
+    run, step = Run(source, Resources("256MB")), largest_step(source, Options(16))
+    tasks = run.estimate(step)["tasks"]
+    planning = time.perf_counter() - started
+    some = list(islice(run.plan(step).tasks(), 256))
+    wave = Wave(step, some, 0, 1)
+    wave.merge(range(len(some)))
+    graph = len(pickle.dumps(wave.graph)) / len(some) * tasks
+    before = client.run_on_scheduler(time.thread_time), moved(client)
+    assert run.reduce(replace(step, fold=pretend)).rows == rows
+    scheduler = client.run_on_scheduler(time.thread_time) - before[0]
+    print(
+        f"| {terabytes} TB | {tasks:,} | {planning:.2f} s | {graph / 1e6:.1f} MB | {scheduler:.1f} s "
+        f"| {(moved(client) - before[1]) / 1e6:,.0f} MB | {psutil.Process().memory_info().rss / 1e6:.0f} MB |",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        Client(n_workers=WORKERS, threads_per_worker=1, **loopback) as client,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        print("| Array | Tasks | Planning | Graph | Scheduler CPU | Moved | Client and scheduler |")
+        print("|---" * 7 + "|")
+        for terabytes in (1, 100):
+            measure(client, terabytes, folder)
