@@ -20,6 +20,13 @@ def _resident(field):
     return 0
 
 
+def _warm_page_cache(path):
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(1 << 20):
+                pass
+
+
 def measure(contender, workload, folder):
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         job = contender(
@@ -42,5 +49,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     name, workload, folder = sys.argv[1], BY_NAME[sys.argv[2]], sys.argv[3]
     contender = getattr(ours, name, None) or getattr(peers, name)
+    _warm_page_cache(data.path_of(workload, folder))
     measure(contender, workload.tiny(), folder)
     print(json.dumps(measure(contender, workload, folder)))

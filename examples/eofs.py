@@ -33,4 +33,6 @@ for at, (left, right) in enumerate(rows):
     left.set(facecolor="grey", title=f"EOF {at + 1}: {pca.explained_variance_ratio_[at]:.0%}")
     series[:, at].plot(ax=right)
 figure.savefig("eofs.png")
-print(f"{pca.empty_features_.sum():,} land cells left out by the {pca.solver_} solver; see eofs.png")
+print(
+    f"{pca.empty_features_.sum():,} land cells left out by the {pca.solver_} solver; see eofs.png"
+)

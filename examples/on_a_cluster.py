@@ -1,6 +1,6 @@
 """A checkpointed fit on a Dask cluster. With no argument it starts a local one.
 
-    python on_a_cluster.py tcp://scheduler:8786 /shared/scratch
+python on_a_cluster.py tcp://scheduler:8786 /shared/scratch
 """
 
 import sys
@@ -15,7 +15,10 @@ import streampca
 if __name__ == "__main__":
     address, shared = [*sys.argv[1:], None, None][:2]
     local = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(address, **({} if address else local)), tempfile.TemporaryDirectory(dir=shared) as folder:
+    with (
+        Client(address, **({} if address else local)),
+        tempfile.TemporaryDirectory(dir=shared) as folder,
+    ):
         values = np.random.default_rng(0).standard_normal((200_000, 32)) / np.arange(1, 33)
         zarr.create_array(f"{folder}/data.zarr", data=values, chunks=(10_000, 32))
 

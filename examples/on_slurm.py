@@ -1,6 +1,6 @@
 """Fit on SLURM nodes through dask-jobqueue. Run it on the login node, again if it is cut off.
 
-    python on_slurm.py /scratch/data.zarr /scratch/model.npz
+python on_slurm.py /scratch/data.zarr /scratch/model.npz
 """
 
 import sys

@@ -1,7 +1,10 @@
 """Eigenpairs of a positive semi-definite matrix: values falling, vectors as columns."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
+from streampca.core.blas import one_blas_thread
 from streampca.core.tiles import Array
 
 Pairs = tuple[Array, Array]
@@ -16,7 +19,11 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
     The pair after them comes too, if only roughly: it shows the gap at the cut.
     """
     size = len(matrix)
-    if count is None or size <= _SMALL or count > size // 5:
+    if size <= _SMALL:
+        # Threads gain nothing here, and then spin for a while, slowing the next pass.
+        with one_blas_thread() if size > 32 else nullcontext():
+            values, vectors = np.linalg.eigh(matrix)
+    elif count is None or count > size // 5:
         values, vectors = np.linalg.eigh(matrix)
     elif count <= size // 20 and (found := _lanczos(matrix, count)):
         values, vectors = found

@@ -182,10 +182,6 @@ class DenseKernel:
         self._sums.count(len(tile), float(weight), shift.row, sums)
         return True
 
-    def release(self) -> None:
-        """Give the buffers back while other code handles a tile."""
-        self._tile, self._product = Buffer(), Buffer()
-
     def drain(self) -> Scatter | None:
         """The scatter of the rows added since the last call."""
         sums, self._sums, self._tiles = self._sums, None, 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -214,16 +215,20 @@ def _refill(
     """Add what changes when `offset` is added to the side's observed values but not its gaps."""
     together = np.subtract.outer(side.weight - side.gap_weight, side.gap_weight)
     if side.gap_cross is not None and side.gap_pairs is not None:
-        own = np.flatnonzero(side.gap_cells)
-        slots = np.searchsorted(gappy, own)
-        together[np.ix_(own, own)] += side.gap_pairs
+        own: Any = np.flatnonzero(side.gap_cells)
+        slots: Any = np.searchsorted(gappy, own)
+        square, slot_square = np.ix_(own, own), np.ix_(slots, slots)
+        if len(own) == len(offset):  # slices are several times faster than lists of positions
+            own = slots = slice(None)
+            square = slot_square = (own, own)
+        together[square] += side.gap_pairs
         moved = side.gap_cross * offset[own]
         products[:, own] -= moved
         products[own] -= moved.T
         seen_at_gap = np.tile(side.gap_weight[own], (len(offset), 1))
         seen_at_gap[own] -= side.gap_pairs
         cross[:, slots] += side.gap_cross + offset[:, None] * seen_at_gap
-        pairs[np.ix_(slots, slots)] += side.gap_pairs
+        pairs[slot_square] += side.gap_pairs
     together *= offset
     together *= offset[:, None]
     products += together

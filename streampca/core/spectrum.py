@@ -65,7 +65,7 @@ def solve(matrix: Array, noise: Array, scaling: Scaling, graded: bool = False) -
     judged = min(len(values) if scaling.options.n_components == "mle" else count, scaling.most_rank)
     if not graded and judged and values[judged - 1] < _PLAIN_DOWN_TO * values[0]:
         return solve(matrix, noise, scaling, graded=True)
-    residual = _residual(matrix, values, vectors, count)
+    residual = _residual(matrix, values, count)
     return Spectrum(values, vectors, errors, count, judged, residual)
 
 
@@ -86,17 +86,15 @@ def how_many(values: Array, scaling: Scaling) -> int:
     return max(min(int(enough), int(np.count_nonzero(values))), 1)
 
 
-def _residual(
-    matrix: Array, values: Array, vectors: Array, count: int
-) -> tuple[float, float, float]:
+def _residual(matrix: Array, values: Array, count: int) -> tuple[float, float, float]:
     """Relative to the total variance, which keeps the powers within range."""
-    total = matrix.trace()
+    total = float(matrix.trace())
+    shares = values / total
     if len(values) == len(matrix):
-        rest = values[count:] / total
+        rest = shares[count:]
         return float(rest.sum()), float((rest**2).sum()), float((rest**3).sum())
-    kept, squares = vectors[:, :count], 0.0
-    for start in range(0, len(matrix), 256):
-        band = slice(start, start + 256)
-        left = (matrix[band] - (kept[band] * values[:count]) @ kept.T) / total
-        squares += float(np.einsum("ij,ij", left, left))
-    return max(1 - float(values[:count].sum() / total), 0.0), squares, np.nan
+    first, largest = max(1 - float(shares[:count].sum()), 0.0), float(shares[count])
+    second = (np.linalg.norm(matrix) / total) ** 2 - (shares[:count] ** 2).sum()
+    # Where little is left the difference cancels, but it cannot leave these bounds.
+    least = max(largest**2, first**2 / (len(matrix) - count))
+    return first, float(max(min(second, 1.02 * largest * first), least)), np.nan

@@ -47,6 +47,8 @@ class Keys:
         return stored
 
     def columns(self, batch: Any, names: Sequence[str]) -> list[Any]:
+        if batch.schema.names == names:
+            return list(batch.columns)
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
         return [
             stored[name] if name in stored else self._repeat(name, len(batch)) for name in names

@@ -72,7 +72,8 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
                 batch_rows = min(
                     max(grain.block_rows, min(_BATCH_BYTES, grain.room // 4) // row_bytes), rows
                 )
-                together = min(max(3 * grain.room // each, 1), len(names))
+                roomy = len(names) * each <= 6 * grain.room
+                together = len(names) if roomy else max(3 * grain.room // each, 1)
                 reader = _Reader(
                     files[at].location, selection, keys[at], names, batch_rows, together
                 )
@@ -99,8 +100,9 @@ class _Reader:
 
     def __call__(self, groups: list[int], start: int) -> Iterator[Block]:
         with _opened(self.file) as parquet:
-            stored = set(parquet.schema_arrow.names)
-            names = [name for name in dict.fromkeys(self.names) if name in stored]
+            keys = self.keys.values.keys() & set(self.names)
+            absent = keys - set(parquet.schema_arrow.names) if keys else keys
+            names = [name for name in dict.fromkeys(self.names) if name not in absent]
             read = partial(parquet.iter_batches, self.batch_rows, use_threads=False)
             for group in groups if len(names) > self.together else [None]:
                 if group is None:
