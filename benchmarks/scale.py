@@ -51,11 +51,10 @@ def measure(client, terabytes, folder):
     before = client.run_on_scheduler(time.thread_time), moved(client)
     assert run.reduce(replace(step, fold=pretend)).rows == rows
     scheduler = client.run_on_scheduler(time.thread_time) - before[0]
-    print(
-        f"| {terabytes} TB | {tasks:,} | {planning:.2f} s | {graph / 1e6:.1f} MB | {scheduler:.1f} s "
-        f"| {(moved(client) - before[1]) / 1e6:,.0f} MB | {psutil.Process().memory_info().rss / 1e6:.0f} MB |",
-        flush=True,
-    )
+    sent, resident = moved(client) - before[1], psutil.Process().memory_info().rss
+    sizes = [f"{size / 1e6:,.1f} MB" for size in (graph, sent, resident)]
+    cells = [f"{terabytes} TB", f"{tasks:,}", f"{planning:.2f} s", f"{scheduler:.1f} s", *sizes]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -64,7 +63,7 @@ if __name__ == "__main__":
         Client(n_workers=WORKERS, threads_per_worker=1, **loopback) as client,
         tempfile.TemporaryDirectory() as folder,
     ):
-        print("| Array | Tasks | Planning | Graph | Scheduler CPU | Moved | Client and scheduler |")
+        print("| Array | Tasks | Planning | Scheduler CPU | Graph | Moved | Client and scheduler |")
         print("|---" * 7 + "|")
         for terabytes in (1, 100):
             measure(client, terabytes, folder)

@@ -1,4 +1,4 @@
-"""Thirty nights of a scheduled job, with a late correction on night 12 and a drift from night 24."""
+"""Thirty nights of a scheduled job: a late correction on night 12 and a drift from night 24."""
 
 import shutil
 import tempfile

@@ -2,15 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from streampca.engine.graph import Key, Wave
 from streampca.engine.resources import DEFAULT_SHARE, Resources
-from streampca.errors import ClusterError
+from streampca.errors import ClusterError, StreamPCAError
 from streampca.io.locations import Location
 from streampca.io.source import Source, Storage
 
@@ -79,11 +79,13 @@ class Cluster:
 
     @property
     def slots(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        with self._in_touch():
+            return max(sum(self._client.nthreads().values()), 1)
 
     @property
     def memory(self) -> int:
-        workers = self._client.scheduler_info().get("workers", {}).values()
+        with self._in_touch():
+            workers = self._client.scheduler_info().get("workers", {}).values()
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         if self._resources.memory_limit or not limits:
             return self._resources.memory
@@ -103,8 +105,9 @@ class Cluster:
             version = getattr(__import__("streampca"), "__version__", None) if found else None
             return version, [path for path in paths if not os.path.exists(path)]
 
-        for worker, answer in self._client.run(look, on_error="ignore").items():
-            version, unseen = answer
+        with self._in_touch():
+            answers = self._client.run(look, on_error="ignore")
+        for worker, (version, unseen) in answers.items():
             if version != __version__:
                 has = f"streampca {version}" if version else "no streampca"
                 raise ClusterError(
@@ -127,15 +130,10 @@ class Cluster:
         # Dask gives up on a task that was on several dying workers, even if it was not the cause.
         for _ in range(_ATTEMPTS):
             try:
-                return self._attempt(graph, keys, ticks, on_leaf)
+                with self._in_touch():
+                    return self._attempt(graph, keys, ticks, on_leaf)
             except KilledWorker as error:
                 killed = error
-            except CancelledError as error:
-                raise lost_scheduler() from error
-            except Exception as error:
-                if self._client.status != "running":
-                    raise lost_scheduler() from error
-                raise
         raise ClusterError(
             "Workers keep dying on the same task. If they run out of memory, lower memory_limit "
             "(--memory-limit) or give them more."
@@ -166,9 +164,21 @@ class Cluster:
             for future in futures:
                 future.release()
 
+    @contextmanager
+    def _in_touch(self) -> Iterator[None]:
+        """A scheduler that has gone shows as one of several errors, depending on the moment."""
+        from distributed.comm import CommClosedError
 
-def lost_scheduler() -> ClusterError:
-    return ClusterError(
-        "The connection to the Dask scheduler was lost. Run the same command again; with "
-        "checkpoint (--checkpoint) it continues where it stopped."
-    )
+        try:
+            yield
+        except StreamPCAError:
+            raise
+        except Exception as error:
+            unreachable = isinstance(error, OSError) and "trying to connect" in str(error)
+            cut_off = isinstance(error, CancelledError | CommClosedError) or unreachable
+            if not cut_off and self._client.status == "running":
+                raise
+            raise ClusterError(
+                "The connection to the Dask scheduler was lost. Run the same command again; with "
+                "checkpoint (--checkpoint) it continues where it stopped."
+            ) from error
