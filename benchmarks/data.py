@@ -63,12 +63,12 @@ def make(workload, folder):
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(path, ignore_errors=True)
         X = generate(workload)
-        _store(workload, X, path)
+        store(workload, X, path)
         np.savetxt(answer, _variances(X, row_weights(workload)))
     return np.loadtxt(answer)[: workload.k]
 
 
-def _store(workload, X, path):
+def store(workload, X, path):
     if workload.store == "zarr":
         import zarr
         from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec

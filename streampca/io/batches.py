@@ -1,19 +1,19 @@
 """Iterables of batches, which can be read once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from streampca.core.tiles import is_sparse
+from streampca.core.tiles import Array, Buffer, is_sparse
 from streampca.errors import InputError
 from streampca.io.features import Features
 from streampca.io.source import Block, Grain, Part, Source, Storage
 
-_JOINED_ROWS = 2048
+_BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
 WHOLE = Grain(1 << 62, 1 << 40, 1 << 62)
 
 
@@ -28,7 +28,7 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
     def parts(grain: Grain) -> Iterator[Part]:
         if not unread:
             raise InputError("The iterable of batches has been read already.")
-        gathered = Gathered()
+        gathered = Gathered(grain.part_bytes)
         for source in unread.pop():
             if source.storage is Storage.DASK:
                 raise InputError(
@@ -39,9 +39,9 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
                 for block in part.read():
                     gathered.add(block)
                     if gathered.nbytes >= grain.part_bytes:
-                        yield gathered.take()
-        if gathered.nbytes:
-            yield gathered.take()
+                        yield from gathered.parts(WHOLE)
+                        gathered = Gathered(grain.part_bytes)
+        yield from gathered.parts(WHOLE)
 
     return Source(
         "the batches", first.features, first.dtype, None, None, Storage.STREAM, parts,
@@ -50,76 +50,76 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
 
 
 class Gathered:
-    """Copies of small blocks, to be handled together. Producers may reuse their memory."""
+    """Copies of small blocks, side by side in one buffer. Producers may reuse their memory."""
 
-    def __init__(self) -> None:
-        self._blocks: list[Block] = []
-        self.nbytes = 0
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._buffer = capacity, Buffer()
+        self.clear()
+
+    def clear(self) -> None:
+        """Keeps the buffer, so nothing that was taken may still be in use."""
+        self._runs: list[_Run | Block] = []
+        self._used = self.nbytes = 0
 
     def add(self, block: Block) -> None:
-        values = block.values.copy()
+        values = block.values
         weights = None if block.weights is None else block.weights.copy()
-        self._blocks.append(Block(values, block.place, weights, block.keep))
-        self.nbytes += _size(block)
+        size = _size(values)
+        self.nbytes += size + _BOOKKEEPING_BYTES
+        if is_sparse(values) or block.keep is not None or self._used + size + 16 > self._capacity:
+            self._runs.append(Block(values.copy(), block.place, weights, block.keep))
+            return
+        memory = self._buffer.take((self._capacity,), np.uint8)
+        run = self._runs[-1] if self._runs else None
+        if not (isinstance(run, _Run) and run.takes(block)):
+            self._used += -self._used % 16
+            self._runs.append(run := _Run(memory[self._used :], values.dtype, values.shape[1]))
+        run.add(values, block.place, weights)
+        self._used += size
 
-    def take(self) -> Part:
-        part = _part(self._blocks)
-        self._blocks, self.nbytes = [], 0
-        return part
+    def parts(self, grain: Grain) -> Iterator[Part]:
+        for run in self._runs:
+            whole = run.block() if isinstance(run, _Run) else run
+            rows, size = whole.values.shape[0], max(_size(whole.values), 1)
+            step = max(rows * grain.part_bytes // size, grain.block_rows)
+            for block in whole.split(step):
+                nbytes = _size(block.values)
+                yield Part(partial(iter, [block]), nbytes, nbytes, block.values.shape[0])
 
     def source(self, features: Features) -> Source:
-        def parts(grain: Grain) -> Iterator[Part]:
-            # Two halves, so that two tasks can share the work and the tiles stay long.
-            half = (len(self._blocks) + 1) // 2
-            return (_part(run) for run in (self._blocks[:half], self._blocks[half:]) if run)
-
-        rows = sum(block.values.shape[0] for block in self._blocks)
-        dtype = self._blocks[0].values.dtype
-        return Source("the batches", features, dtype, rows, self.nbytes, Storage.MEMORY, parts)
+        parts = list(self.parts(WHOLE))
+        rows, nbytes = sum(part.rows or 0 for part in parts), sum(part.nbytes for part in parts)
+        dtype = np.dtype(np.float64)
+        return Source("the batches", features, dtype, rows, nbytes, Storage.MEMORY, self.parts)
 
 
-def _size(block: Block) -> int:
-    """A block's own bookkeeping outweighs a short row."""
-    values = block.values
-    return 512 + int(values.data.nbytes * 2 if is_sparse(values) else values.nbytes)
+class _Run:
+    """Blocks of one dtype that follow each other in the buffer."""
+
+    def __init__(self, memory: Array, dtype: np.dtype, width: int) -> None:
+        rows = len(memory) // (dtype.itemsize * width)
+        self._rows: Array = np.ndarray((rows, width), dtype, memory.data)
+        self._ends, self._places = [0], list[Callable[[int], str]]()
+        self._weights: list[Array] = []
+
+    def takes(self, block: Block) -> bool:
+        weighted = block.weights is not None
+        return bool(block.values.dtype == self._rows.dtype and weighted == bool(self._weights))
+
+    def add(self, values: Array, place: Callable[[int], str], weights: Array | None) -> None:
+        self._ends.append(self._ends[-1] + len(values))
+        self._rows[self._ends[-2] : self._ends[-1]] = values
+        self._places.append(place)
+        self._weights += [] if weights is None else [weights]
+
+    def block(self) -> Block:
+        weights = np.concatenate(self._weights) if self._weights else None
+        return Block(self._rows[: self._ends[-1]], self._place, weights)
+
+    def _place(self, row: int) -> str:
+        index = bisect_right(self._ends, row) - 1
+        return self._places[index](row - self._ends[index])
 
 
-def _part(blocks: Sequence[Block]) -> Part:
-    nbytes, rows = sum(map(_size, blocks)), sum(block.values.shape[0] for block in blocks)
-    return Part(partial(_joined, blocks), nbytes, 2 * nbytes, rows)
-
-
-def _joined(blocks: Sequence[Block]) -> Iterator[Block]:
-    run: list[Block] = []
-    rows = 0
-    for block in blocks:
-        if run and (rows >= _JOINED_ROWS or not _joinable(run[0], block)):
-            yield _join(run)
-            run, rows = [], 0
-        run.append(block)
-        rows += block.values.shape[0]
-    if run:
-        yield _join(run)
-
-
-def _joinable(a: Block, b: Block) -> bool:
-    return (
-        not (is_sparse(a.values) or is_sparse(b.values))
-        and a.values.dtype == b.values.dtype
-        and (a.weights is None) == (b.weights is None)
-        and a.keep is None
-    )
-
-
-def _join(blocks: list[Block]) -> Block:
-    if len(blocks) == 1:
-        return blocks[0]
-    starts = np.cumsum([0] + [len(block.values) for block in blocks])
-
-    def place(row: int) -> str:
-        index = int(np.searchsorted(starts, row, side="right")) - 1
-        return blocks[index].place(row - int(starts[index]))
-
-    weights = [block.weights for block in blocks if block.weights is not None]
-    joined = Block(np.concatenate([block.values for block in blocks]), place)
-    return replace(joined, weights=np.concatenate(weights)) if weights else joined
+def _size(values: Any) -> int:
+    return int(2 * values.data.nbytes if is_sparse(values) else values.nbytes)

@@ -37,7 +37,7 @@ class Stream:
     def __init__(self, features: Features, reading: Reading, missing: str) -> None:
         self.features, self.reading = features, reading
         self._tree: Tree[Scatter] = Tree()
-        self._waiting = Gathered()
+        self._waiting = Gathered(_GATHER_BYTES)
         self._empty: Array | None = None
         self._options, self._resources = Options(), Resources()
         self._fitted: Fitted | None = None
@@ -89,6 +89,11 @@ class Stream:
         stream._options, stream._resources, stream._fitted = options, resources, None
         return stream
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets the sums, not the buffer."""
+        self._flush(self._resources)
+        return vars(self) | {"_waiting": Gathered(_GATHER_BYTES)}
+
     @property
     def count(self) -> float:
         return self._fitted.model.n_samples if self._fitted else self._total().weight
@@ -115,7 +120,7 @@ class Stream:
             if all(self._will_be_accepted(block.values) for block in blocks):
                 for block in blocks:
                     self._waiting.add(block)
-                if self._waiting.nbytes >= room:
+                if self._waiting.nbytes + (source.nbytes or 0) > room:
                     self._flush(resources)
                 return
         self._add_summed(self._accumulate(source, resources))
@@ -146,7 +151,7 @@ class Stream:
             if self._waiting.nbytes:
                 source = self._waiting.source(self.features)
                 self._push(self._accumulate(source, resources))
-                self._waiting = Gathered()
+                self._waiting.clear()
 
     def _accumulate(self, source: Source, resources: Resources) -> Scatter:
         with Run(source, resources) as run, named(self.features):

@@ -27,7 +27,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: 
 th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #eee;
          white-space: nowrap }
 th:first-child, td:first-child, th:last-child, td:last-child { text-align: left }
-img { width: 35rem; max-width: 100% }
+img { margin-top: 1rem; width: 35rem; max-width: 100% }
 """
 
 
