@@ -229,15 +229,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             fitted = self._state().solved()
         except InputError as error:
             raise _NotSolvable(str(error)) from None
-        if self.whiten == fitted.options.whiten:
+        # These two act on new rows, so they may be changed after the fit.
+        missing = self.missing if self.missing != "error" else fitted.options.missing
+        if (self.whiten, missing) == (fitted.options.whiten, fitted.options.missing):
             return fitted
-        return replace(fitted, options=replace(fitted.options, whiten=self.whiten))
+        return replace(fitted, options=replace(fitted.options, whiten=self.whiten, missing=missing))
 
     def _checked(self, X: Any) -> Input:
         """scikit-learn's rules on names and width, for the inputs that scikit-learn takes."""
         features, reading = self._state().features, self._state().reading
         plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
-        as_fitted = not (features.stored_width or reading.preprocess)
+        as_fitted = not (
+            features.stored or reading.columns or reading.exclude or reading.preprocess
+        )
         checkable = plain and as_fitted and len(X.shape) == 2
         if checkable and (is_frame(X) or features.names or X.shape[1] != features.width):
             try:

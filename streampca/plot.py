@@ -6,6 +6,7 @@ Components count from 1, as in pc1. Those that show rows read X once, in bounded
 from collections.abc import Sequence
 from typing import Any
 
+from streampca.errors import InputError
 from streampca.estimator import PCA
 from streampca.io.locations import extra
 from streampca.jobs.sample import Sample, sample
@@ -30,7 +31,7 @@ def scores(
     pca: PCA, X: Any, components: Sequence[int] = (1, 2), *, max_points: int = 5000, ax: Any = None
 ) -> Any:
     """Two components' scores, of rows drawn evenly from all of X."""
-    drawn = _sample(pca, X, components, max_points)
+    drawn = _sample(pca, X, _pair(components), max_points)
     return figures.scores(_axes(ax), pca._fitted(), drawn, components)
 
 
@@ -39,7 +40,7 @@ def biplot(
     ax: Any = None,
 ) -> Any:  # fmt: skip
     """The scores, with an arrow for each of the features that they show best."""
-    drawn = _sample(pca, X, components, max_points)
+    drawn = _sample(pca, X, _pair(components), max_points)
     return figures.biplot(_axes(ax), pca._fitted(), drawn, components, top)
 
 
@@ -53,6 +54,12 @@ def outliers(
 
 def _sample(pca: PCA, X: Any, components: Sequence[int], size: int, alpha: float = 0.01) -> Sample:
     return sample(pca._fitted(), pca._checked(X), pca._resources(), components, size, alpha)
+
+
+def _pair(components: Sequence[int]) -> Sequence[int]:
+    if not isinstance(components, Sequence) or len(components) != 2:
+        raise InputError(f"components must be two numbers, such as (1, 2), not {components!r}.")
+    return components
 
 
 def _axes(ax: Any) -> Any:

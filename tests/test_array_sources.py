@@ -148,6 +148,13 @@ def test_an_array_that_vanishes_is_not_read_as_fill_values():
         scores.compute()
 
 
+def test_an_output_cannot_replace_what_a_dask_array_reads():
+    PCA(2).fit(X).write_scores(X, "s.zarr")
+    lazy = da.from_zarr("s.zarr") + 1
+    with pytest.raises(StreamPCAError, match="overlaps"):
+        PCA(1).fit(lazy).write_scores(lazy, "s.zarr", overwrite=True)
+
+
 def test_written_scores_carry_a_checksum():
     PCA(2).fit(X).write_scores(X, "scores.zarr")
     with open("scores.zarr/c/0/0", "r+b") as chunk:

@@ -104,9 +104,32 @@ def test_new_data_is_aligned_or_refused():
     pca = PCA(3).fit(FIELD)
     turned = FIELD[:, ::-1].roll(lon=3, roll_coords=True).transpose("lon", "time", "lat")
     xr.testing.assert_allclose(pca.transform(turned), pca.transform(FIELD))
-    for other in (FIELD.assign_coords(lon=FIELD.lon - 180), FIELD[:, 1:], FIELD.rename(lat="y")):
+    for other in (
+        FIELD.assign_coords(lon=FIELD.lon - 180),
+        FIELD[:, 1:],
+        FIELD.rename(lat="y"),
+        FIELD.assign_coords(y=FIELD.lat).drop_vars("lat"),
+    ):
         with pytest.raises(StreamPCAError, match="same grid"):
             pca.transform(other)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"exclude": [0, 9], "feature_weights": "coslat"}, {"preprocess": lambda b: b[:, :9]}],
+)
+def test_chosen_or_prepared_cells_are_aligned_too(options):
+    files = [saved("a.nc", FIELD[:15]), saved("b.nc", FIELD[15:, ::-1])]
+    expected = PCA(3).fit(streampca.open(FIELD, **options))
+    PCA(3).fit(streampca.open(files, **options)).save("m.npz")
+    flipped = streampca.open(FIELD[:, ::-1], preprocess=options.get("preprocess"))
+    xr.testing.assert_allclose(
+        streampca.load("m.npz").transform(flipped), expected.transform(FIELD)
+    )
+
+
+def test_stacked_dimensions():
+    assert_right(PCA(3).fit(FIELD.stack(cell=("lat", "lon"))), X)
 
 
 def test_a_cell_that_is_sometimes_land_is_named():

@@ -82,5 +82,9 @@ def test_moments_that_do_not_belong_together():
         Moments.of(X) + Moments.of(X[:, :3])
     with pytest.raises(StreamPCAError, match="preprocess"):
         Moments.of(X) + Moments.of(streampca.open(X, preprocess="l2"))
+    for options in ({"columns": [[0, 1], [2, 3]]}, {"preprocess": [lambda b: b, lambda b: 9 * b]}):
+        ((name, values),) = options.items()
+        with pytest.raises(StreamPCAError, match="different"):
+            sum(Moments.of(streampca.open(X, **{name: value})) for value in values)
     with pytest.raises(StreamPCAError, match="missing"):
         Moments.of(with_gaps(X), missing="drop") + Moments.of(with_gaps(X), missing="mean")

@@ -54,6 +54,18 @@ def test_false_alarms_match_the_stated_level(spreads, solver):
     assert (found.q > found.q_limit).mean() == pytest.approx(0.02, rel=0.2)
 
 
+@pytest.mark.parametrize(
+    ("rows", "width", "count"), [(200, 100, 10), (50, 450, 10), (365, 1000, 50), (50, 450, 30)]
+)
+def test_few_rows_do_not_make_every_new_row_an_outlier(rows, width, count):
+    data = np.random.default_rng(0).standard_normal((rows + 3000, width)) / np.sqrt(
+        1 + np.arange(width)
+    )
+    found = PCA(count).fit(data[:rows]).outlier_scores(data[rows:], alpha=0.05)
+    assert (found.q > found.q_limit).mean() < 0.1
+    assert found.q_limit < 2.5 * np.quantile(found.q, 0.95)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("count", [3, 8])
 def test_rounding_at_full_rank_never_flags_but_a_broken_relation_does(dtype, count):
@@ -114,6 +126,18 @@ def test_each_kind_of_drift_is_found(form, changed, reason):
     found = streampca.drift(PCA(2).fit(OLD), form(changed))
     assert reason in found.reasons[0]
     assert "turned" in reason or found.features[0]["name"] == "x4"
+
+
+def test_skew_weights_and_offsets_are_no_drift_but_a_dead_column_is():
+    for seed in range(8):
+        old, new = np.random.default_rng(seed).standard_normal((2, 2000, 10))
+        spreads = 0.7 ** np.arange(10)
+        assert not streampca.drift(PCA(3).fit(np.exp(old) * spreads), np.exp(new) * spreads).reasons
+        heavy = PCA(3).fit(old[:200] * spreads, sample_weight=np.full(200, 1000))
+        assert not streampca.drift(heavy, new * spreads).reasons
+    assert not streampca.drift(PCA(1, center=False).fit(old + 1e9), new + 1e9).reasons
+    new[:, 4] = np.nan
+    assert streampca.drift(PCA(3).fit(old), new).reasons[0] == "x4 has no values"
 
 
 def test_drift_on_the_command_line(cli):

@@ -94,6 +94,17 @@ def test_outputs_are_all_or_nothing(name, store, options, url):
     assert [path.rpartition("/")[2] for path in store.ls(url)] == [name]
 
 
+def test_outputs_that_would_do_harm_or_fail_late_are_refused(store, options, url):
+    store.pipe(f"{url}/run1/s.zarr/precious", b"x")
+    for target, message in (
+        (f"{url}/run[1]/s.zarr", "may not hold"),
+        ("s3://typo/s.npy", "cannot be written"),
+    ):
+        with pytest.raises(StreamPCAError, match=message):
+            PCA(2).fit(X).write_scores(X * np.inf, target, storage_options=options)
+    assert store.cat(f"{url}/run1/s.zarr/precious") == b"x"
+
+
 def test_models_and_checkpoints_hold_no_credentials(store, options, url):
     big = correlated(160_000, 48)
     store.put(save_zarr("x.zarr", big, (4000, 48)), f"{url}/x.zarr", recursive=True)

@@ -26,13 +26,13 @@ class Counted:
     """A preprocess that counts the rows it is given, and can fail after some."""
 
     def __init__(self, fail_after=np.inf):
-        self.rows, self.fail_after = 0, fail_after
+        self.rows, self.fail_after, self.factor = 0, fail_after, 1
 
     def __call__(self, block):
         if self.rows > self.fail_after:
             raise KeyboardInterrupt
         self.rows += len(block) * (len(block) > 2)
-        return block
+        return block * self.factor
 
 
 def counted(path, fail_after=np.inf):
@@ -73,7 +73,7 @@ def test_a_fit_resumes_with_the_same_bits(case):
     assert os.listdir("ckpt") == ["mine.npz"]
 
 
-@pytest.mark.parametrize("change", ["data", "options", "torn"])
+@pytest.mark.parametrize("change", ["data", "options", "function", "torn"])
 def test_stale_or_torn_work_is_never_used(change):
     path, pca, data = (
         save_zarr("x.zarr", X, (2000, 48)),
@@ -84,11 +84,14 @@ def test_stale_or_torn_work_is_never_used(change):
     (file,) = Path("ckpt").iterdir()
     if change == "data":
         zarr.open_array(path)[0] = data[0] = 99
+    elif change == "function":
+        data *= 10
     elif change == "options":
         pca.set_params(missing="drop")
     else:
         os.truncate(file, file.stat().st_size // 2)
     given, counter = counted(path)
+    counter.factor = 10 if change == "function" else 1
     assert_right(pca.fit(given), data)
     assert counter.rows == len(X)
 

@@ -153,7 +153,7 @@ def test_files_are_matched_by_name_and_frames_by_scikit_learns_rules():
         np.testing.assert_allclose(np.asarray(pca.transform(data)), centred(X) @ pca.components_.T)
     with pytest.raises(ValueError, match="feature names should match"):
         pca.transform(flat(X)[NAMES[::-1]])
-    with pytest.raises(StreamPCAError, match=r'"when".*streampca.open'):
+    with pytest.raises(StreamPCAError, match=r'"(zip|when)".*streampca.open'):
         PCA().fit(flat(X))
 
 
@@ -192,6 +192,22 @@ def test_weights_from_a_column_are_not_needed_for_scores(cli):
     cli("transform", "m.npz", written("to_csv", "new.csv")(X), "-o", "s.npy")
 
 
+def test_ids_with_a_gap_are_still_ids_and_every_data_file_counts(cli):
+    os.mkdir("c=3")
+    table = flat(X).assign(user_id=123456789012345 + np.arange(300))
+    table[:150].assign(user_id=table["user_id"].where(table.index != 7)).to_parquet("c=3/a.parquet")
+    table[150:].to_parquet("c=3/licensed.parquet")
+    cli("fit", "c=3", "-o", "m.npz")
+    assert_right(streampca.load("m.npz"), X)
+    cli("transform", "m.npz", "c=3", "--keep", "user_id", "-o", "s.csv")
+    assert "\n123456789012345," in Path("s.csv").read_text()
+
+
+def test_feature_weights_by_name():
+    weights = pd.Series([4, 3, 2, 1], NAMES[::-1])
+    assert_right(PCA().fit(streampca.open(flat(X), feature_weights=weights)), X * [1, 2, 3, 4])
+
+
 def test_more_columns_than_their_readers_have_room_for():
     wide = correlated(30_000, 60, decay=0.9)
     pq.write_table(pa.table({f"x{at}": column for at, column in enumerate(wide.T)}), "x.parquet")
@@ -226,6 +242,8 @@ def _stray_word():
         ([arrow(X), arrow(with_gaps(X))], '1.parquet, row 2: column "b" is missing'),
         ([pa.table({"a": X[:, 0], "void": X[:, 0] * np.nan})], 'column "void" is missing'),
         ([_stray_word()], "row 177: column \"a\" holds 'oops'"),
+        ([_stray_word()[170:179], pa.table({"a": X[:, 0], "b": X[:, 1]})], '"a"'),
+        ([pa.table({"a": ["x"], "b": [1]}), pa.table({"a": [2], "b": [3]})], "holds as text"),
         ([arrow(X), None], "1.parquet: cannot be read"),
     ],
 )

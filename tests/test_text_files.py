@@ -93,6 +93,9 @@ def test_variants_give_the_clean_result(variant):
         text(names=["0", "1", "2"]),
         "," + text(names=["0", "1", "2"], start="{},".format),
         "country," + text(names=["1990", "1995", "2000"], start=lambda row: "Peru,"),
+        text(names=["4000", "3998", "3996"]),
+        "country," + text(names=["2021", "2019", "2010"], start=lambda row: "Peru,"),
+        "name," + text(start=lambda row: "Total Energies,"),
         text(";", ["Länge, cm", "Breite, cm", "Höhe, cm"], comma),
     ],
 )
@@ -133,6 +136,15 @@ def test_spellings_of_a_gap(word):
         ("1,2,3\n4,6,5\n9,7,1\n", "could be column names or data"),
         (text(names=["401.5", "402.9", "407.1"]), "could be column names or data"),
         ("a\tb\n1,200\t1\n3,400\t2\n", "decimals or thousands"),
+        ("a;b\n1.234;2.500\n12.345;999\n", "decimals or thousands"),
+        ("c,2019,2020\nA,1500,2500\nB,3500,1200\nC,400,4000\n", "could be column names"),
+        ('a,b,n\n1,2,x\n3,4,"oops\n5,1,y\n7,7,z\n', "line 3: a quote opens"),
+        ('a\tn\n1\tx\n3\t"Al\n5\ty\n7\t"Heroes"\n8\tz\n', "line 3: a quote opens"),
+        ('a,b,n\n1,2,x\n3,4,y\n5,1,"cut', "line 4: a quote opens"),
+        ("1.1,,\n" + text(names=None), "line 1: column 1 is missing"),
+        (with_line("#N/A,1"), "line 10: has 2 fields"),
+        ("n,a\nx,1\ny,3\nTotal,4\nSource: ONS,\n", "line 4: .* totals"),
+        ("a,b,c\n1,2,3,\n4,1,7,\n2,9,1,5\n", "the header has 3"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
         ("a,b,c\n", "no rows"),
         ("", "no rows"),
@@ -142,6 +154,30 @@ def test_spellings_of_a_gap(word):
 def test_bad_text_names_the_place(content, message):
     with pytest.raises(StreamPCAError, match=message):
         fitted(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('"","x"\n"a",NA\n"b",1.5\n"c",3.5\n"d",2.2\n', 4),
+        ("bob,NA,\nal,1.5,2.5\ncy,3.5,1.2\ndi,2.2,9.1\n", 4),
+        ("bob,,\nann,,\nal,1.5,2.5\ncy,3.5,1.2\ndi,2.2,9.1\n", 5),
+    ],
+)
+def test_first_rows_with_gaps_are_not_titles(content, rows):
+    assert fitted(content, missing="mean").n_samples_seen_ == rows
+
+
+def test_the_first_file_settles_what_a_later_one_leaves_open():
+    Path("1.dat").write_text(text(names=None))
+    Path("2.dat").write_text("0,1,2\n" + text(names=None))
+    assert Moments.of("*.dat").count == 81
+    with pytest.raises(StreamPCAError, match="has no header"):
+        fitted(text()).transform("1.dat")
+    Path("1.txt").write_text("a;b\n1,5;900\n2,5;1\n")
+    Path("2.txt").write_text("a;b\n2;1.200\n3;1.300\n")
+    with pytest.raises(StreamPCAError, match="2.txt, line 2: .*--decimal"):
+        Moments.of("*.txt")
 
 
 def test_a_truncated_archive():

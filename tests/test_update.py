@@ -141,6 +141,41 @@ def test_a_partition_that_is_being_written_waits(update):
     assert_published([1, 2])
 
 
+@pytest.mark.parametrize(
+    ("finished", "marked", "unfinished"),
+    [
+        (["day=1/h=0", "day=1/h=1"], ["day=1/h=0", "day=1/h=1"], ["day=2/h=0", "day=2/h=1"]),
+        (["day=1/h=0", "day=1/h=1"], ["day=1"], ["day=2/h=0"]),
+        (["2025-01-01", "2025-01-02"], ["2025-01-01", "2025-01-02"], ["2025-01-03"]),
+        (["day=1", "day=2"], ["."], []),
+    ],
+)
+def test_markers_at_any_level(update, finished, marked, unfinished):
+    for seed, name in enumerate(finished + unfinished):
+        write_day(name, rows(seed))
+    for name in marked:
+        Path("events", name, "_SUCCESS").touch()
+    update()
+    os.renames(f"events/{finished[1]}/part.parquet", f"events/{finished[1]}/_temporary/part")
+    update("--keep-deleted") if "=" not in finished[1] else update()
+    assert_published([0, 1])
+
+
+def test_passing_only_todays_folder(cli):
+    for day in (1, 2):
+        cli("update", "state", write_day(day, rows(day)), "--keep-deleted", "-k", 3, "-o", "m.npz")
+    assert_published([1, 2])
+    for day, code in (("monday", 0), ("tuesday", 2)):
+        cli("update", "plain", write_day(day, rows(1)), "--keep-deleted", "-o", "p.npz", code=code)
+
+
+def test_a_window_of_days_runs_across_months(update):
+    for seed, name in enumerate(["month=1/day=30", "month=1/day=31", "month=2/day=1"]):
+        write_day(name, rows(seed))
+    update("--window", 2, "--window-by", "day")
+    assert_published([1, 2])
+
+
 def test_vanished_partitions(update):
     for day in range(3):
         write_day(day, rows(day))

@@ -79,11 +79,11 @@ def transform(**given: Any) -> None:
     """Write the scores of each row, in the input's order."""
 
     from streampca.cli import text
-    from streampca.io.locations import Location
     from streampca.jobs import write as job
 
     with _invoked(given) as call:
-        task = (call.model(), call.input(), Location.of(given["output"]), call.build(job.Request))
+        call.require_for("outliers", "alpha")
+        task = (call.model(), call.input(), call.target(), call.build(job.Request))
         with call.cluster():
             if given["dry_run"]:
                 call.show(job.estimate(*task, call.resources), text.plan)
@@ -167,7 +167,7 @@ def update(**given: Any) -> None:
             call.show(vars(job.estimate(*task)), text.partitions)
             return
         with call.cluster():
-            result = job.update(*task, Location.of(given["output"]), bool(given["overwrite"]))
+            result = job.update(*task, call.target(".npz"), bool(given["overwrite"]))
         call.show(job.summary(*result), text.updated)
 
 
@@ -206,8 +206,10 @@ def drift(**given: Any) -> None:
 def report(**given: Any) -> None:
     """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
     from streampca.io.locations import Location, extra
+    from streampca.io.reading import Reading
 
     with _invoked(given) as call:
+        call.require_for("inputs", "missing", *vars(Reading()))
         with extra("plot", "report"):
             from streampca.report.page import write_report
         fitted, data, model = (
@@ -215,7 +217,7 @@ def report(**given: Any) -> None:
             call.input() if given["inputs"] else None,
             Location.of(given["model"]),
         )
-        output = call.output(data, model)
+        output = call.output(data, "")
         with call.cluster():
             write_report(fitted, model.name, data, output, call.resources)
         call.show({"output": str(output)}, "Wrote {0[output]}".format)

@@ -14,7 +14,7 @@ import click
 
 from streampca.engine.cluster import connected
 from streampca.engine.resources import Resources
-from streampca.errors import StreamPCAError
+from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.io.locations import Location
 from streampca.io.opening import listed_input
 from streampca.io.outputs import check_output
@@ -44,12 +44,26 @@ class Invocation:
         missing = self.flags.get("missing", fitted.options.missing)
         return replace(fitted, options=replace(fitted.options, missing=missing))
 
-    def output(self, given: Input | None, *others: Location) -> Location:
+    def output(self, given: Input | None, suffix: str = ".npz") -> Location:
         """The output file, checked before any work is done."""
-        target = Location.of(self.flags["output"])
-        inputs = [*(given.data.roots if given else ()), *others]
+        target = self.target(suffix)
+        inputs = given.data.roots if given else ()
         check_output(target, inputs, self.flags.get("overwrite", False), folder=False)
         return target
+
+    def target(self, suffix: str = "") -> Location:
+        target = Location.of(self.flags["output"])
+        if not target.name.lower().endswith(suffix):
+            raise OutputError(f"{target}: the name must end in {suffix}.")
+        if "model" in self.flags and target.overlaps(Location.of(self.flags["model"])):
+            raise OutputError(f"{target}: overlaps the model. Write somewhere else.")
+        return target
+
+    def require_for(self, needed: str, *flags: str) -> None:
+        """Flags that would do nothing without another."""
+        for flag in self.flags.keys() & set(flags) if not self.flags.get(needed) else ():
+            what = "an INPUT" if needed == "inputs" else f"--{needed}"
+            raise InputError(f"--{flag.replace('_', '-')} does nothing without {what}.")
 
     def cluster(self) -> Any:
         return connected(*map(self.flags.get, ("workers", "scheduler", "scheduler_file")))

@@ -4,7 +4,7 @@ Sampling errors are those of independent Gaussian rows, taken at five standard d
 leave room for heavier tails.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,9 +45,12 @@ class Drift:
 
 def compare(
     reference: Model, current: Model, covariance: Array | None, names: list[str], centred: bool,
-    limits: Thresholds,
+    limits: Thresholds, tails: float = 1.0,
 ) -> Drift:  # fmt: skip
-    """`covariance` is the current one in the reference's scale, where it is known in full."""
+    """`covariance` is the current one in the reference's scale, where it is known in full.
+
+    `tails` is how much more the squares of the rows vary than Gaussian ones do.
+    """
     rank = int(np.count_nonzero(reference.explained_variance))
     axes, variances = reference.components[:rank], reference.explained_variance[:rank]
     # The current components, in the reference's scale.
@@ -55,10 +58,13 @@ def compare(
     loadings = np.sqrt(current.explained_variance)[:, None] * current.components * stretch
     _, roots, now = np.linalg.svd(loadings, full_matrices=False)
     now = now[roots > 1e-9 * roots[0]]
-    chance = 1 / reference.n_samples + 1 / current.n_samples
+    chance = 1 / _independent(reference) + 1 / _independent(current)
 
     reasons = []
-    shifts, spreads, moved = _mean_shifts(reference, current, stretch, centred, chance, limits)
+    shifts, spreads, moved = _mean_shifts(reference, current, centred, chance, limits)
+    if (differ := reference.empty != current.empty).any():
+        at = int(np.argmax(differ))
+        reasons.append(f"{names[at]} {'has no values' if current.empty[at] else 'now has values'}")
     if moved.any():
         at = int(np.argmax(np.abs(shifts) * moved))
         what = names[at] if at < len(names) else f"pc{at - len(names) + 1}"
@@ -67,14 +73,15 @@ def compare(
     before = float(reference.explained_variance_ratio.sum())
     total = float(current.column_variance @ stretch**2) or 1.0
     least, explained, most = _explained(axes, current, loadings, now, stretch, covariance) / total
-    noise = _SIGMAS * _share_error(reference) * np.sqrt(chance)
-    fell = before - most > max(limits.max_change, noise + _optimism(reference, rank))
+    noise = _SIGMAS * _share_error(reference) * np.sqrt(chance * tails)
+    optimism = replace(reference, n_samples=_independent(reference)).optimism
+    fell = before - most > max(limits.max_change, noise + 2 * optimism)
     if fell or least - before > max(limits.max_change, noise):
         reasons.append(f"the reference explains {explained:.1%} of the variance, not {before:.1%}")
 
     judged = {}
     overlap = axes @ now.T
-    for count, allowed in _resolved_cuts(reference, variances, chance):
+    for count, allowed in _resolved_cuts(reference, variances, chance * tails):
         if count <= len(now):
             judged[count] = degrees = float(_angles(overlap[:count, :count]).max())
             if degrees > max(limits.max_angle, allowed) and not any("turned" in r for r in reasons):
@@ -97,42 +104,37 @@ def _angles(overlap: Array) -> Array:
     return np.asarray(np.degrees(np.arccos(np.minimum(cosines, 1.0))))
 
 
-def _spread(model: Model, centred: bool) -> Array:
-    """The variance about the mean of each scaled feature."""
-    offset = 0.0 if centred else (model.column_mean / model.scale) ** 2
-    return np.maximum(model.column_variance - offset * model.n_samples / (model.n_samples - 1), 0)
-
-
 def _mean_shifts(
-    reference: Model,
-    current: Model,
-    stretch: Array,
-    centred: bool,
-    chance: float,
-    limits: Thresholds,
+    reference: Model, current: Model, centred: bool, chance: float, limits: Thresholds
 ) -> tuple[Array, Array, Array]:
     """Shifts of the features and then the components; ratios of spread; which shifts count."""
-    moved = (
-        np.where(reference.empty, 0.0, current.column_mean - reference.column_mean)
-        / reference.scale
+    unseen = reference.empty | current.empty
+    moved, before, after = (
+        np.where(unseen, 0.0, values) / reference.scale
+        for values in (
+            current.column_mean - reference.column_mean,
+            reference.column_spread,
+            current.column_spread,
+        )
     )
-    then, now = _spread(reference, centred), _spread(current, centred) * stretch**2
-    spreads = np.sqrt(np.divide(now, then, out=np.ones(len(now)), where=then > 0))
-    then, now = np.where(then > 0, then, now), np.maximum(now, then)
+    spreads = np.divide(after, before, out=np.ones(len(after)), where=before > 0)
+    unit, widest = np.where(before > 0, before, after), np.maximum(before, after)
     if centred:
         kept = reference.explained_variance > 0
-        variances = reference.explained_variance[kept]
+        deviations = np.sqrt(reference.explained_variance[kept])
         # A weak component's variance is underestimated when rows are few.
-        optimism = max(1 - np.sqrt(len(then) / reference.n_samples), 0.05) ** 2
+        shrinkage = max(1 - np.sqrt(len(unit) / _independent(reference)), 0.05)
         moved = np.append(moved, reference.components[kept] @ moved)
-        then, now = np.append(then, variances), np.append(now, variances / optimism)
-    shifts = np.divide(moved, np.sqrt(then), out=np.sign(moved) * _LARGEST_SHIFT, where=then > 0)
+        unit, widest = np.append(unit, deviations), np.append(widest, deviations / shrinkage)
+    shifts = np.divide(moved, unit, out=np.sign(moved) * _LARGEST_SHIFT, where=unit > 0)
     sigmas = np.sqrt(_SIGMAS**2 + 2 * np.log(len(moved)))  # of the largest among so many
-    return (
-        shifts,
-        spreads,
-        (np.abs(shifts) > limits.max_shift) & (np.abs(moved) > sigmas * np.sqrt(now * chance)),
-    )
+    beyond_chance = np.abs(moved) > sigmas * widest * np.sqrt(chance)
+    return shifts, spreads, beyond_chance & (np.abs(shifts) > limits.max_shift)
+
+
+def _independent(model: Model) -> float:
+    """A heavy row is still one draw."""
+    return min(model.n_samples, model.n_rows)
 
 
 def _explained(
@@ -159,14 +161,6 @@ def _share_error(model: Model) -> float:
     ratios = model.explained_variance_ratio
     share = ratios.sum()
     return float(np.sqrt(2 * ((1 - share) ** 2 * (ratios**2).sum() + share**2 * model.residual[1])))
-
-
-def _optimism(model: Model, rank: int) -> float:
-    """How much more of its own rows' variance a model explains than of fresh ones'."""
-    ratios = model.explained_variance_ratio[:rank]
-    coupling = ratios * model.residual[0] / model.n_samples
-    gaps = ratios - model.next_variance / (model.total_variance or 1.0)
-    return float(2.5 * (coupling / np.maximum(gaps, np.sqrt(coupling) + 1e-300)).sum())
 
 
 def _resolved_cuts(model: Model, variances: Array, chance: float) -> list[tuple[int, float]]:

@@ -19,12 +19,14 @@ class Model:
     scale: Array
     column_mean: Array  # what fills a gap, centred or not
     column_variance: Array  # of (x - mean) / scale
+    column_spread: Array  # the standard deviation of x, about its mean even when uncentred
     empty: Array
     # Sums of the first three powers of the discarded variances, each over the total variance.
     residual: Array
     next_variance: float  # the largest that was discarded, roughly
     variance_error: float
-    n_samples: float
+    n_samples: float  # the total weight
+    n_rows: int
     most_components: int
     rows_dropped: int
     cells_filled: int
@@ -49,11 +51,13 @@ class Model:
             scale=scaling.scale,
             column_mean=np.where(scatter.empty, 0.0, scatter.mean),
             column_variance=scaling.variances,
+            column_spread=scaling.spread,
             empty=scatter.empty,
             residual=np.array(spectrum.residual),
             next_variance=float(np.append(spectrum.values[count:], 0.0)[0]),
             variance_error=float(scaling.noise.sum()),
             n_samples=scatter.weight,
+            n_rows=scatter.rows,
             most_components=scaling.most_components,
             rows_dropped=scatter.dropped,
             cells_filled=scatter.filled,
@@ -78,6 +82,23 @@ class Model:
         """The mean of the discarded variances, as in probabilistic PCA."""
         discarded = self.most_components - len(self.components)
         return float(self.residual[0]) * self.total_variance / discarded if discarded else 0.0
+
+    @property
+    def optimism(self) -> float:
+        """How much more of the variance the components explain in their own rows than in new ones.
+
+        Generalised cross-validation sees it where rows are few (Josse and Husson), and Ledoit and
+        Péché's shrinkage where the kept variances are close to the discarded ones.
+        """
+        ratios, (first, second, _) = self.explained_variance_ratio, self.residual
+        ratios = ratios[ratios > 0]
+        freedom = self.n_samples - 1 - len(ratios)
+        if not (first > 0 and freedom > 0):
+            return 0.0
+        gaps = np.maximum(ratios - second / first, np.sqrt(ratios * first / freedom))
+        shrinkage = (ratios * (1 - (1 + first / freedom / gaps) ** -2)).sum()
+        crossed = first * (((self.n_samples - 1) / freedom) ** 2 - 1)
+        return float(min(max(shrinkage, crossed), 1 - first))
 
     @property
     def inverse_deviation(self) -> Array:

@@ -81,6 +81,9 @@ def _q_limit(model: Model, alpha: float) -> float:
     first, second, third = (float(moment) for moment in model.residual)
     # Below this, the discarded variance is the rounding of the fit or of float32 storage.
     floor = 30 * model.variance_error
+    rank = np.count_nonzero(model.explained_variance)
+    if model.n_samples - 1 <= rank < np.count_nonzero(model.column_variance):
+        return np.inf  # the components pass through every row, so nothing shows what is usual
     if not (first > 0 and second > 0):
         return floor
     power = 1 - 2 * first * third / (3 * second**2)
@@ -90,7 +93,10 @@ def _q_limit(model: Model, alpha: float) -> float:
         + second * power * (power - 1) / first**2
     )
     # Jackson and Mudholkar's normal approximation fails as its power nears 0, or is not known.
-    if power > 0.1 and base > 0:
+    # With few rows for the features, new rows also lie much further out than the fitted ones.
+    optimism = model.optimism + first / model.n_samples
+    few_rows = optimism > 0.4 * np.sqrt(2 * second)
+    if power > 0.1 and base > 0 and not few_rows:
         limit = first * base ** (1 / power)
     else:  # a χ², scaled and shifted to have the same three moments (Pearson)
         if np.isnan(third):  # take the largest discarded variance, and the others as equal
@@ -98,4 +104,5 @@ def _q_limit(model: Model, alpha: float) -> float:
             third = top**3 + ((second - top**2) ** 2 / (first - top) if first > 1.001 * top else 0)
         freedom = max(second**3 / third**2, 1.0)
         limit = first + (chdtri(freedom, alpha) - freedom) * np.sqrt(second / freedom)
+        limit *= 1 + optimism / first
     return max(float(limit) * model.total_variance, floor)

@@ -11,6 +11,7 @@ from streampca.core.cells import refuse
 from streampca.core.model import Model
 from streampca.core.scaling import Scaling
 from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
+from streampca.errors import InputError
 
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
@@ -140,6 +141,10 @@ class Projection:
                 # A NaN or inf in a row reaches every score of that row.
                 if not np.isfinite(out.sum()):
                     out[:] = self.centring.centre(tile, start, buffer) @ self.matrix
+                    if np.isinf(out).any():
+                        raise InputError(
+                            f"A score is too large for {self.dtype}. Rescale the data."
+                        )
         return scores
 
     @cached_property

@@ -20,6 +20,7 @@ class Scaling:
     # Of each z, about zero when uncentred. Exactly 0 for a constant or empty column.
     variances: Array
     noise: Array
+    spread: Array  # of each x, about its mean
 
     @classmethod
     def of(cls, scatter: Scatter, options: Options, feature_weights: Array | None) -> "Scaling":
@@ -29,6 +30,7 @@ class Scaling:
         spread = scatter.unit * np.sqrt(np.where(varies, scatter.squares, 0.0) / divisor)
         error = scatter.unit * np.sqrt(np.where(varies, noise, 0.0) / divisor)
         mean, rest = (np.where(scatter.empty, 0.0, v) for v in (scatter.mean, scatter.mean_rest))
+        about_mean = spread
         if not options.center:
             offset = mean * np.sqrt(scatter.weight / divisor)
             spread, error = np.hypot(spread, offset), np.hypot(error, offset * ROUNDING**0.5)
@@ -44,7 +46,7 @@ class Scaling:
                 "Use standardize=True (--standardize), or rescale the data."
             )
         variances, noise = (spread / scale) ** 2, (error / scale) ** 2
-        return cls(scatter, options, mean, rest, scale, variances, noise)
+        return cls(scatter, options, mean, rest, scale, variances, noise, about_mean)
 
     @property
     def live(self) -> Array:

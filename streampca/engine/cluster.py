@@ -41,7 +41,7 @@ def connected(workers: int | None, address: str | None, file: str | None) -> Ite
                 )
             try:
                 client = Client(**target, timeout=_CONNECT_SECONDS)
-            except (OSError, ValueError, KeyError) as error:
+            except (OSError, ValueError, KeyError, TypeError) as error:
                 raise ClusterError(
                     f"No Dask scheduler answers at {address or file}. Check the address, and that "
                     "the scheduler is running."

@@ -42,7 +42,10 @@ class _Opaque:
     """Keeps Dask from searching a value for keys, and from hashing it."""
 
     def __init__(self, value: Any) -> None:
-        self.value = value
+        self.value, self._token = value, uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
 
 
 class Wave:

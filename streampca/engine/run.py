@@ -40,7 +40,7 @@ class Run:
         self._checkpoint = None
         watch = source.storage is not Storage.MEMORY or resources.checkpoint is not None
         self._stamp = source.stamp() if source.stamp and watch else None
-        self.key = digest(self._stamp, options)
+        self.key = digest(self._stamp, options, source.features.signature)
         if resources.checkpoint is not None:
             if self._stamp is None:
                 raise InputError(

@@ -10,6 +10,7 @@ from streampca.io.arrays import Axes
 from streampca.io.features import Features
 from streampca.io.groups import Group
 from streampca.io.locations import Location, extra, reading
+from streampca.io.outputs import SIGNATURE
 from streampca.io.reading import Reading
 from streampca.io.source import Source
 
@@ -57,9 +58,11 @@ def open_group(group: Group, how: Reading, like: Features | None) -> Source:
             with extra("grids", group.name):
                 from streampca.io.grids import open_stored
             return group.watched(open_stored(group, array, name, how, like), array)
-        return group.watched(
-            group.stored(array, name, Axes.of(array.shape, how, name)).source(), array
-        )
+        source = group.stored(array, name, Axes.of(array.shape, how, name)).source()
+        if str(attributes.get("written_by")) == SIGNATURE["written_by"]:
+            names = tuple(attributes["columns"])
+            source = replace(source, features=replace(source.features, names=names))
+        return group.watched(source, array)
 
 
 def _is_nan(value: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.io.arrays import Axes
 from streampca.io.in_memory import as_numbers
+from streampca.io.locations import Location
 from streampca.io.reading import Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, check_real, row_place
 
@@ -42,7 +43,22 @@ def open_dask_array(array: Any, how: Reading, axes: Axes | None = None) -> Sourc
         sum(_sizes(array, cell_bytes)), Storage.DASK, partial(_parts, array, cell_bytes), narrowed,
         original.chunksize[axes.features[0]] * axes.width // axes.shape[axes.features[0]],
         density=_ASSUMED_DENSITY if sparse else None, graph=graph,
+        locations=_locations(dict(original.dask)),
     )  # fmt: skip
+
+
+def _locations(graph: dict[Any, Any]) -> tuple[Location, ...]:
+    """The files behind from_zarr and from_array, so that an output cannot replace them."""
+    places = []
+    for node in graph.values():
+        stored = getattr(node, "value", node)
+        if isinstance(stored, np.memmap) and stored.filename:
+            places.append(Location.of(stored.filename))
+        elif type(stored).__module__.startswith("zarr.") and hasattr(stored, "store"):
+            from streampca.io.zarr_arrays import folder_of
+
+            places += filter(None, [folder_of(stored)])
+    return tuple(places)
 
 
 def _sizes(array: Any, cell_bytes: float) -> list[int]:

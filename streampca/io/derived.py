@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -102,19 +103,24 @@ def with_feature_weights(source: Source, given: Any) -> Source:
     if given is None:
         return source
     features = source.features
+    grid, chosen = (
+        (features.stored, features.chosen) if features.stored else (features, slice(None))
+    )
     if isinstance(given, str):
-        weights = _cos_latitude(features, given, source.name)
-    elif hasattr(given, "dims") and features.dims:
-        weights = _labelled_weights(features, given)
+        weights = _cos_latitude(grid, given, source.name)[chosen]
+    elif hasattr(given, "dims") and grid.dims:
+        weights = _labelled_weights(grid, given)[chosen]
+    elif hasattr(given, "keys") and features.names:  # a dict or a pandas Series
+        weights = np.array([given.get(name, np.nan) for name in features.names], np.float64)
     else:
         weights = as_numbers(given, "feature_weights").astype(np.float64)
-        if features.dims and weights.size != features.width and weights.ndim == len(features.dims):
-            weights = np.broadcast_to(weights, tuple(features.dims.values()))
-        weights = weights.ravel()
-    if len(weights) != features.width or not ((weights >= 0) & (weights < np.inf)).all():
+        if weights.ndim > 1:
+            with suppress(ValueError):
+                weights = np.broadcast_to(weights, tuple(grid.dims.values())).ravel()[chosen]
+    if weights.shape != (features.width,) or not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError(
             f"feature_weights needs {features.width:,} finite values of 0 or more, one for each "
-            f"feature of {source.name}."
+            f"feature of {source.name}: in order, by name, or in the shape of its grid."
         )
     return replace(source, features=replace(features, weights=weights))
 

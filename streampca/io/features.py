@@ -21,8 +21,12 @@ class Features:
     # Of a grid, the dimensions that were flattened, in order, and their coordinates.
     dims: Mapping[str, int] = field(default_factory=dict)
     coords: Mapping[str, tuple[tuple[str, ...], Array]] = field(default_factory=dict)
-    # Where features were chosen by position, how many there were to choose from.
-    stored_width: int | None = None
+    # Where unnamed features were chosen: the columns that were there, and the positions taken.
+    stored: Features | None = None
+    chosen: Array | None = None
+    # Under a preprocess function: what it is given, and a number that tells it from another.
+    raw: Features | None = None
+    signature: float | None = None
     weights: Array | None = None
     # A table's other columns, unless the features were named. A numeric column that turns up
     # later, and is neither, would otherwise be left out unasked.
@@ -31,23 +35,44 @@ class Features:
     def describe(self, column: int) -> str:
         if self.names:
             return f'"{self.names[column]}"'
-        if not self.dims:
-            return str(column)
+        return f"{column} ({self._place(column)})" if self.dims else str(column)
+
+    def label(self, column: int) -> str:
+        if self.names:
+            return self.names[column]
+        return self._place(column) if self.coords else f"x{column}"
+
+    def _place(self, column: int) -> str:
         indices = np.unravel_index(column, tuple(self.dims.values()))
-        places = (
+        return ", ".join(
             f"{dim}={self.coords[dim][1][at] if dim in self.coords else at}"
             for dim, at in zip(self.dims, indices, strict=True)
         )
-        return f"{column} ({', '.join(places)})"
 
     def take(self, positions: Array) -> Features:
+        weights = None if self.weights is None else self.weights[positions]
+        if self.names:
+            names = tuple(self.names[at] for at in positions)
+            return Features(len(positions), names, self.table, weights=weights)
+        chosen = positions if self.chosen is None else self.chosen[positions]
+        stored = self.stored or replace(self, weights=None)
         return Features(
-            len(positions),
-            None if self.names is None else tuple(self.names[at] for at in positions),
-            self.table,
-            stored_width=self.stored_width or self.width,
-            weights=None if self.weights is None else self.weights[positions],
+            len(positions), None, self.table, stored=stored, chosen=chosen, weights=weights
         )
+
+    def check_made_alike(self, first: Features, here: str, there: str) -> None:
+        """Rows can be added up only if the same columns were prepared in the same way."""
+        mine, theirs = self.raw or self, first.raw or first
+        same_stored = mine.stored and theirs.stored and mine.stored.width == theirs.stored.width
+        if same_stored and not np.array_equal(np.asarray(mine.chosen), np.asarray(theirs.chosen)):
+            raise InputError(f"{here} and {there} hold different columns. Choose the same in both.")
+        if None not in (self.signature, first.signature) and not np.isclose(
+            self.signature or 0, first.signature or 0, rtol=1e-5, atol=0
+        ):
+            raise InputError(
+                f"The preprocess functions of {here} and {there} give different results. "
+                "Prepare all rows in the same way."
+            )
 
     def positions_of(self, wanted: Features, here: str, there: str) -> Array | None:
         """Where each wanted feature is among these; None if they already line up."""
@@ -62,34 +87,38 @@ class Features:
             )
         return None
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        header = {
-            "width": self.width,
-            "names": self.names,
-            "table": self.table,
-            "dims": list(self.dims.items()),
-            "coords": [(name, dims) for name, (dims, _) in self.coords.items()],
-            "others": self.others,
-            "stored_width": self.stored_width,
-        }
-        arrays = {f"coord_{at}": values for at, (_, values) in enumerate(self.coords.values())}
-        if self.weights is not None:
-            arrays["feature_weights"] = self.weights
+    def to_archive(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
+        header: dict[str, Any] = {name: getattr(self, name) for name in _IN_HEADER}
+        header["dims"] = list(self.dims.items())
+        header["coords"] = [(name, dims) for name, (dims, _) in self.coords.items()]
+        own = {f"coord_{at}": values for at, (_, values) in enumerate(self.coords.values())}
+        own |= {"feature_weights": self.weights, "chosen": self.chosen}  # type: ignore[dict-item]
+        arrays = {prefix + name: values for name, values in own.items() if values is not None}
+        for name in ("stored", "raw"):
+            if inner := getattr(self, name):
+                header[name], more = inner.to_archive(f"{prefix}{name}_")
+                arrays |= more
         return header, arrays
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:
-        names = header["names"] and tuple(header["names"])
+    def from_archive(
+        cls, header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str = ""
+    ) -> Features:
+        fields = {name: header[name] for name in _IN_HEADER}
+        fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+        for name in {"stored", "raw"} & header.keys():
+            fields[name] = cls.from_archive(header[name], arrays, f"{prefix}{name}_")
         coords = {
-            name: (tuple(dims), arrays[f"coord_{at}"])
+            name: (tuple(dims), arrays[f"{prefix}coord_{at}"])
             for at, (name, dims) in enumerate(header["coords"])
         }
-        features = cls(header["width"], names, header["table"], dict(header["dims"]), coords)
-        others = None if header["others"] is None else tuple(header["others"])
-        weights = arrays.get("feature_weights")
-        return replace(
-            features, stored_width=header["stored_width"], weights=weights, others=others
+        weights, chosen = (arrays.get(prefix + name) for name in ("feature_weights", "chosen"))
+        return cls(
+            dims=dict(header["dims"]), coords=coords, weights=weights, chosen=chosen, **fields
         )
+
+
+_IN_HEADER = ("width", "names", "table", "others", "signature")
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:
@@ -128,6 +157,17 @@ def _by_coordinates(found: Features, wanted: Features, here: str, there: str) ->
                 ranks = np.argsort(np.argsort(theirs, kind="stable"))
                 order = order.take(np.argsort(mine, kind="stable")[ranks], axis)
     order = order.ravel()
+    if found.coords and wanted.coords:
+        shared = found.coords.keys() & wanted.coords.keys()
+        compared = {dim for name in shared for dim in wanted.coords[name][0]}
+        labelled = [
+            {d for dims, _ in side.coords.values() for d in dims} for side in (found, wanted)
+        ]
+        if unchecked := sorted(labelled[0] & labelled[1] - compared):
+            raise InputError(
+                f'{here}: its coordinates along "{unchecked[0]}" have other names than those of '
+                f"{there}. Rename them, so that they can be shown to be the same grid."
+            )
     for name in found.coords.keys() & wanted.coords.keys():
         mine, theirs = spread(found, name)[order], spread(wanted, name)
         if not _same_coordinates(mine, theirs):

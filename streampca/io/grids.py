@@ -51,6 +51,10 @@ def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
                 how,
             )
         ]
+    # A stacked dimension's levels label it well enough, and can be stored.
+    data = data.reset_index(
+        [d for d in data.dims if getattr(data.indexes.get(d), "nlevels", 1) > 1]
+    )
     if data.attrs.keys() & set(PACKING):
         data = xarray.decode_cf(data.to_dataset(name="values"), decode_times=False)["values"]
     axes = _axes(data, how, like, name)

@@ -1,7 +1,9 @@
 """From paths, globs and folders to the data files, in natural order."""
 
+import logging
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +18,8 @@ from streampca.io.locations import (
     reading,
 )
 
+log = logging.getLogger("streampca")
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
 _KINDS = {
     "npy": (".npy",),
@@ -29,7 +33,9 @@ _KIND_OF_SUFFIX = {suffix: kind for kind, suffixes in _KINDS.items() for suffix 
 # In a folder, these are data only if nothing else is.
 _PERHAPS_TEXT = (".txt", ".tab", ".dat", ".data")
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
-_NEVER_DATA = re.compile(r"(^|/)[._][^/=]*(/|$)|(^|/)(readme|licen[cs]e)[^/]*$", re.IGNORECASE)
+_NEVER_DATA = re.compile(
+    r"(^|/)[._][^/=]*(/|$)|(^|/)(readme|licen[cs]e)(\.(md|txt|rst))?$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Listing:
     roots: list[Location]
     # Folders, as paths, that hold a _SUCCESS marker.
     finished: frozenset[str]
+    # Folders in which Spark or Hadoop is writing.
+    busy: frozenset[str]
     again: Callable[[], "Listing"]
     base: str  # the folder that the input starts from; empty if there are several inputs
 
@@ -71,23 +79,32 @@ class Listing:
 def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) -> Listing:
     files: list[File] = []
     roots: list[Location] = []
-    finished: set[str] = set()
+    marks: list[str] = []
     for path in paths:
         given = Location.of(path, options)
         with reading(given):
             for root, folder in _expand(given):
                 roots.append(root)
                 if root.is_folder():
-                    files += _in_folder(root, folder, finished)
+                    files += _in_folder(root, folder, marks)
                 else:
                     kind = _kind(root) or _kind_by_content(root) or "text"
                     files.append(File(root, kind, *root.stat(), posixpath.dirname(folder)))
+    if len(paths) > 1:
+        counts = Counter(file.location.path for file in files)
+        if twice := next((file for file in files if counts[file.location.path] > 1), None):
+            raise InputError(f"{twice.location}: is named twice, so its rows would count twice.")
     base = ""
     if len(paths) == 1:
         start = re.split(r"[*?\[]", given.path, maxsplit=1)[0] if roots != [given] else given.path
         inside = roots == [given] and files[0].location != given
         base = start if inside else posixpath.dirname(start)
-    return Listing(files, roots, frozenset(finished), lambda: list_inputs(paths, options), base)
+        base = re.sub(r"(/[^/=]+=[^/]*)+$", "", base)  # events/day=1 is a partition of events
+    finished = frozenset(
+        posixpath.dirname(m) for m in marks if m.endswith("/_SUCCESS") and "/_temporary/" not in m
+    )
+    busy = frozenset(m.partition("/_temporary/")[0] for m in marks if "/_temporary/" in m)
+    return Listing(files, roots, finished, busy, lambda: list_inputs(paths, options), base)
 
 
 def _expand(given: Location) -> list[tuple[Location, str]]:
@@ -110,7 +127,7 @@ def _expand(given: Location) -> list[tuple[Location, str]]:
     return matches
 
 
-def _in_folder(root: Location, prefix: str, finished: set[str]) -> list[File]:
+def _in_folder(root: Location, prefix: str, marks: list[str]) -> list[File]:
     if is_store(root):
         return [_zarr_store(root, posixpath.dirname(prefix))]
     entries = sorted(root.walk(), key=lambda entry: natural_order(entry[0]))
@@ -121,8 +138,8 @@ def _in_folder(root: Location, prefix: str, finished: set[str]) -> list[File]:
     store = None
     for path, size, stamp in entries:
         inner, _, name = path.rpartition("/")
-        if name == "_SUCCESS":
-            finished.add((root / inner if inner else root).path)
+        if name == "_SUCCESS" or "_temporary/" in path:
+            marks.append((root / path).path)
         if _NEVER_DATA.search(path) or (store and path.startswith(store + "/")):
             continue
         if store := min((s for s in stores if path.startswith(s + "/")), key=len, default=None):
@@ -138,6 +155,8 @@ def _in_folder(root: Location, prefix: str, finished: set[str]) -> list[File]:
                 perhaps.append(File(location, kind or "text", size, stamp, folder))
         else:
             found.append(File(location, kind or "", size, stamp, folder))
+    if found and found[0].kind == "text" and (others := [f for f in perhaps if f.kind == "text"]):
+        log.warning("%s is passed over. If it is data, name it as an input.", others[0].location)
     found = found or perhaps
     if not found:
         raise PathError(

@@ -213,7 +213,7 @@ def reading(subject: object) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"{subject}: cannot be read ({_brief(error)}). "
-            "Check that it is complete, undamaged and reachable."
+            "Check that it is complete and undamaged, and that you may read it."
         ) from error
 
 

@@ -41,13 +41,15 @@ def open_like(given: Input, features: Features, earlier: Reading, to_fit: bool =
         how = how.inherit(earlier, "columns", "exclude")
     if to_fit or not features.table:  # in an array, the weights take up a position
         how = how.inherit(earlier, "weights")
-    source = _open_input(given, how, features if to_fit else replace(features, others=None))
-    if features.names and source.features.names:  # before rows are scaled by their totals
-        chosen = not how.given("columns") and (how.columns or how.exclude)
-        if to_fit and source.features.width > features.width and not chosen:
-            features.positions_of(source.features, "the model", source.name)
-        source = conform(source, features, "the model")
-    return conform(with_preprocess(source, how.preprocess), features, "the model")
+    raw = features.raw or features
+    source = _open_input(given, how, raw if to_fit else replace(raw, others=None))
+    chosen = not how.given("columns") and (how.columns or how.exclude)
+    if to_fit and source.features.width > raw.width and not chosen:
+        raw.positions_of(source.features, "the model", source.name)
+    source = with_preprocess(conform(source, raw, "the model"), how.preprocess)
+    if to_fit:
+        source.features.check_made_alike(features, source.name, "the model")
+    return conform(source, features, "the model")
 
 
 def open_scores(given: Input, names: tuple[str, ...]) -> Source:
@@ -58,7 +60,7 @@ def open_scores(given: Input, names: tuple[str, ...]) -> Source:
         data = data.to_numpy()
     if "component" in getattr(data, "dims", ()) and how.sample_dims is None:
         how = replace(how, sample_dims=[dim for dim in data.dims if dim != "component"])
-    return conform(_open(data, how, wanted), wanted, "the model's scores")
+    return conform(_open(data, how, wanted), wanted, "a row of scores")
 
 
 def listed_input(given: Input) -> Input:
@@ -201,7 +203,10 @@ def _open_files(kind: str, files: list[File], how: Reading, like: Features | Non
         from streampca.io.tables.text import open_text
 
         return open_text(files, how, like)
-    return concatenate([_as_array(_open_file(file, how, like), how, like) for file in files])
+    sources = [_open_file(file, how, like) for file in files]
+    if sources[0].features.names:  # each may have further names of its own
+        return concatenate([_as_array(source, how, like) for source in sources])
+    return _as_array(concatenate(sources), how, like)
 
 
 def _open_file(file: File, how: Reading, like: Features | None) -> Source:
@@ -234,8 +239,9 @@ def _as_array(source: Source, how: Reading, like: Features | None) -> Source:
     how.refuse(source.name, "an array, which has no columns but its features", "keep")
     if like is not None and not (how.given("columns") or how.given("exclude")):
         # Names are matched later. Positions mean something only in data as wide as the first.
-        by_name = like.names and source.features.names
-        if by_name or like.table or source.features.width != like.stored_width:
+        if like.stored and not like.table and source.features.width == like.stored.width:
+            source = conform(source, like.stored, "the model")
+        else:
             weights = how.weights if how.given("weights") else None
             how = replace(how, columns=None, exclude=None, weights=weights)
     return choose_columns(source, how)

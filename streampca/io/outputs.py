@@ -19,6 +19,9 @@ def check_output(
     target: Location, inputs: Sequence[Location], overwrite: bool, folder: bool = True
 ) -> None:
     """Refuse, before any work, an output that would destroy something or cannot be written."""
+    if not target.local and set(target.path) & set("*?["):
+        # fsspec would take it for a pattern, and remove whatever matches.
+        raise OutputError(f"{target}: a name in an object store may not hold *, ? or [. Rename it.")
     for place in inputs:
         if target.overlaps(place):
             raise OutputError(f"{target}: overlaps the input {place}. Write somewhere else.")
@@ -43,6 +46,10 @@ def check_output(
             probe = os.path.join(above, f".streampca-{uuid.uuid4().hex}.tmp")
             os.mkdir(probe)
             os.rmdir(probe)
+        else:
+            marker = target.parent / f".streampca-{uuid.uuid4().hex}.tmp"
+            target.fs.pipe_file(marker.path, b"")
+            target.fs.rm_file(marker.path)
 
 
 def _staging(target: Location) -> Location:

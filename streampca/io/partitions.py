@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from streampca.errors import InputError
-from streampca.io.listing import File, Listing
+from streampca.io.listing import HIVE_NULL, File, Listing
 from streampca.io.locations import digest, natural_order
 from streampca.io.source import Band
+
+_CALENDAR = ("year", "month", "date", "dt", "day", "hour", "minute")
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,44 @@ def partitions_of(listing: Listing, bands: Sequence[Band] | None) -> list[Partit
         relative = file.location.path.removeprefix(listing.base)
         leaf = re.match(r".*/[^/=]+=[^/]*(?=/)", relative)
         groups[listing.base + leaf[0] if leaf else file.location.path][file.location.path] = file
-    siblings = defaultdict(list)
-    for path in groups:
-        siblings[posixpath.dirname(path)].append(path in listing.finished)
-    marked_anywhere = any(map(any, siblings.values()))
-    marked = {parent: any(m) if len(m) > 1 else marked_anywhere for parent, m in siblings.items()}
-    return [
+    folders = {
+        path: posixpath.dirname(path) if path in files else path for path, files in groups.items()
+    }
+    unfinished = _unfinished(set(folders.values()), listing)
+    found = [
         Partition(
-            path.removeprefix(listing.base).lstrip("/"),
+            _name(path, listing),
             digest([(name[len(path) :], file.stamp) for name, file in files.items()]),
             list(files.values()),
-            waiting=marked[posixpath.dirname(path)] and path not in listing.finished,
+            waiting=folders[path] in unfinished,
         )
         for path, files in groups.items()
     ]
+    emptied = (path for path in listing.busy - groups.keys() if "=" in posixpath.basename(path))
+    return found + [Partition(_name(path, listing), "", (), waiting=True) for path in emptied]
+
+
+def _name(path: str, listing: Listing) -> str:
+    return path.removeprefix(listing.base).lstrip("/")
+
+
+def _unfinished(folders: set[str], listing: Listing) -> set[str]:
+    """Folders with no _SUCCESS, where their siblings, or the folders before them, have one."""
+    markers = listing.finished - {listing.base}  # one at the top stays from an earlier night
+
+    def is_marked(folder: str) -> bool:
+        return folder in markers or (
+            len(folder) > 1 and "/" in folder and is_marked(posixpath.dirname(folder))
+        )
+
+    if not markers or not (marked := set(filter(is_marked, folders))):
+        return set()
+    parents, last = set(map(posixpath.dirname, marked)), max(map(natural_order, marked))
+    return {
+        folder
+        for folder in folders - marked
+        if posixpath.dirname(folder) in parents or natural_order(folder) > last
+    }
 
 
 def in_window(names: Sequence[str], window: int | None, key: str | None) -> list[str]:
@@ -69,9 +95,17 @@ def in_window(names: Sequence[str], window: int | None, key: str | None) -> list
     if lacking := [name for name in ordered if key not in keys[name]]:
         there = f"The keys are: {', '.join(known)}." if known else "There are no hive keys."
         raise InputError(f'The partition {lacking[0]} has no key "{key}" (--window-by). {there}')
-    last = set(sorted({each[key] for each in keys.values()}, key=natural_order)[-window:])
-    return [name for name in ordered if keys[name][key] in last]
+    # Day 1 of February comes after day 31 of January.
+    calendar = _CALENDAR[: _CALENDAR.index(key)] if key in _CALENDAR else ()
+    moments = {
+        name: "/".join(own.get(k, "") for k in (*calendar, key)) for name, own in keys.items()
+    }
+    last = set(sorted(set(moments.values()), key=natural_order)[-window:])
+    return [name for name in ordered if moments[name] in last]
 
 
 def _keys(name: str) -> Mapping[str, str]:
-    return {key: unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)", name)}
+    return {
+        key: unquote(value).replace(HIVE_NULL, "")
+        for key, value in re.findall(r"([^/=]+)=([^/]*)", name)
+    }

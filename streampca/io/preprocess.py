@@ -101,9 +101,10 @@ def _divide_rows(values: Any, sizes: Array) -> None:
 
 
 def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
-    """The function is tried on two made-up rows, to learn the width and type of its result."""
+    """The function is tried on two made-up rows, for the width and type of its result."""
     features, dtype = source.features, source.dtype
-    trial: Any = np.ones((2, features.width), dtype)
+    rng, signature = np.random.default_rng(0), None
+    trial: Any = rng.integers(1, 9, (2, features.width)).astype(dtype)
     if source.density is not None:
         from scipy.sparse import csr_array
 
@@ -112,10 +113,17 @@ def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
         with np.errstate(all="ignore"):
             result = function(trial)
         width, dtype = result.shape[1], np.dtype(result.dtype)
+        signature = float(
+            np.nansum(
+                (result.toarray() if hasattr(result, "toarray") else np.asarray(result))
+                * rng.uniform(1, 2, result.shape)
+            )
+        )
     except Exception:  # it may be right to refuse made-up rows; real ones will tell
         width = features.width
-    if width != features.width:
-        features = replace(features, width=width, names=None, dims={}, coords={})
+    same = features if width == features.width else Features(width, table=features.table)
+    finite = signature is not None and np.isfinite(signature)
+    features = replace(same, raw=features, signature=signature if finite else None)
     mapped = source.map_blocks(partial(_call, function, width), copies=3)
     return replace(mapped, features=features, dtype=dtype)
 

@@ -66,11 +66,17 @@ class Reading:
             flag = "no-header" if name == "header" else name.replace("_", "-")
             raise InputError(f"{subject}: {name} (--{flag}) does not apply to {kind}.")
 
+    def weight_column(self, names: Sequence[str] | None, width: int, subject: object) -> int | None:
+        found = [] if self.weights is None else match([self.weights], names, width, subject)
+        if len(found) > 1:
+            raise InputError(f'{subject}: weights="{self.weights}" matches several columns.')
+        return found[0] if found else None
+
     def positions(
         self, names: Sequence[str] | None, width: int, subject: object
     ) -> tuple[list[int], int | None]:
         """Which of an array's columns are features, and which holds the weights."""
-        weights = None if self.weights is None else match([self.weights], names, width, subject)[0]
+        weights = self.weight_column(names, width, subject)
         left_out = {*match(self.exclude or (), names, width, subject), weights}
         chosen = (
             range(width) if self.columns is None else match(self.columns, names, width, subject)

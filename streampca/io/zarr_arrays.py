@@ -155,10 +155,13 @@ def folder_of(node: Any) -> Location | None:
     if isinstance(store, LocalStore):
         return Location.of(store.root / node.path)
     if isinstance(store, FsspecStore):
-        options = {k: v for k, v in store.fs.storage_options.items() if k != "asynchronous"}
-        if getattr(store.fs, "sync_fs", None) is None:
-            url = store.fs.unstrip_protocol(f"{store.path}/{node.path}".rstrip("/"))
-            return Location.of(url, options)
+        path = f"{store.path}/{node.path}".rstrip("/")
+        wrapped = getattr(store.fs, "sync_fs", None)
+        if wrapped is None:
+            options = {k: v for k, v in store.fs.storage_options.items() if k != "asynchronous"}
+            return Location.of(store.fs.unstrip_protocol(path), options)
+        if "file" in wrapped.protocol:
+            return Location.of(path)
     return None
 
 

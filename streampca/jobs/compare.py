@@ -1,20 +1,26 @@
 """Drift: new data, moments or another model against a reference."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streampca.core.drift import Drift, Thresholds, compare
 from streampca.core.options import Options
+from streampca.core.projection import Projection
 from streampca.core.scaling import Scaling
+from streampca.core.tiles import Array
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.io import archive
 from streampca.io.listing import Listing
 from streampca.io.opening import listed_input
 from streampca.io.reading import Input
+from streampca.io.source import Source, Storage
 from streampca.jobs.fit import fit_moments, fit_source
 from streampca.jobs.fitted import Fitted
+from streampca.jobs.mapping import RowMap, summarise
 from streampca.jobs.moments import Moments, already_accumulated
 
 _SPARE_COMPONENTS = 10
@@ -23,29 +29,46 @@ _SPARE_COMPONENTS = 10
 def drift(
     reference: Fitted, current: Fitted | Input, limits: Thresholds, resources: Resources
 ) -> Drift:
-    moments = None
+    moments = source = None
     if isinstance(current, Input):
-        current, moments = _fitted_alike(reference, listed_input(current), resources)
+        current, moments, source = _fitted_alike(reference, listed_input(current), resources)
     else:
         current = _aligned(reference, current)
-    covariance, centred = None, reference.options.center
+    covariance = None
     if moments is not None:
         scaling = Scaling.of(moments.scatter, current.options, current.features.weights)
         covariance = np.zeros((reference.features.width,) * 2)
         covariance[np.ix_(scaling.live, scaling.live)] = scaling.matrix()
-    return compare(
-        reference.model, current.model, covariance, reference.feature_labels, centred, limits
-    )
+    names, centred = reference.feature_labels, reference.options.center
+    judge = partial(compare, reference.model, current.model, covariance, names, centred, limits)
+    found = judge()
+    if found.drifted and source and source.storage is not Storage.STREAM:
+        return judge(_tails(current, source, resources))
+    return found
+
+
+def _tails(current: Fitted, source: Source, resources: Resources) -> float:
+    """Before raising an alarm, see how far the leading scores are from Gaussian."""
+    project = Projection.of_model(current.model, current.options.missing, True, np.dtype(float))
+    project = replace(project, matrix=np.ascontiguousarray(project.matrix[:, :_SPARE_COMPONENTS]))
+    names, size = current.score_names[: project.width], project.matrix.size
+    row_map = RowMap("tails", source, partial(_squared, project), names, project.dtype, size)
+    squares = summarise(row_map, resources)
+    return max(float(squares.squares.max()) / (squares.weight - 1) / 2, 1.0)
+
+
+def _squared(project: Projection, values: Any) -> Array:
+    return project(values) ** 2
 
 
 def _fitted_alike(
     reference: Fitted, given: Input, resources: Resources
-) -> tuple[Fitted, Moments | None]:
+) -> tuple[Fitted, Moments | None, Source | None]:
     """A model of the new data in the reference's scale, so that a change of spread shows."""
     data, model = given.data, reference.model
     lone = data.files[0] if isinstance(data, Listing) and len(data.files) == 1 else None
     if lone and lone.kind == "moments" and archive.kind_of(lone.location) == "model":
-        return _aligned(reference, Fitted.read(lone.location)), None
+        return _aligned(reference, Fitted.read(lone.location)), None, None
     features = replace(reference.features, weights=np.where(model.empty, 0.0, 1 / model.scale))
 
     def options(rows: float | None) -> Options:
@@ -60,10 +83,10 @@ def _fitted_alike(
         moments = Moments(
             moments.like(like, "the moments", "the model"), features, reference.reading
         )
-        return fit_moments(moments, options(moments.count), resources, 0), moments
+        return fit_moments(moments, options(moments.count), resources, 0), moments, None
     source = replace(reference.open(given), features=features)
     weighted = given.reading.weights is not None or reference.reading.weights is not None
-    return fit_source(source, given.reading, options(source.rows), resources, weighted)
+    return *fit_source(source, given.reading, options(source.rows), resources, weighted), source
 
 
 def _aligned(reference: Fitted, current: Fitted) -> Fitted:
@@ -88,6 +111,7 @@ def _aligned(reference: Fitted, current: Fitted) -> Fitted:
         "scale",
         "column_mean",
         "column_variance",
+        "column_spread",
         "empty",
     )
     reordered = {name: getattr(current.model, name)[..., order] for name in per_feature}

@@ -64,9 +64,8 @@ def fit_source(
 def estimate(given: Input, options: Options, resources: Resources) -> dict[str, Any]:
     if (moments := already_accumulated(given, options.missing, None)) is not None:
         needed = covariance.solving_bytes(moments.features.width, options)
-        nothing = dict.fromkeys(("bytes", "passes", "tasks", "tasks_at_once"), 0)
-        memory = {"memory": needed, "memory_limit": resources.memory}
-        return moments.summary() | nothing | memory | {"solver": "covariance"}
+        options.check_shape(moments.count, moments.features.width)
+        return moments.plan(needed, resources) | {"solver": "covariance"}
     how = given.reading
     run, (best, *_) = _start(open_source(given), how, options, resources, how.weights is not None)
     plan = run.estimate(best.step)

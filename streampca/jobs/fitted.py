@@ -50,7 +50,12 @@ class Fitted:
         with extra("grids", "component_maps"):
             from streampca.io.grids import as_maps
         components = np.where(self.model.empty, np.nan, self.model.components)
-        return as_maps(components, self.features, self.score_names)
+        features = self.features
+        if features.stored and features.stored.dims:
+            whole = np.full((len(components), features.stored.width), np.nan)
+            whole[:, features.chosen] = components
+            components, features = whole, features.stored
+        return as_maps(components, features, self.score_names)
 
     def summary(self) -> dict[str, Any]:
         model = self.model

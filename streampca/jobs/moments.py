@@ -87,12 +87,10 @@ class Moments:
         if not chosen:
             raise InputError("select needs at least one column.")
         positions = np.array(chosen)
-        if not features.names:  # new data will have all the stored columns again
-            stored, _ = reading.positions(None, features.stored_width or features.width, "Moments")
-            reading = replace(reading, columns=[stored[at] for at in chosen], exclude=None)
-        return Moments(
-            self.scatter.select(positions), features.take(positions), reading, self.origins
-        )
+        features = features.take(positions)
+        if features.chosen is not None:  # new data will have all the stored columns again
+            reading = replace(reading, columns=features.chosen.tolist(), exclude=None)
+        return Moments(self.scatter.select(positions), features, reading, self.origins)
 
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
@@ -117,6 +115,11 @@ class Moments:
             "empty_features": int(self.scatter.empty.sum()),
         }
 
+    def plan(self, memory: int, resources: Resources) -> dict[str, Any]:
+        """What a dry run says of rows that are already summed."""
+        nothing = dict.fromkeys(("bytes", "passes", "tasks", "tasks_at_once"), 0)
+        return self.summary() | nothing | {"memory": memory, "memory_limit": resources.memory}
+
     def content(self) -> str:
         """The same for a copy of the data under another name. Empty where that proves nothing."""
         scatter = self.scatter
@@ -129,6 +132,7 @@ class Moments:
         if self.features.width > first.features.width:
             first.features.positions_of(self.features, there, here)
         positions = self.features.positions_of(first.features, here, there)
+        self.features.check_made_alike(first.features, here, there)
         mine, theirs = self.features.weights, first.features.weights
         if mine is not None and positions is not None:
             mine = mine[positions]
@@ -206,6 +210,8 @@ def accumulate(
 
 
 def estimate(given: Input, missing: str, resources: Resources) -> dict[str, Any]:
+    if (moments := already_accumulated(given, missing, None)) is not None:
+        return moments.plan(3 * moments.scatter.products.nbytes, resources)
     source = open_source(given)
     return Run(source, resources).estimate(accumulating(source, missing))
 

@@ -129,5 +129,6 @@ def read_stored(state: State, name: str) -> Moments:
         return Moments.read(state.file(name))
     except InputError as error:
         raise InputError(
-            f"{error} If it is damaged, delete it: the next update reads its partition again."
+            f"{error} If it is damaged, delete it: the next update reads its partition again, "
+            "or with --prune and no --keep-deleted forgets one that has vanished."
         ) from error

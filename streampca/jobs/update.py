@@ -19,6 +19,7 @@ from streampca.io.opening import listed_input, open_source
 from streampca.io.outputs import check_output
 from streampca.io.partitions import Partition, in_window, partitions_of
 from streampca.io.reading import Input
+from streampca.io.source import Band
 from streampca.io.state import State, opened_state
 from streampca.jobs.choice import require_covariance
 from streampca.jobs.covariance import solving_bytes
@@ -90,6 +91,7 @@ def update(
             entries = {n: e for n, e in entries.items() if n in night.present or n in files}
         content = {
             "settings": night.settings,
+            "base": night.base,
             "partitions": entries,
             "in_model": files,
             "groups": groups,
@@ -139,9 +141,15 @@ class _Night:
         _check_settings(state, manifest.get("settings", self.settings), self.settings)
         listing: Listing = given.data
         lone_zarr = [(f.kind, f.location) for f in listing.files] == [("zarr", listing.roots[0])]
-        bands = open_source(given).bands if lone_zarr else None
-        self.present = {p.name: p for p in partitions_of(listing, bands() if bands else None)}
+        self.present = {
+            p.name: p for p in partitions_of(listing, _bands(given) if lone_zarr else None)
+        }
         self.entries: Entries = dict(manifest.get("partitions", {}))
+        if lone_zarr:  # bands of another length would overlap these
+            self.entries = {n: e for n, e in self.entries.items() if n in self.present}
+        self.base = listing.base and listing.roots[0].fs.unstrip_protocol(listing.base)
+        if retention.keep_deleted and manifest.get("base", self.base) != self.base:
+            self._refuse_namesakes()
         self.previous = None
         if manifest.get("model") in state.present:
             self.previous = Fitted.read(state.file(manifest["model"]))
@@ -219,6 +227,14 @@ class _Night:
         removed = len(before.keys() - set(names))
         return Changes(added, len(names) - added - same, removed, same, self._read, waiting)
 
+    def _refuse_namesakes(self) -> None:
+        """In another folder, a file of the same name may be other rows, not a correction."""
+        if clashes := sorted(self.present.keys() & self.entries.keys()):
+            raise InputError(
+                f"{self._state.folder}: holds a partition {clashes[0]} from another input folder, "
+                "which this one would replace. Pass the same folder every night."
+            )
+
     def _first(self) -> Features:
         """The columns, chosen as a fresh fit would choose them."""
         files = [file for p in self.stale(self.chosen()) for file in p.files]
@@ -248,6 +264,15 @@ class _Night:
         for name in self.entries.keys() - self.present.keys():
             if self.entries[name]["content"] in here - {""}:
                 del self.entries[name]
+
+
+def _bands(given: Input) -> list[Band] | None:
+    """A band is also changed when the grid's coordinates are."""
+    source = open_source(given)
+    grid = content_digest(*source.features.to_archive()[1].values())
+    if source.bands is None:
+        return None
+    return [replace(band, stamp=digest(band.stamp, grid)) for band in source.bands()]
 
 
 def _settings(given: Input, options: Options) -> dict[str, Any]:

@@ -34,10 +34,10 @@ def scree(ax: Any, fitted: Fitted) -> Any:
 
 def loadings(ax: Any, fitted: Fitted, component: int, top: int) -> Any:
     fitted.check_components([component])
-    weights, labels = fitted.model.components[component - 1], fitted.feature_labels
+    weights, label = fitted.model.components[component - 1], fitted.features.label
     shown = np.argsort(-np.abs(weights), kind="stable")[:top][::-1]
     ax.barh(range(len(shown)), weights[shown], color=np.where(weights[shown] < 0, ORANGE, BLUE))
-    ax.set_yticks(range(len(shown)), [_short(labels[at]) for at in shown], parse_math=False)
+    ax.set_yticks(range(len(shown)), [_short(label(at)) for at in shown], parse_math=False)
     ax.axvline(0, color=GREY, linewidth=0.8)
     some = f", the largest {len(shown)} of {len(weights):,}" if len(shown) < len(weights) else ""
     ax.set_xlabel(f"loading on {_title(fitted, component)}{some}")
@@ -64,7 +64,6 @@ def biplot(ax: Any, fitted: Fitted, sample: Sample, components: Sequence[int], t
     ax.autoscale_view()
     line = 0.05 * float(np.ptp(ax.get_ylim()))
     taken: list[Array] = []
-    labels = fitted.feature_labels
     for at, tip in sorted(zip(shown, tips, strict=True), key=lambda pair: abs(pair[1][1])):
         ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": ORANGE})
         place = 1.05 * tip
@@ -74,7 +73,8 @@ def biplot(ax: Any, fitted: Fitted, sample: Sample, components: Sequence[int], t
             place[1] += np.copysign(line / 2, tip[1])  # clear of the names already written
         taken.append(place)
         ax.text(
-            *place, _short(labels[at]), color=ORANGE, fontsize="small", parse_math=False,
+            *place, _short(fitted.features.label(at)), color=ORANGE,
+            fontsize="small", parse_math=False,
             ha="left" if tip[0] >= 0 else "right", va="center",
             bbox={"facecolor": "white", "alpha": 0.75, "edgecolor": "none", "pad": 1},
         )  # fmt: skip

@@ -21,7 +21,7 @@ def paragraph(text: str) -> str:
 
 
 def overview(fitted: Fitted, most_rows: int) -> str:
-    model, options, labels = fitted.model, fitted.options, fitted.feature_labels
+    model, options, label = fitted.model, fitted.options, fitted.features.label
     ratios, summary = model.explained_variance_ratio, fitted.summary()
     facts = [
         f"{summary['n_samples']:,} rows",
@@ -39,7 +39,7 @@ def overview(fitted: Fitted, most_rows: int) -> str:
             f"{model.explained_variance[at]:.6g}",
             f"{ratios[at]:.2%}",
             f"{ratios[: at + 1].sum():.2%}",
-            ", ".join(f"{labels[j]} ({axis[j]:+.2f})" for j in np.argsort(-np.abs(axis))[:3]),
+            ", ".join(f"{label(j)} ({axis[j]:+.2f})" for j in np.argsort(-np.abs(axis))[:3]),
         )
         for at, axis in enumerate(model.components[:most_rows])
     )

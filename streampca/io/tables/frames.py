@@ -29,7 +29,8 @@ def open_frame(library: str, data: Any, how: Reading, like: Features | None, nam
         return _open_dataset(data, how, like)
     if not hasattr(data, "columns"):
         raise InputTypeError(f"Cannot read a {type(data).__name__}. Pass a table of columns.")
-    table, labels = _from_pandas(data) if library == "pandas" else (pa.table(data), [])
+    with reading(name):
+        table, labels = _from_pandas(data) if library == "pandas" else (pa.table(data), [])
     labels += (table.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(name, table.schema, partial(_first_rows, table), _names(labels))
     selection, features, note = select(header, how, like)
@@ -108,8 +109,10 @@ def _from_pandas(frame: Any) -> tuple[Any, list[Any]]:
         try:
             arrays.append(pa.array(column, from_pandas=True))
         except (pa.ArrowException, TypeError):
-            sparse = hasattr(column, "sparse")
-            arrays.append(pa.array(column.sparse.to_dense() if sparse else column.astype("string")))
+            try:
+                arrays.append(pa.array(np.asarray(column, np.float64), from_pandas=True))
+            except (TypeError, ValueError):
+                arrays.append(pa.array(column.astype("string")))
     return pa.table(arrays, names=[name for name, _ in columns]), labels
 
 
@@ -119,7 +122,8 @@ def _open_lazy_polars(frame: Any, how: Reading, like: Features | None) -> Source
     def peek(names: list[str], rows: int) -> Any:
         return frame.select([_literal(name) for name in names]).head(rows).collect().to_arrow()
 
-    header = Header(name, frame.clear().collect().to_arrow().schema, peek)
+    with reading(name):
+        header = Header(name, frame.clear().collect().to_arrow().schema, peek)
     selection, features, note = select(header, how, like)
     names = selection.locate(header)
     needed = frame.select([_literal(name) for name in dict.fromkeys(names)])

@@ -8,9 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streampca.io.listing import File
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+from streampca.io.listing import HIVE_NULL, File
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,7 @@ class Keys:
 
     values: Mapping[str, Any]
     schema: Any
+    folder: str  # relative to the input
 
     @classmethod
     def of_each(cls, files: Sequence[File]) -> list["Keys"]:
@@ -29,15 +28,28 @@ class Keys:
             name
             for name in names
             if all(
-                re.fullmatch(rf"0|-?[1-9]\d{{0,17}}|{_NULL}", keys.get(name, "0")) for keys in texts
+                re.fullmatch(rf"0|-?[1-9]\d{{0,17}}|{HIVE_NULL}", keys.get(name, "0"))
+                for keys in texts
             )
         }
         schema = pa.schema([(name, pa.int64() if name in whole else pa.string()) for name in names])
 
         def value(name: str, text: str) -> Any:
-            return None if text == _NULL else int(text) if name in whole else unquote(text)
+            return None if text == HIVE_NULL else int(text) if name in whole else unquote(text)
 
-        return [cls({n: value(n, keys.get(n, _NULL)) for n in names}, schema) for keys in texts]
+        return [
+            cls(
+                {name: value(name, keys.get(name, HIVE_NULL)) for name in names},
+                schema,
+                file.folder,
+            )
+            for keys, file in zip(texts, files, strict=True)
+        ]
+
+    def labels(self, stored: Any) -> set[str]:
+        """A folder above the input does not make a stored column a key."""
+        inside = {name for name in self.values if f"/{name}=" in f"/{self.folder}"}
+        return inside | (self.values.keys() - set(stored.names))
 
     def extend(self, stored: Any) -> Any:
         """A file's schema, with the keys that it does not store itself."""

@@ -40,7 +40,7 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
 
     def header(at: int) -> Header:
         file, footer = files[at].location, footers[at]
-        labels = {*footer.index, *keys[at].values}
+        labels = {*footer.index, *keys[at].labels(footer.schema)}
         return Header(str(file), keys[at].extend(footer.schema), partial(_peek, file), labels)
 
     # A file with no rows, or with a column of nulls only, says little about the types.
@@ -197,4 +197,10 @@ def _widest(keep: Any, kinds: list[list[Any]], subject: Location) -> Any:
         for row in kinds
     ]
     with reading(f"{subject} and its siblings, in the columns to keep"):
-        return pa.unify_schemas([keep, *own], promote_options="permissive")
+        widest = pa.unify_schemas([keep, *own], promote_options="permissive")
+    # pandas stores ids as floats in a file where one is missing. They are still whole numbers.
+    whole = {f.name for schema in own for f in schema if pa.types.is_integer(f.type)}
+    return pa.schema(
+        (f.name, pa.int64()) if f.name in whole and pa.types.is_floating(f.type) else f
+        for f in widest
+    )

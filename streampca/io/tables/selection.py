@@ -37,6 +37,7 @@ class Header:
     peek: Callable[[list[str], int], Any] | None = None
     labels: Collection[str] = ()  # indices and partition keys
     named: bool = True
+    blank: Collection[str] = ()  # known to have no value in the first rows
 
     def default_features(self) -> list[str]:
         return [f.name for f in self.schema if is_numeric(f.type) and not self._is_label(f)]
@@ -45,8 +46,22 @@ class Header:
         return bool(
             column.name in self.labels
             or _ROW_LABEL.fullmatch(column.name)
-            or (types.is_integer(column.type) and _INTEGER_LABEL.fullmatch(column.name))
+            or (_INTEGER_LABEL.fullmatch(column.name) and self._is_whole(column))
         )
+
+    def _is_whole(self, column: Any) -> bool:
+        """pandas turns a column of ids into floats as soon as one is missing."""
+        if not (types.is_floating(column.type) and self.peek):
+            return bool(types.is_integer(column.type))
+        return not np.nansum(self._first_values(column.name) % 1)
+
+    def is_blank(self, name: str) -> bool:
+        if self.peek and types.is_floating(self.schema.field(name).type):
+            return bool(np.isnan(self._first_values(name)).all())
+        return name in self.blank
+
+    def _first_values(self, name: str) -> Array:
+        return np.asarray(self.peek([name], 1024)[name] if self.peek else (), np.float64)
 
     def pick(self, selectors: Sequence[Any] | None, required: bool = True) -> list[str]:
         names = self.schema.names
@@ -107,11 +122,12 @@ class Selection:
         found = header.find([*self.numeric, *(self.keep.names if self.keep else ())], self.origin)
         if self.seen is not None:
             new = [name for name in header.default_features() if _fold(name) not in self.seen]
+            new = [name for name in new if not header.is_blank(name)]
             excluded = match([s for s in self.exclude if isinstance(s, str)], new, 0, "", False)
             if unasked := [name for at, name in enumerate(new) if at not in excluded]:
                 raise InputError(
                     f'{header.name}: has the numeric column "{unasked[0]}", which {self.origin} '
-                    "lacks. Leave it out with exclude (--exclude), or choose the columns."
+                    "lacks or holds as text. Leave it out (--exclude), or choose the columns."
                 )
         return found
 
@@ -133,7 +149,13 @@ class Selection:
             weights = checked_weights(_side_by_side([column])[:, 0], place)
         if self.keep:
             kept = pa.table(list(arrays[len(self.numeric) :]), names=self.keep.names)
-            keep = kept.cast(self.keep)
+            try:
+                keep = kept.cast(self.keep)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise InputError(
+                    f"{place(0)}: from here on, a column to keep does not fit the type that it "
+                    f"has in {self.origin} ({error}). Store it with one type."
+                ) from error
         return Block(pieces[0] if len(pieces) == 1 else np.hstack(pieces), place, weights, keep)
 
 
@@ -142,7 +164,8 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
     how.refuse(header.name, "a table", "key", "sample_dims")
     names = header.schema.names
     keep = header.pick(how.keep, how.given("keep"))
-    weights = None if how.weights is None else header.pick([how.weights])[0]
+    position = how.weight_column(names, len(names), header.name)
+    weights = None if position is None else names[position]
     asked = how.given("columns") or how.given("exclude")
     if like is not None and like.names and header.named and not asked:
         exact = set(names)
@@ -151,10 +174,17 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
         origin = "the model"
     else:
         # Remembered positions mean something only in a table as wide as the first.
-        if not (asked or like is None or (like.table and like.stored_width == len(names))):
+        if not (
+            asked
+            or like is None
+            or (like.table and like.stored and like.stored.width == len(names))
+        ):
             how = replace(how, columns=None, exclude=None)
         columns = _choose(header, how, {*keep, weights})
-        seen, origin = names if how.columns is None else None, header.name
+        # Text here may be numbers in the next file: one stray word is all it takes.
+        text = {f.name for f in header.schema if is_text(f.type)} - {*keep, *header.labels}
+        seen = [name for name in names if name not in text] if how.columns is None else None
+        origin = header.name
     found = header.find([*columns, *keep], origin)[: len(columns)]
     kinds = [header.schema.field(name).type for name in found]
     selection = Selection(
@@ -170,10 +200,10 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
     used = set(found)
     unused = tuple(name for name in names if name not in used)
     if header.named:
-        others = None if seen is None else unused
+        others = None if seen is None else tuple(sorted(set(unused) & set(seen)))
         features = Features(selection.width, selection.names(), table=True, others=others)
     else:
-        features = Features(selection.width, table=True, stored_width=len(names))
+        features = Features(len(names), table=True).take(np.array(list(map(names.index, found))))
     note = f"{header.name}: using {selection.width:,} feature{'s' * (selection.width > 1)}"
     note += f" ({listed(columns)})"
     if shown := [name or "an unnamed column" for name in unused if name != weights]:

@@ -1,7 +1,9 @@
 """CSV and its kin. A plain file is cut into byte ranges that are parsed in parallel."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -22,25 +24,34 @@ from streampca.io.tables import numbers, text_bytes
 from streampca.io.tables.hive import Keys
 from streampca.io.tables.selection import Header, Selection, select
 from streampca.io.tables.text_layout import Layout, find_layout
-from streampca.io.tables.text_rows import Row, parse_rows
+from streampca.io.tables.text_rows import Row, is_remark, parse_rows, runaway_quote
 
+log = logging.getLogger("streampca")
 _PIECE_BYTES = 4 << 20
 # A piece as read and as parsed, and its one-digit cells as two copies in float64.
 _GROWTH = 14
-_TOTAL_ROW = re.compile(rb'\W*(grand )?(totals?|sum)[\s":]*([,;|\t ]|$)', re.I)
+_TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.I)
 
 
 def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Source:
     keys = Keys.of_each(files)
-    layouts = ((at, find_layout(file.location, how)) for at, file in enumerate(files))
+    named = bool(like.names) if like is not None and like.table else None
+    layouts = ((at, find_layout(file.location, how, named)) for at, file in enumerate(files))
     first, layout = next(((at, found) for at, found in layouts if found.has_rows), (0, None))
     if layout is None:
         layout = find_layout(files[0].location, how)
         if like is None or not layout.named:
             raise InputError(f"{files[0].location}: has no rows of data.")
+    if named and not layout.named and how.header is None:
+        raise InputError(
+            f"{files[first].location}: has no header, but the model's features have names. "
+            "To match them by position, pass --no-header (header=False)."
+        )
     selection, features, note = select(
         _header(files[first].location, layout, keys[first]), how, like
     )
+    if layout.titles:
+        note += f" Lines passed over above the table: {layout.titles}."
     if selection.keep:  # as text, so that leading zeros and long ids survive
         stored = [
             (f.name, pa.string()) if f.name in layout.schema.names else f for f in selection.keep
@@ -58,7 +69,7 @@ def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Sou
             if not text_bytes.compression(file.location):
                 memory = min(memory, _GROWTH * file.size + text_bytes.LOOKAHEAD)
                 if file.size > 1.5 * span:
-                    own = own or find_layout(file.location, how)
+                    own = own or reader.find_layout()
                     count = 1 if text_bytes.is_wide(own.encoding) else round(file.size / span)
                     cuts = [file.size * index // count for index in range(count + 1)]
             for start, stop in pairwise(cuts):
@@ -72,7 +83,14 @@ def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Sou
 
 
 def _header(file: Location, layout: Layout, keys: Keys) -> Header:
-    return Header(str(file), keys.extend(layout.schema), None, set(keys.values), layout.named)
+    return Header(
+        str(file),
+        keys.extend(layout.schema),
+        None,
+        keys.labels(layout.schema),
+        layout.named,
+        layout.blank,
+    )
 
 
 @dataclass(frozen=True)
@@ -84,8 +102,18 @@ class _Reader:
     first: Layout  # of the file that the columns were chosen from
     piece_bytes: int
 
+    def find_layout(self) -> Layout:
+        """Where a file alone is ambiguous, the first one settles it."""
+        how = self.how
+        if self.first.notation.decimal == "," and how.decimal is None:
+            with suppress(InputError):
+                layout = find_layout(self.file, replace(how, decimal=","), self.first.named)
+                if layout.separator == self.first.separator:
+                    return replace(layout, notation=self.first.notation)
+        return find_layout(self.file, how, self.first.named)
+
     def __call__(self, layout: Layout | None, span: tuple[int, int, int] | None) -> Iterator[Block]:
-        layout = layout or find_layout(self.file, self.how)
+        layout = layout or self.find_layout()
         if not layout.has_rows:
             return
         if not self.first.named and len(layout.schema) != len(self.first.schema):
@@ -147,6 +175,7 @@ class _Piece:
                 table = self._read_carefully(data, list(kinds))
         except pa.ArrowInvalid:
             table = self._read_carefully(data, list(kinds))
+        self._check_quotes(data, len(table))
         return (
             list(table.rename_columns(wanted).combine_chunks().to_batches()) if len(table) else []
         )
@@ -156,9 +185,13 @@ class _Piece:
         return self._line(rows[row].line)
 
     def refuse_total_row(self) -> None:
-        if _TOTAL_ROW.match(text_bytes.last_line(self.data)):
+        tail = b" ".join(bytes(self.data[-1 << 16 :]).lower().splitlines()[-12:])
+        if b"total" not in tail and b"sum" not in tail:
+            return
+        rows = [row for row in self._rows()[-6:] if any(map(numbers.is_number, row.cells))]
+        if rows and _TOTALS.fullmatch(next(filter(None, rows[-1].cells))):
             raise InputError(
-                f"{self._line(self._rows()[-1].line)}: this is a row of totals, which would count "
+                f"{self._line(rows[-1].line)}: this is a row of totals, which would count "
                 "as one more observation. Remove it."
             )
 
@@ -180,6 +213,20 @@ class _Piece:
             ),
         )  # fmt: skip
 
+    def _check_quotes(self, data: Any, rows: int) -> None:
+        """pyarrow lets a quote that is never closed take in the rows that follow."""
+        letters = np.frombuffer(data, np.uint8)
+        if not (quotes := np.count_nonzero(letters == ord('"'))):
+            return
+        lines = 1 + np.count_nonzero(letters[:-1] == self.layout.newline[0])
+        if rows < lines or quotes % 2:
+            text = text_bytes.lines(str(data, "utf-8", "replace"))
+            if (line := runaway_quote(text, self.layout.separator)) is not None:
+                raise InputError(
+                    f"{self._line(line)}: a quote opens here and is not closed, so the rows after "
+                    "it would be lost. Close or remove it; is the file cut short?"
+                )
+
     def _has_blank_row(self, data: Any) -> bool:
         mark = re.escape(self.layout.separator.encode())
         return bool(re.search(rb'(?:\A|[\r\n])[ \t"' + mark + rb"]+(?:[\r\n]|\Z)", data))
@@ -189,11 +236,12 @@ class _Piece:
 
         def on_ragged(row: Any) -> str:
             blank = not row.text.strip(f'{separator} \t"')
-            return "skip" if blank or row.text.lstrip().startswith("#") else "error"
+            return "skip" if blank or is_remark(row.text.lstrip(), row.actual_columns) else "error"
 
         try:
             table = self._read(data, {str(at): pa.binary() for at in range(width)}, on_ragged)
         except pa.ArrowInvalid as error:
+            self._check_quotes(data, 0)
             for row in self._rows():
                 if len(row.cells) != width and not self._is_comment(row):
                     raise InputError(
@@ -202,6 +250,8 @@ class _Piece:
                     ) from error
             raise
         filled = reduce(pc.or_, (pc.match_substring_regex(cells, r"\S") for cells in table.columns))
+        if skipped := len(table) - pc.sum(filled, min_count=0).as_py():
+            log.warning("%s: rows of only separators, skipped as blank: %d", self.file, skipped)
         try:
             return (
                 table.filter(filled)

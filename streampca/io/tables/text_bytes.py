@@ -3,7 +3,6 @@
 import codecs
 import io
 import lzma
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -145,7 +144,3 @@ def count_lines(file: Location, encoding: str, newline: bytes, offset: int) -> i
         while offset > 0 and (data := stream.read(min(offset, 1 << 22))):
             count, offset = count + data.count(newline), offset - len(data)
     return count
-
-
-def last_line(piece: Any) -> bytes:
-    return re.split(rb"[\r\n]", bytes(piece[-LOOKAHEAD // 16 :]).rstrip(b"\r\n\t ,;"))[-1]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streampca.errors import InputError
 from streampca.io.locations import Location
+from streampca.io.reading import Reading
 from streampca.io.tables.numbers import is_missing, is_number, is_truth
 from streampca.io.tables.text_rows import INTEGER, Row, columns_of, kind_of, usual_width
 
@@ -14,45 +15,64 @@ _SAMPLE_ROWS = 24
 
 
 def split_header(
-    file: Location, rows: list[Row], header: bool | None
+    file: Location, rows: list[Row], how: Reading, named: bool | None
 ) -> tuple[list[str] | None, list[Row]]:
-    """The names, if there are any, and the rows of data."""
+    """The names, if there are any, and the rows of data.
+
+    `named` says whether related files had names. It settles a first row of numbers.
+    """
     width = usual_width(rows)
     sample = rows[max(len(rows) // 3, 1) :][:_SAMPLE_ROWS]
     kinds = [kind_of(column) for column in columns_of(sample, width)]
     numeric = [at for at, kind in enumerate(kinds) if kind not in (None, pa.string())]
     used = sum(kind is not None for kind in kinds)
 
-    def is_data(row: Row) -> bool:
+    def tally(row: Row) -> tuple[int, int]:
+        """Numbers and words, where the rows below have numbers."""
         cells = [row.cells[at] for at in numeric if at < len(row.cells)]
         values = sum(is_number(cell) or is_truth(cell) for cell in cells)
-        words = len(cells) - values - sum(map(is_missing, cells))
-        return values > 0 and values >= words and (len(row.cells) == width or not row.is_remark)
+        return values, len(cells) - values - sum(map(is_missing, cells))
 
-    # A title may hold a number too, but it does not fill the table's width.
-    top = list(takewhile(lambda row: not (is_data(row) and row.filled >= used), rows))
-    words = [row for row in top if not is_data(row) and row.filled >= max(used - 1, min(used, 2))]
-    full, below = any(row.filled >= used for row in words), rows[len(top) :]
-    if full or (words and not (below and _numbers_as_names(below, numeric))):
-        at = rows.index(_names_among(words, used, [row.line for row in top if is_data(row)]))
-    else:
-        at = next((at for at, row in enumerate(rows) if is_data(row) and row.filled > 1), 0)
-        if header is None:
-            header = not numeric or (
-                _numbers_as_names(rows[at:], numeric) if is_data(rows[at]) else True
-            )
-        if header is None:
-            raise InputError(
-                f"{file}, line {rows[at].line + 1}: these numbers could be column names or data. "
-                "Say which, with --header or --no-header (header=True or False)."
-            )
+    def is_heading(row: Row) -> bool:
+        values, words = tally(row)
+        return words > values or not numeric or (row.is_remark and len(row.cells) != width)
+
+    at = 0
+    if how.skip_rows is None:
+        # A title may hold a number too, but it does not fill the table's width.
+        top = list(takewhile(lambda r: is_heading(r) or not tally(r)[0] or r.filled < used, rows))
+        words = [
+            row for row in top if is_heading(row) and _named(row) >= max(used - 1, min(used, 2))
+        ]
+        full, below = any(_named(row) >= used for row in words), rows[len(top) :]
+        if full or (words and not (below and _numbers_as_names(below, numeric))):
+            data_lines = [row.line for row in top if not is_heading(row)]
+            at = rows.index(_names_among(words, used, data_lines))
+        else:
+            starts = (len(r.cells) == width or tally(r)[0] > 1 for r in rows)
+            at = next((at for at, s in enumerate(starts) if s and not is_heading(rows[at])), 0)
+    header = how.header
+    if header is None:
+        header = is_heading(rows[at]) or (
+            named is not False and _numbers_as_names(rows[at:], numeric)
+        )
+    if header is None and named is None:
+        raise InputError(
+            f"{file}, line {rows[at].line + 1}: these numbers could be column names or data. "
+            "Say which, with --header or --no-header (header=True or False)."
+        )
     return (None, rows[at:]) if header is False else (rows[at].cells, rows[at + 1 :])
+
+
+def _named(row: Row) -> int:
+    """Row labels often have no name."""
+    return row.filled + (not row.cells[0])
 
 
 def _names_among(words: list[Row], used: int, data_lines: list[int]) -> Row:
     """The first of the last unbroken run of full rows. A second, of units, then fails by name."""
-    fullest = min(max(row.filled for row in words), used)
-    full = [row for row in words if row.filled >= fullest]
+    fullest = min(max(map(_named, words)), used)
+    full = [row for row in words if _named(row) >= fullest]
     data = min((line for line in data_lines if line > full[0].line), default=full[-1].line + 1)
     full = [row for row in full if row.line < data]
     chosen = full.pop()
@@ -74,19 +94,34 @@ def _numbers_as_names(rows: list[Row], numeric: list[int]) -> bool | None:
         if not values:
             return False
     top, *rest = values
-    if not rest or len(top) < 2 or min(_steps(top)) <= 0:
+    if not rest or len(top) < 2 or not _in_order(top):
         return False
     whole = all(INTEGER.fullmatch(first[at]) for at in places)
     fractions = any(value % 1 for row in rest for value in row)
     even = len(top) > 2 and len(_steps(top)) == 1 and any(len(_steps(row)) > 1 for row in rest)
     from_zero = whole and top == list(range(len(top)))
+    years = whole and _could_be_years(top) and not any(map(_could_be_years, rest))
     apart = len(rest) > 2 and all(
         abs(value - column[0]) > 6 * (max(column) - min(column))
         for value, column in zip(top, zip(*rest, strict=True), strict=True)
     )
-    if (from_zero and (fractions or even or not first[0])) or (even and whole and apart):
+    unnamed_labels = not first[0] and all(row.cells[0] for row in rows[1:_SAMPLE_ROWS])
+    counting = from_zero and (fractions or even)
+    if counting or (even and whole and apart) or (years and apart) or (unnamed_labels and whole):
         return True
-    return None if apart or from_zero or even else False
+    long_run = len(top) >= 8 and not any(map(_in_order, rest))
+    doubtful = (
+        apart or from_zero or even or years or long_run or (whole and fractions and len(top) > 2)
+    )
+    return None if doubtful else False
+
+
+def _in_order(values: list[float]) -> bool:
+    return min(_steps(values)) > 0 or max(_steps(values)) < 0
+
+
+def _could_be_years(values: list[float]) -> bool:
+    return all(1800 <= value <= 2200 for value in values)
 
 
 def _steps(values: list[float]) -> set[float]:
@@ -95,13 +130,14 @@ def _steps(values: list[float]) -> set[float]:
 
 def fit_names(file: Location, names: list[str], columns: list[list[str]], line: int) -> list[str]:
     """One name for each column, where a missing or extra one has a known cause."""
-    names = [names[0].removeprefix("# ").strip(), *names[1:]]
+    names = [name.strip('"') for name in (names[0].removeprefix("# ").strip(), *names[1:])]
     if len(names) == len(columns) + 1 and (names[0] == "#" or not names[-1]):
         return names[1:] if names[0] == "#" else names[:-1]
     if len(names) == len(columns) - 1:
         if not columns[-1]:
             return [*names, ""]
-        if len(set(columns[0])) == len(columns[0]) and kind_of(columns[0]) != pa.float64():
+        labels = len(set(columns[0])) == len(columns[0]) and kind_of(columns[0]) != pa.float64()
+        if labels and 2 * len(columns[-1]) > len(columns[0]):
             return ["", *names]  # R leaves out the name of its row labels
     if len(names) != len(columns):
         raise InputError(

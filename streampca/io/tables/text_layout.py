@@ -24,6 +24,7 @@ _SAMPLE_CELLS = 3000
 _ENCODINGS = ["utf_8", "cp1252", "utf_16"]
 _SEPARATORS = (",", ";", "\t", "|")
 _SPELT = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
+_PERHAPS_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _HINT = " If the line is a heading, see --skip-rows and --header."
 
 
@@ -37,16 +38,19 @@ class Layout:
     schema: Any  # int64 only marks whole numbers; they are read as float64
     named: bool
     has_rows: bool
+    titles: int  # rows passed over above the table
+    blank: frozenset[str]  # columns with no value in the first rows
 
 
-def find_layout(file: Location, how: Reading) -> Layout:
+def find_layout(file: Location, how: Reading, named: bool | None = None) -> Layout:
+    """`named` says whether related files had a header."""
     encoding, offset, lines = _head(file, how.encoding)
     skipped = how.skip_rows or 0
     separator = _SPELT.get(how.sep or "", how.sep) or _separator(lines[skipped:])
     if len(separator) != 1 or not separator.isascii():
         raise InputError(f"sep (--sep) must be one character, not {how.sep!r}.")
-    rows = parse_rows(lines, separator, skipped)
-    names, rows = split_header(file, rows, how.header) if rows else (None, rows)
+    every = rows = parse_rows(lines, separator, skipped)
+    names, rows = split_header(file, rows, how, named) if rows else (None, rows)
     width = usual_width(rows) if rows else len(names or ())
     stride = max(len(rows) * width // _SAMPLE_CELLS, 1) if len(rows) > 2 * _HEAD_LINES else 1
     columns = columns_of(rows[::stride], width)
@@ -77,6 +81,8 @@ def find_layout(file: Location, how: Reading) -> Layout:
         pa.schema(fields),
         names is not None,
         bool(rows),
+        len(every) - len(rows) - (names is not None),
+        frozenset(label for label, kind in zip(labels, kinds, strict=True) if kind is None),
     )
 
 
@@ -148,12 +154,13 @@ def _notation(file: Location, cells: list[str], separator: str, decimal: str | N
             raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
         return Notation(decimal, grouped=True, hint=_HINT)
     commas = [cell for cell in cells if "," in cell and numbers.COMMA_NUMBER.fullmatch(cell)]
-    points = sum(1 for cell in cells if "." in cell and numbers.POINT_NUMBER.fullmatch(cell))
-    if len(commas) <= points:
-        return Notation("." if points or separator != ";" else None, hint=_HINT)
-    if separator != ";" and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+    points = [cell for cell in cells if "." in cell and numbers.POINT_NUMBER.fullmatch(cell)]
+    decimal, evidence = (",", commas) if len(commas) > len(points) else (".", points)
+    # Semicolons go with decimal commas, and other separators with decimal points.
+    unusual = (decimal == ",") != (separator == ";")
+    if evidence and unusual and all(_PERHAPS_THOUSANDS.fullmatch(cell) for cell in evidence):
         raise InputError(
-            f"{file}: in {commas[0]!r} the comma could mark decimals or thousands. "
+            f"{file}: in {evidence[0]!r} the {decimal!r} could mark decimals or thousands. "
             'State the decimal mark: --decimal "," or --decimal ".".'
         )
-    return Notation(",", hint=_HINT)
+    return Notation(decimal if evidence or separator != ";" else None, hint=_HINT)

@@ -27,7 +27,26 @@ class Row(NamedTuple):
 
     @property
     def is_remark(self) -> bool:
-        return self.cells[0].startswith("#")
+        return is_remark(self.cells[0], len(self.cells))
+
+
+def is_remark(text: str, fields: int) -> bool:
+    """Not "#N/A" or a hashtag at the start of a ragged row."""
+    return text.startswith(("# ", "##")) or text == "#" or (text.startswith("#") and fields == 1)
+
+
+def runaway_quote(lines: Sequence[str], separator: str) -> int | None:
+    """The line, from 0, of a quote that swallows the lines after it without closing properly."""
+    reader, start = csv.reader(lines, delimiter=separator, strict=True), 0
+    while True:
+        try:
+            next(reader)
+        except StopIteration:
+            return None
+        except csv.Error as error:
+            if reader.line_num > start + 1 or "end of data" in str(error):
+                return start
+        start = reader.line_num
 
 
 def parse_rows(lines: Sequence[str], separator: str, first: int = 0) -> list[Row]:
@@ -57,9 +76,10 @@ def kind_of(cells: Sequence[str]) -> Any:
     """By majority, so that a stray word is reported and does not turn a column into text."""
     if not cells:
         return None
-    if all(map(_WHOLE.fullmatch, cells)):
-        code = any(cell.startswith("0") and cell[1:2].isdecimal() for cell in cells)
+    numbers = list(filter(is_number, cells))
+    if 2 * len(numbers) >= len(cells):
+        if not all(map(_WHOLE.fullmatch, numbers)):
+            return pa.float64()
+        code = any(cell.startswith("0") and cell[1:2].isdecimal() for cell in numbers)
         return pa.string() if code else pa.int64()
-    if 2 * sum(map(is_number, cells)) >= len(cells):
-        return pa.float64()
     return pa.bool_() if 2 * sum(map(is_truth, cells)) > len(cells) else pa.string()
