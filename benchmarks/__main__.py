@@ -89,7 +89,7 @@ def main():
     parser.add_argument("--survey", action="store_true", help="the untuned shapes instead")
     parser.add_argument("--peers", metavar="PYTHON", help="of an environment with peers.txt")
     parser.add_argument("--interfaces", nargs="*", default=[], choices=["cluster", "cli"])
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--data", default="benchmarks/data", help="about 15 GB are written here")
     parser.add_argument("--json", metavar="FILE", help="also write every contender's figures")
     arguments = parser.parse_args()

@@ -28,21 +28,22 @@ def _warm_page_cache(path):
 
 
 def measure(contender, workload, folder):
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        job = contender(
-            workload, data.given(workload, data.path_of(workload, folder)), Path(scratch)
-        )
-        with suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-        before, times = _resident("VmRSS"), []
-        while not times or (
-            sum(times) < 0.05 and workload.operation == "fit" and workload.store == "memory"
-        ):
-            started = time.perf_counter()
+    """The better of two runs, or of more if they are very short.
+
+    On a virtual machine, the first touch of a page of memory can cost more than the arithmetic.
+    """
+    X, times, memory = data.given(workload, data.path_of(workload, folder)), [], None
+    while not times or (len(times) < 2 and times[0] < 8) or sum(times) < 0.02:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            job = contender(workload, X, Path(scratch))
+            with suppress(OSError):
+                Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+            before, started = _resident("VmRSS"), time.perf_counter()
             variances = job()
             times.append(time.perf_counter() - started)
+            memory = _resident("VmHWM") - before if memory is None else memory
     variances = None if variances is None else [float(value) for value in variances]
-    return {"seconds": min(times), "memory": _resident("VmHWM") - before, "variances": variances}
+    return {"seconds": min(times), "memory": memory, "variances": variances}
 
 
 if __name__ == "__main__":

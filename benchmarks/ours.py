@@ -43,10 +43,7 @@ def cluster(workload, X, scratch):
     if not _clients:
         loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         _clients.append(Client(n_workers=CORES, threads_per_worker=1, **loopback))
-    job = threads(workload, X, scratch)
-    if workload.operation == "fit":
-        job()  # a warm cluster: every worker has imported what it needs
-    return job
+    return threads(workload, X, scratch)
 
 
 def cli(workload, X, scratch):
