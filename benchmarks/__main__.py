@@ -83,6 +83,22 @@ def row(workload, runs):
     return f"| {' | '.join(cells)} |", overall
 
 
+def draw(workloads, results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 0.3 * len(workloads) + 0.8), layout="constrained")
+    ax, leads = (
+        figure.subplots(),
+        [lead(results[w.name], w.out_of_core + w.in_ram) for w in workloads],
+    )
+    ax.bar_label(ax.barh([w.name for w in workloads], leads, color="#2b6cb0"), fmt=" %.1f×")
+    ax.axvline(1, color="#c2410c", linewidth=1)
+    ax.set(xlabel="times as fast as the fastest peer, in RAM or not", xlim=(0, 1.12 * max(leads)))
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="names or globs of workloads")
@@ -92,6 +108,7 @@ def main():
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--data", default="benchmarks/data", help="about 15 GB are written here")
     parser.add_argument("--json", metavar="FILE", help="also write every contender's figures")
+    parser.add_argument("--chart", metavar="FILE", help="also draw the leads")
     arguments = parser.parse_args()
     chosen = SURVEY if arguments.survey else HEADLINE
     if arguments.only:
@@ -107,6 +124,8 @@ def main():
             del run["python"]
     if leads:
         print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
+    if arguments.chart:
+        draw(chosen, results, arguments.chart)
     if arguments.json:
         Path(arguments.json).write_text(json.dumps(results, indent=1))
 

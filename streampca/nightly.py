@@ -9,6 +9,7 @@ from streampca.io.locations import Location, PathLike
 from streampca.io.reading import Input
 from streampca.jobs import compare
 from streampca.jobs import update as job
+from streampca.jobs.night import Retention
 from streampca.jobs.stream import Stream
 
 
@@ -28,7 +29,7 @@ def update(
     """
     given = Input.of(X)
     folder = Location.of(state, given.reading.storage_options)
-    retention = job.Retention(window, window_by, keep_deleted, prune)
+    retention = Retention(window, window_by, keep_deleted, prune)
     fitted, pca.changes_ = job.update(folder, given, pca._options(), retention, pca._resources())
     pca._stream = Stream.of(fitted, None)
     return pca

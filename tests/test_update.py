@@ -277,6 +277,13 @@ def test_bad_input_leaves_the_state_and_the_model_as_they_were(update, damage, f
     assert stored() == before
 
 
+def test_another_function_of_the_same_name_is_refused():
+    write_day(1, rows(1))
+    streampca.update("state", streampca.open("events", preprocess=lambda block: block), PCA(2))
+    with pytest.raises(StreamPCAError, match="different results"):
+        streampca.update("state", streampca.open("events", preprocess=lambda b: 9 * b), PCA(2))
+
+
 def test_one_run_at_a_time_and_a_lost_summary_is_made_again(update):
     write_day(1, rows(1)), write_day(2, rows(2))
     with opened_state(Location.of("state")):

@@ -154,13 +154,14 @@ def update(**given: Any) -> None:
     from streampca.core.options import Options
     from streampca.io.locations import Location
     from streampca.jobs import update as job
+    from streampca.jobs.night import Retention
 
     with _invoked(given) as call:
         task = (
             Location.of(given["state"]),
             call.input(),
             call.build(Options),
-            call.build(job.Retention),
+            call.build(Retention),
             call.resources,
         )
         if given["dry_run"]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from streampca.errors import InputError
@@ -48,6 +48,12 @@ def partitions_of(listing: Listing, bands: Sequence[Band] | None) -> list[Partit
     ]
     emptied = (path for path in listing.busy - groups.keys() if "=" in posixpath.basename(path))
     return found + [Partition(_name(path, listing), "", (), waiting=True) for path in emptied]
+
+
+def only(listing: Listing, partitions: Sequence[Partition]) -> Listing:
+    """Bands share their one file."""
+    files = {file.location.path: file for partition in partitions for file in partition.files}
+    return replace(listing, files=list(files.values()))
 
 
 def _name(path: str, listing: Listing) -> str:

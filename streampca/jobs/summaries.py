@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 from streampca.core.accumulator import scatter_bytes
 from streampca.core.scatter import Scatter
@@ -17,7 +16,7 @@ from streampca.io.features import Features
 from streampca.io.listing import Listing
 from streampca.io.locations import digest
 from streampca.io.opening import open_like
-from streampca.io.partitions import Partition
+from streampca.io.partitions import Partition, only
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Grain, Part, Source
 from streampca.io.state import State
@@ -41,18 +40,17 @@ def summarise(
         max(resources.memory // 8 // scatter_bytes(features.width, missing), 1), _MOST_AT_ONCE
     )
 
-    def opened(files: Sequence[Any]) -> Source:
-        some = replace(given, data=replace(listing, files=list(files)))
+    def opened(partition: Partition) -> Source:
+        some = replace(given, data=only(listing, [partition]))
         return open_like(some, features, given.reading.remembered(), to_fit=True)
 
-    whole = opened(listing.files) if partitions and partitions[0].band else None
+    whole = opened(partitions[0]) if partitions and partitions[0].band else None
     for first in range(0, len(partitions), count):
         batch = partitions[first : first + count]
-        sources = [_tagged(whole or opened(each.files), each) for each in batch]
-        files = list({id(file): file for each in batch for file in each.files}.values())
+        sources = [_tagged(whole or opened(each), each) for each in batch]
         source = replace(
             concatenate(sources), name=sources[0].name, locations=tuple(listing.roots),
-            stamp=replace(listing, files=files).watcher(),
+            stamp=only(listing, batch).watcher(),
             cautions=whole.cautions if whole else list,
         )  # fmt: skip
         step = accumulating(source, missing)

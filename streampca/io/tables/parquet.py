@@ -17,8 +17,9 @@ from streampca.io.listing import File
 from streampca.io.locations import Location, reading
 from streampca.io.reading import TEXT_OPTIONS, Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, row_place
+from streampca.io.tables.columns import feature_dtype
 from streampca.io.tables.hive import Keys
-from streampca.io.tables.selection import Header, Selection, feature_dtype, select
+from streampca.io.tables.selection import Header, Selection, select
 
 # What the reader holds for a column: its dictionary, and a page as stored and as decompressed.
 _COLUMN_BYTES = 3_300_000

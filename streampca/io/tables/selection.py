@@ -19,6 +19,15 @@ from streampca.io.derived import checked_weights
 from streampca.io.features import Features, listed
 from streampca.io.reading import Reading, match
 from streampca.io.source import Block, row_place
+from streampca.io.tables.columns import (
+    as_numbers,
+    embedding,
+    feature_dtype,
+    is_list,
+    is_numeric,
+    is_text,
+    side_by_side,
+)
 from streampca.io.tables.numbers import Notation, is_missing, is_number
 
 _ROW_LABEL = re.compile(r"|row\.?names|unnamed: \d+|__index_level_\d+__|__null_dask_index__", re.I)
@@ -140,13 +149,13 @@ class Selection:
         columns = zip(arrays, self.columns, self.lengths, strict=False)
         for plain, run in groupby(columns, lambda column: column[2] is None):
             if plain:
-                pieces.append(_side_by_side([_numbers(a, n, place, notation) for a, n, _ in run]))
+                pieces.append(side_by_side([as_numbers(a, n, place, notation) for a, n, _ in run]))
             else:
-                pieces += [_embedding(a, name, length or 0, place) for a, name, length in run]
+                pieces += [embedding(a, name, length or 0, place) for a, name, length in run]
         weights = keep = None
         if self.weights is not None:
-            column = _numbers(arrays[len(self.columns)], self.weights, place, notation)
-            weights = checked_weights(_side_by_side([column])[:, 0], place)
+            column = as_numbers(arrays[len(self.columns)], self.weights, place, notation)
+            weights = checked_weights(side_by_side([column])[:, 0], place)
         if self.keep:
             kept = pa.table(list(arrays[len(self.numeric) :]), names=self.keep.names)
             try:
@@ -228,26 +237,6 @@ def _choose(header: Header, how: Reading, taken: set[str | None]) -> list[str]:
     return columns
 
 
-def is_numeric(kind: Any) -> bool:
-    if _is_list(kind):
-        return is_numeric(kind.value_type) and not _is_list(kind.value_type)
-    checks = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    return any(check(kind) for check in checks)
-
-
-def is_text(kind: Any) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
-
-
-def feature_dtype(kinds: Sequence[Any]) -> np.dtype:
-    cells = {kind.value_type if _is_list(kind) else kind for kind in kinds}
-    return np.dtype(np.float32 if cells <= {pa.float16(), pa.float32()} else np.float64)
-
-
-def _is_list(kind: Any) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
-
-
 def _plain(column: Any) -> Any:
     """Each batch has a dictionary of its own, and few functions take string views."""
     kind = column.type.value_type if types.is_dictionary(column.type) else column.type
@@ -259,7 +248,7 @@ def _fold(name: str) -> str:
 
 
 def _length(header: Header, name: str, kind: Any) -> int | None:
-    if not _is_list(kind):
+    if not is_list(kind):
         return None
     if types.is_fixed_size_list(kind):
         return int(kind.list_size)
@@ -284,54 +273,3 @@ def _refuse_stray_words(header: Header, names: Sequence[str]) -> None:
         cells = [c.strip() for c in first[name].to_pylist() if c and not is_missing(c.strip())]
         if sum(map(is_number, cells)) > max(0.9 * len(cells) - 1, len(cells) / 2):
             Notation().parse(header.peek([name], _PEEK_ROWS)[name], name, row_place(header.name, 0))
-
-
-def _numbers(column: Any, name: str, place: Callable[[int], str], notation: Notation) -> Any:
-    kind = column.type
-    if types.is_floating(kind) or types.is_integer(kind):
-        return column
-    if is_text(kind):
-        return notation.parse(column, name, place)
-    if types.is_dictionary(kind):
-        return _numbers(column.dictionary_decode(), name, place, notation)
-    if types.is_null(kind) or (is_numeric(kind) and not _is_list(kind)):
-        return column.cast(pa.float64())
-    raise InputError(
-        f'{place(0)}: column "{name}" holds {kind}, not numbers. '
-        "Convert it, or leave it out with exclude (--exclude)."
-    )
-
-
-def _side_by_side(columns: list[Any]) -> Array:
-    kinds = {column.type for column in columns}
-    common = pa.from_numpy_dtype(feature_dtype(list(kinds)))
-    try:
-        same = columns if kinds == {common} else [column.cast(common) for column in columns]
-    except pa.ArrowInvalid:  # integers that float64 would round
-        wide = np.array([c.fill_null(0).to_numpy().astype(np.longdouble) for c in columns])
-        wide[np.array([c.is_null().to_numpy(zero_copy_only=False) for c in columns])] = np.nan
-        return wide.T
-    batch = pa.RecordBatch.from_arrays(same, names=[""] * len(same))
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
-
-
-def _embedding(column: Any, name: str, length: int, place: Callable[[int], str]) -> Array:
-    if types.is_null(column.type):
-        return np.full((len(column), length), np.nan)
-    if not (_is_list(column.type) and is_numeric(column.type)):
-        raise InputError(f'{place(0)}: column "{name}" holds {column.type}, not lists of numbers.')
-    lengths = pc.list_value_length(column)
-    if (row := pc.index(pc.not_equal(lengths, length), True).as_py()) >= 0:
-        raise InputError(
-            f'{place(row)}: column "{name}" has {lengths[row]} values where other rows have '
-            f"{length}. Correct the row, or leave the column out with exclude (--exclude)."
-        )
-    cells = column.flatten()  # unlike .values, this respects slicing, and leaves out null rows
-    if cells.null_count or not (types.is_floating(cells.type) or types.is_integer(cells.type)):
-        cells = cells.cast(pa.from_numpy_dtype(feature_dtype([cells.type])), safe=False)
-    values = np.asarray(cells.to_numpy(zero_copy_only=False)).reshape(-1, length)
-    if not column.null_count:
-        return values
-    rows = np.full((len(column), length), np.nan, np.result_type(values.dtype, np.float32))
-    rows[column.is_valid().to_numpy(zero_copy_only=False)] = values
-    return rows

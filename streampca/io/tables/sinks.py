@@ -16,8 +16,8 @@ from streampca.errors import OutputError
 from streampca.io.outputs import FOLDER_MARKER, SIGNATURE
 from streampca.io.sinks import CHUNK_BYTES, Layout, Results
 from streampca.io.source import Part
+from streampca.io.tables.columns import is_text
 from streampca.io.tables.numbers import NUMBER
-from streampca.io.tables.selection import is_text
 
 
 @dataclass(frozen=True)
