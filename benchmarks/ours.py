@@ -94,10 +94,14 @@ def _reader(workload, X):
         from pyarrow import parquet
 
         files = sorted(Path(X).iterdir())
-        return lambda core: [
-            sum(1 for _ in parquet.ParquetFile(file).iter_batches(16384, use_threads=False))
-            for file in files[core::CORES]
-        ]
+
+        def decode(core):
+            for file in map(parquet.ParquetFile, files[core::CORES]):
+                long = file.metadata.num_rows > 30_000  # then one column at a time is faster
+                for names in [[name] for name in file.schema.names] if long else [None]:
+                    file.read(names, use_threads=False)
+
+        return decode
     import numcodecs
     import zarr
 

@@ -174,6 +174,19 @@ def test_cheap_products_are_kept_only_where_they_are_enough():
     assert passes["unlike its first rows"] > 1
 
 
+@pytest.mark.parametrize("later", ["alike", "far away", "two values"])
+def test_float64_goes_unshifted_only_where_that_is_enough(later):
+    X = correlated(150_000, 128, decay=0.97, offset=1.0)
+    if later == "far away":
+        X[3000:, 0] += 1e7
+    elif later == "two values":
+        X = np.where(X > 1, 4.7, 3.9)
+    pca, Z = PCA(6).fit(X), centred(X)
+    expected = np.linalg.svd(np.linalg.qr(Z, "r"), compute_uv=False)[:6] ** 2
+    np.testing.assert_allclose(pca.singular_values_**2, expected, rtol=1e-9)
+    assert later == "far away" or pca.n_passes_ == 1
+
+
 @pytest.mark.parametrize("count", [12, 60])
 def test_leading_pairs_finds_every_copy_of_a_repeated_value(count):
     values = np.r_[[9.0] * 7, [5.0] * 8, np.linspace(1, 0.1, 585)]

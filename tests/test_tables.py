@@ -208,6 +208,12 @@ def test_feature_weights_by_name():
     assert_right(PCA().fit(streampca.open(flat(X), feature_weights=weights)), X * [1, 2, 3, 4])
 
 
+def test_long_row_groups_with_nulls():
+    long = with_gaps(correlated(100_000, 4))
+    flat(long)[NAMES].to_parquet("x.parquet", row_group_size=50_000)
+    assert_right(PCA(missing="mean").fit("x.parquet"), mean_filled(long))
+
+
 def test_more_columns_than_their_readers_have_room_for():
     wide = correlated(30_000, 60, decay=0.9)
     pq.write_table(pa.table({f"x{at}": column for at, column in enumerate(wide.T)}), "x.parquet")

@@ -59,9 +59,9 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
         return values / scale, vectors
 
     try:
-        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-11)
+        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-10)
         # What is left must lie below them all. A wide gap shows that sooner than a narrow one.
-        for margin in (1e-2, 1e-4, 1e-6):
+        for margin in (3e-3, 1e-4, 1e-6):
             (next_value,), rest = solve(vectors, 1, starts[1], margin)
             if next_value * (1 + 2 * margin) < values[0]:
                 return np.append(next_value, values), np.hstack([rest, vectors])

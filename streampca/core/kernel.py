@@ -20,6 +20,9 @@ _EXACT_ROWS = 1024
 # A shift is moved when its distance from a tile's mean makes up this share of the squares.
 _FAR = 0.03
 _TILES_PER_PROBE = 8
+# Unshifted, a squared mean of this many variances costs two digits. Column sums, which BLAS adds
+# up less carefully than products, then matter too.
+_NEAR_ZERO, _UNSHIFTED_ROUNDING = 100, 16 * ROUNDING
 # The least error that float32 products are assumed to have, whatever the probes measure.
 FLOAT32_NOISE = 2e-8
 # Sums of squares outside these ranges may have overflowed, or lost terms to underflow.
@@ -28,12 +31,15 @@ _SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
 
 @dataclass(frozen=True)
 class Leading:
-    """Permission to multiply in float32, since only this many components are wanted."""
+    """Permission for cheaper products, since only this many components are wanted.
+
+    float32 data is then multiplied in float32, and float64 data near zero is not shifted.
+    """
 
     count: int
     standardize: bool = False
 
-    def survives_float32(self, product: Array) -> bool:
+    def is_strong(self, product: Array) -> bool:
         """A guess from one tile. A wrong guess costs a pass, never accuracy."""
         squares = product.diagonal().astype(np.float64)
         sizes = squares if self.standardize else np.full(len(squares), squares.max())
@@ -41,7 +47,7 @@ class Leading:
         squares = squares * scale[:, 0] ** 2
 
         def apply(basis: Array) -> Array:
-            return np.asarray(scale * (product @ (scale * basis).astype(np.float32)))
+            return np.asarray(scale * (product @ (scale * basis).astype(product.dtype)))
 
         width = min(self.count + 4, len(product))
         start = np.random.default_rng(0).standard_normal((len(product), width))
@@ -127,6 +133,8 @@ class DenseKernel:
         self.exact = dtype.itemsize == 1 and not weighted
         may_round = self._floating and dtype.itemsize <= 4 and not (weighted or diagonal)
         self._on_trial = leading if may_round else None
+        as_it_is = dtype == np.float64 and not (weighted or diagonal)
+        self._may_skip_shift, self._unshifted = leading if as_it_is else None, False
         self._work = np.dtype(np.float32 if self.exact or self._on_trial else np.float64)
         self.tile_rows = cached_rows(width) if diagonal else product_rows(width)
         self._shift: Shift | None = None
@@ -149,7 +157,8 @@ class DenseKernel:
         """False, with nothing added, for NaN, inf or squares out of range. Weights are positive."""
         with np.errstate(all="ignore"):
             shift = self._shift or Shift(near_mean(tile, weights, self._tile), self._work)
-            shifted = shift.subtract(tile, self._tile)
+            whole = self._unshifted and (tile.flags.c_contiguous or tile.flags.f_contiguous)
+            shifted = tile if whole else shift.subtract(tile, self._tile)
             if len(self._ones) < len(tile):
                 self._ones = np.ones(len(tile), self._work)
             roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
@@ -166,7 +175,7 @@ class DenseKernel:
                 squares = np.dot(shifted.T, shifted, out=product).diagonal()
         usable = self.exact or _in_range(squares, shifted)
         trial, self._on_trial = self._on_trial, None
-        if trial and not (usable and trial.survives_float32(product)):
+        if trial and not (usable and trial.is_strong(product)):
             self._work = np.dtype(np.float64)
             self._ones = self._ones.astype(np.float64)
             return self.add(tile, weights)
@@ -176,8 +185,12 @@ class DenseKernel:
         self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
         self._sums.total += product
         self._tiles += 1
-        if weights is None and not self.exact:
+        if weights is None and not (self.exact or self._unshifted):
             sums = self._follow(shift, shifted, sums, squares, self._sums)
+        if leading := self._may_skip_shift:
+            near_zero = (shift.row**2 * len(tile) <= _NEAR_ZERO * squares).all()
+            self._may_skip_shift, self._unshifted = None, near_zero and leading.is_strong(product)
+            self._shift = Shift(np.zeros(self._width)) if self._unshifted else self._shift
         weight = len(tile) if weights is None else weights.sum()
         self._sums.count(len(tile), float(weight), shift.row, sums)
         return True
@@ -190,7 +203,7 @@ class DenseKernel:
         if self.exact:
             sums.move_to_nearest_integers()
         if self.exact or self._work.itemsize == 8:
-            return sums.centre(ROUNDING)
+            return sums.centre(_UNSHIFTED_ROUNDING if self._unshifted else ROUNDING)
         measured, self._measured_error = self._measured_error, np.zeros(self._width)
         return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)
 

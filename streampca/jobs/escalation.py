@@ -20,7 +20,7 @@ from streampca.io.in_memory import content_digest
 from streampca.io.source import Source, Storage
 from streampca.jobs.steps import accumulate, accumulating
 
-# Below this much arithmetic, float32 products save no time worth having.
+# Below this much arithmetic, cheaper products save no time worth having.
 _WORTH_ROUNDING = 2e9
 
 
@@ -42,11 +42,11 @@ def is_tight(source: Source) -> bool:
 
 
 def may_round(source: Source, options: Options, size: int, standardize: bool) -> Leading | None:
-    """Permission to try float32 for a product of `size` × `size`."""
+    """Permission to try the cheaper ways with a product of `size` × `size`."""
     wanted = options.n_components
     # A modest fraction of the variance never ends in a weak component.
     count = 1 if isinstance(wanted, float) and wanted <= 0.95 else options.count
-    if count is None or count > size // 2 or is_tight(source) or source.storage is Storage.STREAM:
+    if count is None or count > size // 2 or source.storage is Storage.STREAM:
         return None
     flops = (source.nbytes or 0) // source.dtype.itemsize * size
     return Leading(count, standardize) if flops >= _WORTH_ROUNDING else None
@@ -64,9 +64,9 @@ def resolve(
     spectrum = problem.solve()
     if source.storage is Storage.STREAM or spectrum.keeps_promise(tight):
         return problem.scaling, spectrum
-    # If float32 products are all that is wrong, plain float64 is cheaper than rotating.
+    # If the cheaper products are all that is wrong, plain ones cost less than rotating.
     gain = ROUNDING * problem.scaling.variances.sum() / problem.noise.sum()
-    if leading and gain < 1e-3 and spectrum.keeps_promise(tight, 10 * gain):
+    if leading and gain < 0.05 and spectrum.keeps_promise(tight, 10 * gain):
         problem = measure(None)
         spectrum = problem.solve()
         if spectrum.keeps_promise(tight):

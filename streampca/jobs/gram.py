@@ -23,7 +23,7 @@ from streampca.io.in_memory import content_digest
 from streampca.io.slabs import slabs
 from streampca.io.source import Part, Source
 from streampca.jobs import covariance
-from streampca.jobs.escalation import Problem, may_round, resolve, second_moments
+from streampca.jobs.escalation import Problem, is_tight, may_round, resolve, second_moments
 from streampca.jobs.steps import Stacked, accumulating, blocks, placed
 
 
@@ -71,7 +71,7 @@ def fit(run: Run, options: Options, scaling: Scaling, weighted: bool) -> Model:
             reduce("rotated Gram matrix", fold, Scatter, rotation), False, divisor
         )
 
-    leading = may_round(source, options, len(roots), standardize=False)
+    leading = None if is_tight(source) else may_round(source, options, len(roots), False)
     _, spectrum = resolve(source, leading, measure, measure_rotated)
     left = np.ascontiguousarray(
         spectrum.vectors[:, : np.count_nonzero(spectrum.values[: spectrum.count])]
