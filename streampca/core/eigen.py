@@ -11,6 +11,8 @@ Pairs = tuple[Array, Array]
 
 # Up to here, solving for every pair takes less time than importing SciPy.
 _SMALL = 400
+# Each method is the fastest for up to one pair in this many.
+LANCZOS_SHARE, SUBSET_SHARE = 15, 5
 
 
 def leading_pairs(matrix: Array, count: int | None) -> Pairs:
@@ -23,9 +25,9 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
         # Threads gain nothing here, and then spin for a while, slowing the next pass.
         with one_blas_thread() if size > 32 else nullcontext():
             values, vectors = np.linalg.eigh(matrix)
-    elif count is None or count > size // 5:
+    elif count is None or count > size // SUBSET_SHARE:
         values, vectors = np.linalg.eigh(matrix)
-    elif count <= size // 20 and (found := _lanczos(matrix, count)):
+    elif count <= size // LANCZOS_SHARE and (found := _lanczos(matrix, count)):
         values, vectors = found
     else:
         from scipy.linalg import eigh

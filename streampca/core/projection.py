@@ -182,11 +182,17 @@ class Reconstruction:
         return len(self.mean)
 
     def __call__(self, scores: Any) -> Array:
-        rows = np.empty((scores.shape[0], self.width), self.dtype)
-        step, buffer = cached_rows(self.width), Buffer()
-        for start in range(0, len(rows), step):
-            tile = densify(scores[start : start + step]).astype(np.float64)
-            refuse(np.isinf(tile), np.arange(start, start + len(tile)), infinite=True)
-            product = np.matmul(tile, self.matrix, out=buffer.take((len(tile), self.width), float))
-            np.add(product, self.mean, out=rows[start : start + step])
-        return rows
+        scores = densify(scores)
+        refuse(np.isinf(scores), np.arange(len(scores)), infinite=True)
+        matrix, mean = self._operands
+        rows = np.dot(scores.astype(matrix.dtype, copy=False), matrix)
+        rows += mean
+        return np.asarray(rows, self.dtype)
+
+    @cached_property
+    def _operands(self) -> tuple[Array, Array]:
+        """In float32 if the result is, unless the model is beyond its range."""
+        sizes = np.abs(self.matrix).max(axis=0)
+        ordinary = ((sizes < 1e15) & ((sizes > 1e-15) | (sizes == 0))).all()
+        dtype = self.dtype if ordinary else np.float64
+        return self.matrix.astype(dtype), self.mean.astype(dtype)

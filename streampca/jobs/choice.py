@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from streampca.core.eigen import LANCZOS_SHARE, SUBSET_SHARE
 from streampca.core.krylov import block_width
 from streampca.core.options import Options
 from streampca.engine.plan import FLOP_RATE, READ_RATE, Step
@@ -117,6 +118,6 @@ def _reading(source: Source) -> float:
 def _solving(size: int, options: Options) -> float:
     """Handling the matrix, and the eigensolver that `leading_pairs` would pick."""
     count = options.count or size
-    if count <= size // 20:
+    if count <= size // LANCZOS_SHARE:
         return size**2 * (2e-8 + 3e-10 * (4 * count + 60))
-    return size**2 * 2e-8 + size**3 * (8e-11 if count <= size // 5 else 2e-10)
+    return size**2 * 2e-8 + size**3 * (8e-11 if count <= size // SUBSET_SHARE else 2e-10)

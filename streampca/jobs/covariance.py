@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from streampca.core.eigen import SUBSET_SHARE
 from streampca.core.kernel import Leading
 from streampca.core.model import Model
 from streampca.core.options import Options
@@ -17,7 +18,7 @@ from streampca.jobs.steps import accumulating
 
 def solving_bytes(size: int, options: Options) -> int:
     """The scatter, the matrix, and LAPACK's copies and workspace."""
-    few = options.count is not None and options.count <= size // 5
+    few = options.count is not None and options.count <= size // SUBSET_SHARE
     return 8 * size * size * ((3 if few else 7) + 2 * (options.missing == "mean"))
 
 

@@ -104,20 +104,26 @@ class _Slabs:
     roots: Array  # of the rows' weights; 0 for a row that is dropped
     dtype: type = np.float64
 
+    def tiles(self, part: Part) -> Iterator[tuple[slice, Array]]:
+        """A slab's rows, centred. Those that do not count are zero."""
+        columns, start = part.columns or slice(None), 0
+        centring = self.centring.of_columns(columns)
+        for block in part.read():
+            with placed(block, columns.start):
+                for _, centred in centring.tiles(block.values):
+                    rows = slice(start, start := start + len(centred))
+                    centred[self.roots[rows] == 0] = 0.0
+                    yield rows, centred
+
     def turned(self, parts: Sequence[Part]) -> Iterator[Array]:
         """Each slab, centred, scaled and weighted, with a row for each feature."""
         buffer = Buffer()
         for part in parts:
-            columns = part.columns or slice(None)
-            centring, multiplier = self.centring.of_columns(columns), self.multiplier[columns]
-            slab, start = buffer.take((len(self.roots), len(multiplier)), self.dtype), 0
-            for block in part.read():
-                with placed(block, columns.start):
-                    for _, centred in centring.tiles(block.values):
-                        np.multiply(centred, multiplier, out=slab[start : start + len(centred)])
-                        start += len(centred)
+            multiplier = self.multiplier[part.columns]
+            slab = buffer.take((len(self.roots), len(multiplier)), self.dtype)
+            for rows, centred in self.tiles(part):
+                np.multiply(centred, multiplier, out=slab[rows])
             if self.roots.min() < 1:
-                slab[self.roots == 0] = 0.0
                 slab *= self.roots[:, None]
             yield slab.T
 
@@ -135,7 +141,14 @@ def _products(
 
 
 def _components(reader: _Slabs, left: Array, parts: Sequence[Part]) -> Stacked:
-    return Stacked(np.vstack([(left.T @ slab.T).T for slab in reader.turned(parts)]))
+    weighted, pieces = left * reader.roots[:, None], []
+    for part in parts:
+        multiplier = reader.multiplier[part.columns]
+        total = np.zeros((left.shape[1], len(multiplier)))
+        for rows, centred in reader.tiles(part):
+            total += np.dot(weighted[rows].T, centred)
+        pieces.append((total * multiplier).T)
+    return Stacked(np.vstack(pieces))
 
 
 def _row_weights(centring: Centring, parts: Sequence[Part]) -> Stacked:

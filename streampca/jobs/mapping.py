@@ -90,13 +90,31 @@ def apply(row_map: RowMap, resources: Resources) -> Any:
     """A NumPy array or a Dask array, without labels."""
     source, width, dtype = row_map.source, len(row_map.names), row_map.dtype
     step = row_map.step(partial(_collect, row_map.results()), _Pieces, 32 << 20)
-    if source.storage in (Storage.MEMORY, Storage.STREAM):
+    if source.storage is Storage.MEMORY:
+        return _in_memory(row_map, step, resources)
+    if source.storage is Storage.STREAM:
         with Run(source, replace(resources, checkpoint=None)) as run:
             return _stack(run.reduce(step), width, dtype)
     source.warn()
     parts = list(Plan.of(source, step, resources.memory).parts())
     fold = partial(_collect_and_stack, step.fold, width, dtype)
     return lazy_rows(source, parts, fold, width, dtype)
+
+
+def _in_memory(row_map: RowMap, step: Step[_Pieces], resources: Resources) -> Array:
+    """Threads write straight into the result, which is then never held twice."""
+    with Run(row_map.source, replace(resources, checkpoint=None)) as run:
+        starts = np.cumsum([0, *(part.rows or 0 for part in run.plan(step).parts())])
+        out, results = np.empty((starts[-1], len(row_map.names)), row_map.dtype), row_map.results()
+
+        def fill(parts: Sequence[Part]) -> _Pieces:
+            start = starts[parts[0].number] if parts else 0
+            for values, _ in results(parts):
+                out[start : (start := start + len(values))] = values
+            return _Pieces(())
+
+        run.reduce(replace(step, fold=fill))
+    return out
 
 
 def summarise(row_map: RowMap, resources: Resources) -> Scatter:
