@@ -4,6 +4,7 @@ The arrays exist only as metadata. Tasks skip the reading and return a summary o
 so the graph, the scheduling and the transfers are those of a real fit.
 """
 
+import logging
 import pickle
 import tempfile
 import time
@@ -33,17 +34,17 @@ def pretend(parts):
 
 
 def moved(client):
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values())
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
 def measure(client, terabytes, folder):
     rows, path = terabytes * 10**12 // (4 * WIDTH), f"{folder}/{terabytes}.zarr"
     zarr.create_array(path, shape=(rows, WIDTH), chunks=(16384, WIDTH), dtype="float32")
-    started = time.perf_counter()
+    started = time.thread_time()
     source = replace(open_source(Input(path)), cautions=list)
     run, step = Run(source, Resources("256MB")), largest_step(source, Options(16))
     tasks = run.estimate(step)["tasks"]
-    planning = time.perf_counter() - started
+    planning = time.thread_time() - started
     some = list(islice(run.plan(step).tasks(), 256))
     wave = Wave(step, some, 0, 1)
     wave.merge(range(len(some)))
@@ -60,10 +61,14 @@ def measure(client, terabytes, folder):
 if __name__ == "__main__":
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        Client(n_workers=WORKERS, threads_per_worker=1, **loopback) as client,
+        Client(
+            n_workers=WORKERS, threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback
+        ) as client,
         tempfile.TemporaryDirectory() as folder,
     ):
-        print("| Array | Tasks | Planning | Scheduler CPU | Graph | Moved | Client and scheduler |")
+        print(
+            "| Array | Tasks | Planning CPU | Scheduler CPU | Graph | Moved | Client and scheduler |"
+        )
         print("|---" * 7 + "|")
         for terabytes in (1, 100):
             measure(client, terabytes, folder)

@@ -74,7 +74,7 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
                 batch_rows = min(
                     max(grain.block_rows, min(_BATCH_BYTES, grain.room // 4) // row_bytes), rows
                 )
-                roomy = len(names) * each <= 6 * grain.room
+                roomy = len(names) * each <= 5 * grain.room
                 together = len(names) if roomy else max(3 * grain.room // each, 1)
                 reader = _Reader(
                     files[at].location, selection, keys[at], names, batch_rows, together
