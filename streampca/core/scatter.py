@@ -99,6 +99,10 @@ class Scatter:
         typical = np.sqrt(np.mean((measured[varying] / self.squares[varying]) ** 2))
         return np.asarray(self.noise + 2 * np.maximum(measured, 1.5 * typical * self.squares))
 
+    def __sizeof__(self) -> int:
+        """By this Dask decides what to move between workers."""
+        return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
+
     def select(self, columns: Array) -> Scatter:
         cross = pairs = None
         if self.gap_cross is not None and self.gap_pairs is not None:

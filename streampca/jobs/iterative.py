@@ -107,6 +107,9 @@ class _Sum:
     def __add__(self, other: "_Sum") -> "_Sum":
         return _Sum(self.total + other.total)
 
+    def __sizeof__(self) -> int:
+        return self.total.nbytes
+
 
 def _tile_rows(width: int) -> int:
     """Each tile goes through the whole block, so it must not be much shorter than that is wide."""
