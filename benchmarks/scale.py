@@ -66,9 +66,7 @@ if __name__ == "__main__":
         ) as client,
         tempfile.TemporaryDirectory() as folder,
     ):
-        print(
-            "| Array | Tasks | Planning CPU | Scheduler CPU | Graph | Moved | Client and scheduler |"
-        )
+        print("| Array | Tasks | Planning CPU | Scheduler CPU | Graph | Moved | Client memory |")
         print("|---" * 7 + "|")
         for terabytes in (1, 100):
             measure(client, terabytes, folder)
