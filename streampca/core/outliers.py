@@ -19,7 +19,7 @@ class Distances:
 
     def t2_and_q(self, values: Any) -> Array:
         out = np.empty((values.shape[0], 2))
-        for rows, _, whitened, residual in self._split(values):
+        for rows, whitened, residual in self._split(values):
             out[rows, 0] = np.einsum("ij,ij->i", whitened, whitened)
             out[rows, 1] = np.einsum("ij,ij->i", residual, residual)
         return out
@@ -27,7 +27,7 @@ class Distances:
     def contributions(self, statistic: str, values: Any) -> Array:
         """Each feature's share of T² or Q. A row's shares add up to its statistic."""
         out = np.empty(values.shape)
-        for rows, _, whitened, residual in self._split(values):
+        for rows, whitened, residual in self._split(values):
             out[rows] = (whitened @ self._directions if statistic == "t2" else residual) ** 2
         return out
 
@@ -48,7 +48,7 @@ class Distances:
         """A direction with no variance is part of the residual: any move along it is news."""
         return self.model.components[: np.count_nonzero(self.model.explained_variance)]
 
-    def _split(self, values: Any) -> Iterator[tuple[slice, Array, Array, Array]]:
+    def _split(self, values: Any) -> Iterator[tuple[slice, Array, Array]]:
         directions = self._directions
         whiten = self.model.inverse_deviation[: len(directions)]
         nothing_left = len(directions) == np.count_nonzero(~self.model.empty)
@@ -56,7 +56,7 @@ class Distances:
             scaled /= self.model.scale
             scores = scaled @ directions.T
             residual = scaled * 0.0 if nothing_left else scaled - scores @ directions
-            yield rows, scaled, scores * whiten, residual
+            yield rows, scores * whiten, residual
 
 
 def limits(model: Model, alpha: float) -> tuple[float, float]:

@@ -8,13 +8,11 @@ import numpy as np
 from streampca.io import anndata
 from streampca.io.arrays import Axes
 from streampca.io.features import Features
-from streampca.io.groups import Group
+from streampca.io.groups import MARKERS, SCALING, Group
 from streampca.io.locations import Location, extra, reading
 from streampca.io.outputs import SIGNATURE
 from streampca.io.reading import Reading
 from streampca.io.source import Source
-
-_PACKED = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 def open_netcdf_or_hdf5(file: Location, how: Reading, like: Features | None) -> Source:
@@ -53,7 +51,9 @@ def open_group(group: Group, how: Reading, like: Features | None) -> Source:
             return anndata.open_matrix(group, group.node, group.name, how)
         array, name = group.choose(how)
         attributes = group.attributes(array)
-        packed = any(key in attributes and not _is_nan(attributes[key]) for key in _PACKED)
+        packed = any(
+            key in attributes and not _is_nan(attributes[key]) for key in SCALING + MARKERS
+        )
         if packed or group.dimensions(array):
             with extra("grids", group.name):
                 from streampca.io.grids import open_stored

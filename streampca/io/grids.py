@@ -13,13 +13,13 @@ import xarray
 from streampca.core.tiles import Array
 from streampca.io.arrays import Axes, Box, Fetch, StoredArray
 from streampca.io.features import Features
-from streampca.io.groups import BOUNDS, Group, choose_key
+from streampca.io.groups import BOUNDS, MARKERS, SCALING, Group, choose_key
 from streampca.io.in_memory import open_array
 from streampca.io.reading import Reading
 from streampca.io.source import Source, Storage
 
 COMPONENT = "component"
-PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+PACKING = (*SCALING, *MARKERS, "_Unsigned")
 _RAW = {"mask_and_scale": False, "decode_timedelta": False}
 
 
@@ -97,7 +97,7 @@ def _decoded_coordinates(raw: Any) -> Any:
 
 def _unpacked(stored: StoredArray, attributes: Mapping[str, Any]) -> StoredArray:
     packing = {key: np.squeeze(attributes[key])[()] for key in PACKING if key in attributes}
-    if all(key in PACKING[2:4] and np.isnan(value).all() for key, value in packing.items()):
+    if all(key in MARKERS and np.isnan(value).all() for key, value in packing.items()):
         return stored
     dtype = _decode(np.zeros(1, stored.dtype), packing).dtype
     fetch = partial(_decoding, stored.fetch, packing)
@@ -110,8 +110,8 @@ def _decoding(fetch: Fetch, packing: Mapping[str, Any], boxes: Sequence[Box]) ->
 
 def _decode(values: Array, packing: Mapping[str, Any]) -> Array:
     # One marker at a time: xarray warns of several, and warning filters are not thread-safe.
-    markers = [m for key in PACKING[2:4] if key in packing for m in np.ravel(packing[key])]
-    others = {key: value for key, value in packing.items() if key not in PACKING[2:4]}
+    markers = [m for key in MARKERS if key in packing for m in np.ravel(packing[key])]
+    others = {key: value for key, value in packing.items() if key not in MARKERS}
     if values.dtype.kind == "f":  # a marker of 1e20 is another number once it is float32
         markers = [values.dtype.type(marker) for marker in markers]
     for marker in markers[1:]:

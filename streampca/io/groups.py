@@ -14,6 +14,8 @@ from streampca.io.features import listed
 from streampca.io.reading import Reading
 from streampca.io.source import Source, Storage
 
+# The attributes by which xarray decodes stored values.
+SCALING, MARKERS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value")
 BOUNDS = re.compile(r"(^|[/_])(bounds|bnds)($|_)")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from streampca.core.tiles import Array, Buffer
 from streampca.errors import DataWarning, InputTypeError
 from streampca.io.features import Features
 from streampca.io.locations import Location
+
+log = logging.getLogger("streampca")
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,10 @@ class Source:
     @property
     def remote(self) -> bool:
         return any(not location.local for location in self.locations[:1])
+
+    def log_notes(self) -> None:
+        for note in self.notes:
+            log.info(note)
 
     def warn(self) -> None:
         for line in self.cautions():

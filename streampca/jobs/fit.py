@@ -87,8 +87,7 @@ def fit_moments(moments: Moments, options: Options, resources: Resources, passes
 def _start(
     source: Source, how: Reading, options: Options, resources: Resources, weighted: bool
 ) -> tuple[Run, list[Candidate]]:
-    for note in source.notes:
-        log.info(note)
+    source.log_notes()
     options.check_shape(None if weighted else source.rows, source.features.width)
     run = Run(source, resources, "fit", how.identity(), how.storage_options)
     return run, candidates(run, options, source.rows, how.preprocess is not None)

@@ -12,7 +12,6 @@ import numpy as np
 from streampca.core.options import Options
 from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array
-from streampca.engine.progress import log
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.engine.tree import Tree
@@ -194,8 +193,7 @@ def accumulate(
         return moments
     how = given.reading
     source = with_row_weights(open_source(given), sample_weight)
-    for note in source.notes:
-        log.info(note)
+    source.log_notes()
     with Run(source, resources, "accumulate", how.identity(), how.storage_options) as run:
         with named(source.features):
             scatter = run.reduce(accumulating(source, missing))

@@ -150,8 +150,7 @@ class Night:
     def _first(self) -> Features:
         """The columns, chosen as a fresh fit would choose them."""
         source = open_source(self._input_of(self.stale(self.chosen())))
-        for note in source.notes:
-            log.info(note)
+        source.log_notes()
         return source.features
 
     def _input_of(self, partitions: list[Partition]) -> Input:
