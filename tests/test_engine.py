@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client, get_task_stream
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca
 from streampca import PCA, Moments, StreamPCAError
@@ -70,6 +70,22 @@ def test_blas_threads_and_environment_are_left_as_found(stored, cli):
     PCA(2).fit(stored)
     cli("fit", stored, "-k", 2, "-o", "model.npz", "--workers", 2)
     assert (threadpool_info(), dict(os.environ)) == before
+
+
+def test_tasks_get_one_blas_thread_whichever_thread_set_or_ends_the_limit(stored):
+    def counts():
+        return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+
+    seen = set()
+
+    def look(block):
+        seen.update(counts() if len(block) > 2 else ())
+        return block
+
+    with threadpool_limits(2):
+        for _ in range(4):
+            PCA(2, n_jobs=3).fit(streampca.open(stored, preprocess=look))
+            assert (seen, counts()) == ({1}, {2})
 
 
 def test_what_cannot_fit_is_refused_with_both_numbers():
