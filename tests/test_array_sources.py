@@ -155,6 +155,13 @@ def test_an_output_cannot_replace_what_a_dask_array_reads():
         PCA(1).fit(lazy).write_scores(lazy, "s.zarr", overwrite=True)
 
 
+def test_an_output_cannot_replace_a_file_that_an_iterator_names():
+    np.save("a.npy", X), np.save("b.npy", X)
+    with pytest.raises(StreamPCAError, match="overlaps"):
+        PCA(2).fit(X).write_scores(iter(["a.npy", "b.npy"]), "b.npy", overwrite=True)
+    np.testing.assert_array_equal(np.load("b.npy"), X)
+
+
 def test_written_scores_carry_a_checksum():
     PCA(2).fit(X).write_scores(X, "scores.zarr")
     with open("scores.zarr/c/0/0", "r+b") as chunk:

@@ -86,6 +86,29 @@ def test_area_weights_and_a_pole():
         assert_right(PCA(3).fit(streampca.open(FIELD, feature_weights=given)), weighted)
 
 
+def test_area_weights_from_latitudes_in_radians():
+    latitudes = ("lat", np.radians(LATITUDES), {"units": "radians"})
+    stored = saved("x.nc", FIELD.assign_coords(lat=latitudes))
+    weighted = X * np.sqrt(np.cos(np.radians(LATITUDES)).round(15)).repeat(8)
+    assert_right(PCA(3).fit(streampca.open(stored, feature_weights="coslat")), weighted)
+
+
+def test_files_of_different_variables_are_not_added_up():
+    files = [saved("a.nc", FIELD[:15]), saved("b.nc", FIELD[15:].rename("rain"))]
+    streampca.update("state", "a*.nc", PCA(3))
+    for attempt in (
+        lambda: PCA(3).fit(files),
+        lambda: PCA(3).fit(iter(files)),
+        lambda: PCA(3).partial_fit(files[0]).partial_fit(files[1]),
+        lambda: streampca.Moments.of(files[0]) + streampca.Moments.of(files[1]),
+        lambda: streampca.update("state", "*.nc", PCA(3)),
+    ):
+        with pytest.raises(StreamPCAError, match='variable "rain", but .* "sst"'):
+            attempt()
+    assert_right(PCA(3).fit([xr.open_dataarray(file) for file in files]), X)
+    assert PCA(3).fit(files[0]).transform(files[1]).shape == (25, 3)
+
+
 def test_pixels_as_rows():
     image = FIELD.rename(time="band").assign_coords(band=[f"b{at}" for at in range(40)])
     pca = PCA(2, missing="drop").fit(streampca.open(image, sample_dims=["lat", "lon"]))

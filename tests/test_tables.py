@@ -236,6 +236,15 @@ def _stray_word():
     return pa.table({"a": texts, "b": X[:, 1]})
 
 
+@pytest.mark.parametrize("kind", [str, ds.dataset, pl.scan_parquet, pq.read_table, dd.read_parquet])
+def test_a_stray_word_far_down_does_not_drop_its_column(kind):
+    texts = np.arange(70_000).astype(str).astype(object)
+    texts[69_000] = "oops"
+    pq.write_table(pa.table({"a": texts, "b": np.arange(70_000.0)}), "x.parquet")
+    with pytest.raises(StreamPCAError, match="row 69,000: column \"a\" holds 'oops'"):
+        PCA().fit(kind("x.parquet"))
+
+
 @pytest.mark.parametrize(
     ("tables", "message"),
     [

@@ -293,6 +293,8 @@ def test_one_run_at_a_time_and_a_lost_summary_is_made_again(update):
     os.remove(f"state/files/{manifest['partitions']['day=1']['file']}")
     assert update()["read"] == 1
     assert_published([1, 2])
+    Path("state/manifest.json").write_text(json.dumps(manifest | {"partitions": {"day=1": 7}}))
+    assert "manifest.json: cannot be read" in update(code=2)
     Path("state/manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(StreamPCAError, match="newer streampca"):
         streampca.update("state", "events", PCA())

@@ -11,6 +11,7 @@ import numpy as np
 from streampca.core.tiles import Array, Buffer, is_sparse
 from streampca.errors import InputError
 from streampca.io.features import Features
+from streampca.io.locations import Location
 from streampca.io.source import Block, Grain, Part, Source, Storage
 
 _BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
@@ -24,6 +25,7 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
     if first is None:
         raise InputError("The iterable gave no batches. If it is a generator, is it used up?")
     unread = [chain([first], sources)]
+    locations: list[Location] = []
 
     def parts(grain: Grain) -> Iterator[Part]:
         if not unread:
@@ -35,6 +37,7 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
                     f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
                     "or give them to partial_fit one by one."
                 )
+            locations.extend(source.locations)
             for part in source.parts(grain):
                 for block in part.read():
                     gathered.add(block)
@@ -45,7 +48,7 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
 
     return Source(
         "the batches", first.features, first.dtype, None, None, Storage.STREAM, parts,
-        density=first.density, notes=first.notes, keep=first.keep,
+        density=first.density, locations=locations, notes=first.notes, keep=first.keep,
     )  # fmt: skip
 
 

@@ -130,9 +130,11 @@ def _cos_latitude(features: Features, given: str, name: str) -> Array:
         raise InputError(f'feature_weights must be "coslat" or an array, not "{given}".')
     found = [coord for coord in features.coords if coord.lower() in _LATITUDES]
     degrees = spread(features, found[0]).astype(np.float64) if found else np.array([np.inf])
+    if found and found[0] in features.in_radians:
+        degrees = np.degrees(degrees).round(5)  # a pole in float32 is still a pole
     if not np.abs(degrees).max() <= 90.001:
         raise InputError(
-            f'{name}: feature_weights="coslat" needs a coordinate "lat" or "latitude", in degrees, '
+            f'{name}: feature_weights="coslat" needs a coordinate "lat" or "latitude", up to 90°, '
             "among the dimensions that are features. Pass the weights as an array instead."
         )
     return np.where(np.abs(degrees) < 90, np.sqrt(np.abs(np.cos(np.radians(degrees)))), 0.0)
@@ -154,6 +156,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
     if len(sources) == 1:
         return first
     for source in sources:
+        source.features.check_same_variable(first.features, source.name, first.name)
         if source.features.width > first.features.width:  # never drop a feature unasked
             first.features.positions_of(source.features, first.name, source.name)
     sources = [conform(source, first.features, first.name) for source in sources]

@@ -21,6 +21,7 @@ class Features:
     # Of a grid, the dimensions that were flattened, in order, and their coordinates.
     dims: Mapping[str, int] = field(default_factory=dict)
     coords: Mapping[str, tuple[tuple[str, ...], Array]] = field(default_factory=dict)
+    in_radians: frozenset[str] = frozenset()  # those of them whose units say so
     # Where unnamed features were chosen: the columns that were there, and the positions taken.
     stored: Features | None = None
     chosen: Array | None = None
@@ -31,6 +32,8 @@ class Features:
     # A table's other columns, unless the features were named. A numeric column that turns up
     # later, and is neither, would otherwise be left out unasked.
     others: tuple[str, ...] | None = None
+    # Of a stored grid that nobody named, the one variable that was found there.
+    variable: str | None = None
 
     def describe(self, column: int) -> str:
         if self.names:
@@ -53,16 +56,28 @@ class Features:
         weights = None if self.weights is None else self.weights[positions]
         if self.names:
             names = tuple(self.names[at] for at in positions)
-            return Features(len(positions), names, self.table, weights=weights)
+            return Features(
+                len(positions), names, self.table, weights=weights, variable=self.variable
+            )
         chosen = positions if self.chosen is None else self.chosen[positions]
         stored = self.stored or replace(self, weights=None)
         return Features(
-            len(positions), None, self.table, stored=stored, chosen=chosen, weights=weights
-        )
+            len(positions), None, self.table, stored=stored, chosen=chosen, weights=weights,
+            variable=self.variable,
+        )  # fmt: skip
+
+    def check_same_variable(self, first: Features, here: str, there: str) -> None:
+        if self.variable and first.variable and self.variable != first.variable:
+            raise InputError(
+                f'{here}: holds the variable "{self.variable}", but {there} holds '
+                f'"{first.variable}". Choose the files of one variable. If these are one quantity, '
+                "open each with xarray and pass the DataArrays."
+            )
 
     def check_made_alike(self, first: Features, here: str, there: str) -> None:
         """Rows can be added up only if the same columns were prepared in the same way."""
         mine, theirs = self.raw or self, first.raw or first
+        mine.check_same_variable(theirs, here, there)
         same_stored = mine.stored and theirs.stored and mine.stored.width == theirs.stored.width
         if same_stored and not np.array_equal(np.asarray(mine.chosen), np.asarray(theirs.chosen)):
             raise InputError(f"{here} and {there} hold different columns. Choose the same in both.")
@@ -104,7 +119,7 @@ class Features:
     def from_archive(
         cls, header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str = ""
     ) -> Features:
-        fields = {name: header[name] for name in _IN_HEADER}
+        fields = {name: header[name] for name in _IN_HEADER if name in header}
         fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
         for name in {"stored", "raw"} & header.keys():
             fields[name] = cls.from_archive(header[name], arrays, f"{prefix}{name}_")
@@ -118,7 +133,7 @@ class Features:
         )
 
 
-_IN_HEADER = ("width", "names", "table", "others", "signature")
+_IN_HEADER = ("width", "names", "table", "others", "signature", "variable")
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:

@@ -34,7 +34,8 @@ def open_stored(group: Group, array: Any, name: str, how: Reading, like: Feature
             labels = labels.assign_coords(_decoded_coordinates(variable.coords.to_dataset().load()))
     axes = _axes(labels, how, like, name)
     source = _unpacked(group.stored(array, name, axes), attributes).source()
-    return _with_labels(source, labels, axes) if dims else source
+    found = group.key(array) if dataset is not None and how.key is None else None
+    return _with_labels(source, labels, axes, found) if dims else source
 
 
 def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
@@ -126,7 +127,7 @@ def _slices(variable: Any, boxes: Sequence[Box]) -> Iterator[Array]:
     return (np.asarray(variable[box]) for box in boxes)
 
 
-def _with_labels(source: Source, data: Any, axes: Axes) -> Source:
+def _with_labels(source: Source, data: Any, axes: Axes, variable: str | None = None) -> Source:
     samples, dims = ([data.dims[axis] for axis in group] for group in (axes.samples, axes.features))
     coords = {
         str(name): (tuple(map(str, coord.dims)), _storable(coord.values))
@@ -141,7 +142,10 @@ def _with_labels(source: Source, data: Any, axes: Axes) -> Source:
         {name: c for name, c in data.coords.items() if c.dims and set(c.dims) <= set(samples)},
         samples,
     )
-    features = Features(axes.width, names, dims=sizes, coords=coords)
+    radians = frozenset(n for n in coords if str(data[n].attrs.get("units")).lower()[:3] == "rad")
+    features = Features(
+        axes.width, names, dims=sizes, coords=coords, in_radians=radians, variable=variable
+    )
     return replace(source, features=features, label=_Labels(rows))
 
 

@@ -46,6 +46,8 @@ def open_like(given: Input, features: Features, earlier: Reading, to_fit: bool =
     chosen = not how.given("columns") and (how.columns or how.exclude)
     if to_fit and source.features.width > raw.width and not chosen:
         raw.positions_of(source.features, "the model", source.name)
+    if to_fit:
+        source.features.check_same_variable(raw, source.name, "the model")
     source = with_preprocess(conform(source, raw, "the model"), how.preprocess)
     if to_fit:
         source.features.check_made_alike(features, source.name, "the model")
@@ -146,6 +148,7 @@ def _open_stream(batches: Iterable[Any], how: Reading, like: Features | None) ->
         source = _open(batch, how, seen[0] if seen else like, name)
         if not seen:
             seen.append(source.features)
+        source.features.check_same_variable(seen[0], source.name, "batch 0")
         return conform(source, seen[0], "batch 0")
 
     return open_batches(batches, open_batch)

@@ -95,7 +95,7 @@ class Source:
     chunk_width: int = 1  # in features
     density: float | None = None  # of sparse input
     graph: Mapping[Any, Any] = field(default_factory=dict)
-    locations: tuple[Location, ...] = ()
+    locations: Sequence[Location] = ()  # those of batches become known as they are read
     # Changes whenever the data does. None where that cannot be told.
     stamp: Callable[[], str] | None = None
     bands: Callable[[], list[Band]] | None = None

@@ -36,6 +36,7 @@ class State:
                 if self.manifest.get("format") != _FORMAT:
                     raise InputError(f"{self._file}: is not streampca's. Choose an empty folder.")
                 check_version(self._file, self.manifest["format_version"])
+                _check_entries(self.manifest)
             self.generation = int(self.manifest.get("generation", 0))
             self.present = {child.name for child in (folder / "files").children()}
         self._at_start = frozenset(self.present)
@@ -89,6 +90,12 @@ class State:
                         "nothing. Run it again."
                     ) from error
                 raise
+
+
+def _check_entries(manifest: dict[str, Any]) -> None:
+    for name, entry in manifest["partitions"].items():
+        if not all(isinstance(entry[key], str) for key in ("stamp", "file", "content")):
+            raise ValueError(f"the entry of {name} is malformed")
 
 
 def _sync(folder: Location) -> None:

@@ -62,6 +62,8 @@ def write(
             fold = partial(_write_parts, sink, row_map.results(), str(target))
             # The checkpoint counts pieces, so it holds only while the pieces are still there.
             written = run.reduce(replace(step, fold=fold), partial(_pieces_exist, sink))
+            # Batches have named their files by now, and something may have taken the name.
+            check_output(target, source.locations, request.overwrite)
             with writing(target):
                 if not sink.holds(len(written.rows)):
                     raise FileNotFoundError("pieces are missing; do all workers share this folder?")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,10 @@ def open_frame(library: str, data: Any, how: Reading, like: Features | None, nam
     with reading(name):
         table, labels = _from_pandas(data) if library == "pandas" else (pa.table(data), [])
     labels += (table.schema.pandas_metadata or {}).get("index_columns", [])
-    header = Header(name, table.schema, partial(_first_rows, table), _names(labels))
+    header = Header(
+        name, table.schema, lambda names, rows: table.select(names)[:rows], _names(labels),
+        scan=lambda names: table.select(names).to_batches(65536),
+    )  # fmt: skip
     selection, features, note = select(header, how, like)
     table = table.select(selection.locate(header))
 
@@ -78,10 +81,6 @@ def _names(labels: Iterable[Any]) -> set[str]:
     return {label for label in labels if isinstance(label, str)}
 
 
-def _first_rows(table: Any, names: list[str], rows: int) -> Any:
-    return table.select(names)[: rows if rows <= 64 else None]  # in memory, all are at hand
-
-
 def _content(table: Any) -> str:
     batches = (np.frombuffer(batch.serialize(), np.uint8) for batch in table.to_batches(65536))
     return digest(list(map(content_digest, batches)))
@@ -120,29 +119,29 @@ def _open_lazy_polars(frame: Any, how: Reading, like: Features | None) -> Source
     name = "the LazyFrame"
 
     def peek(names: list[str], rows: int) -> Any:
-        return frame.select([_literal(name) for name in names]).head(rows).collect().to_arrow()
+        return frame.select(_literals(names)).head(rows).collect().to_arrow()
+
+    def scan(names: list[str], rows: int = 65536) -> Iterator[Any]:
+        for batch in frame.select(_literals(names)).collect_batches(chunk_size=rows):
+            yield from batch.to_arrow().to_batches()
 
     with reading(name):
-        header = Header(name, frame.clear().collect().to_arrow().schema, peek)
+        header = Header(name, frame.clear().collect().to_arrow().schema, peek, scan=scan)
     selection, features, note = select(header, how, like)
     names = selection.locate(header)
-    needed = frame.select([_literal(name) for name in dict.fromkeys(names)])
 
     def parts(grain: Grain) -> Iterator[Part]:
-        def batches() -> Iterator[Any]:
-            for batch in needed.collect_batches(chunk_size=_batch_rows(selection, grain)):
-                yield from batch.to_arrow().to_batches()
-
+        batches = partial(scan, names, _batch_rows(selection, grain))
         read = partial(_blocks, batches, selection, names, name, 0)
         yield Part(read, _UNKNOWN_BYTES, _memory(selection, grain), None)
 
     return _source(name, selection, features, note, None, Storage.PRIVATE, parts)
 
 
-def _literal(name: str) -> Any:
+def _literals(names: list[str]) -> list[Any]:
     import polars
 
-    return polars.selectors.by_name(name)
+    return [polars.selectors.by_name(name) for name in dict.fromkeys(names)]
 
 
 def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
@@ -160,8 +159,9 @@ def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
         keys = set() if keys == set(dataset.schema.names) else keys
     index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(
-        name, dataset.schema, lambda c, n: dataset.head(n, columns=c), keys | _names(index)
-    )
+        name, dataset.schema, lambda c, n: dataset.head(n, columns=c), keys | _names(index),
+        scan=partial(_scan, dataset.to_batches, name, rows=65536),
+    )  # fmt: skip
     selection, features, note = select(header, how, like)
     names = selection.locate(header)
     on_disk = fragments and all(getattr(piece, "filesystem", None) for piece in fragments)
@@ -202,13 +202,17 @@ def _open_dask(frame: Any, how: Reading, like: Features | None) -> Source:
     name, empty = "the Dask DataFrame", make_meta(frame)
     table, labels = _from_pandas(empty)
 
-    def peek(names: list[str], rows: int) -> Any:
-        return _from_pandas(frame.head(rows, compute=True))[0].select(names)
+    @cache
+    def first() -> Any:
+        return _from_pandas(frame.partitions[0].compute())[0]
 
-    # Only rows can show what a column of objects holds. Looking costs computing a partition.
+    def peek(names: list[str], rows: int) -> Any:
+        return first().select(names)[:rows]
+
+    # Only rows can show what a column of objects or text holds, and they cost a partition.
     vague = pa.null() in table.schema.types or any(map(pa.types.is_nested, table.schema.types))
     schema = peek(table.schema.names, 64).schema if vague else table.schema
-    header = Header(name, schema, peek if vague else None, _names(labels))
+    header = Header(name, schema, peek, _names(labels), scan=lambda names: [first().select(names)])
     selection, features, note = select(header, how, like)
     names = selection.locate(header)
     needed = frame[[column for column in frame.columns if str(column) in set(names)]].optimize()
@@ -232,6 +236,7 @@ def _open_dask(frame: Any, how: Reading, like: Features | None) -> Source:
         divisions = needed.divisions if needed.known_divisions else None
         return dask.dataframe.from_delayed(pieces, meta, divisions, verify_meta=False)
 
+    first.cache_clear()
     source = _source(name, selection, features, note, None, Storage.DASK, parts, len(partitions))
     return replace(source, graph=partitions[0].dask, label=label)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,9 @@ class Notation:
 
     def parse(self, column: Any, name: str, place: Callable[[int], str]) -> Any:
         """float64, with nulls for the usual spellings of a gap."""
+        if self.decimal != ",":
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # plain numbers are usual
+                return column.cast(pa.float64())
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
         cells = pc.if_else(pc.is_in(cells, pa.array(MISSING_WORDS)), None, cells)
         cells = pc.replace_substring(cells, "−", "-")

@@ -43,7 +43,8 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
     def header(at: int) -> Header:
         file, footer = files[at].location, footers[at]
         labels = {*footer.index, *keys[at].labels(footer.schema)}
-        return Header(str(file), keys[at].extend(footer.schema), partial(_peek, file), labels)
+        schema = keys[at].extend(footer.schema)
+        return Header(str(file), schema, partial(_peek, file), labels, scan=partial(_scan, file))
 
     # A file with no rows, or with a column of nulls only, says little about the types.
     filled = [at for at, footer in enumerate(footers) if sum(footer.rows)] or [0]
@@ -196,6 +197,11 @@ def _peek(file: Location, names: list[str], rows: int) -> Any:
     with _opened(file) as parquet:
         first = next(parquet.iter_batches(rows, columns=names, use_threads=False), None)
         return parquet.schema_arrow.empty_table() if first is None else first
+
+
+def _scan(file: Location, names: list[str]) -> Iterator[Any]:
+    with _opened(file) as parquet:
+        yield from parquet.iter_batches(columns=names, use_threads=False)
 
 
 def _runs(rows: Sequence[int], wanted: int) -> Iterator[list[int]]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -47,6 +47,7 @@ class Header:
     labels: Collection[str] = ()  # indices and partition keys
     named: bool = True
     blank: Collection[str] = ()  # known to have no value in the first rows
+    scan: Callable[[list[str]], Iterable[Any]] | None = None  # every row of some, in batches
 
     def default_features(self) -> list[str]:
         return [f.name for f in self.schema if is_numeric(f.type) and not self._is_label(f)]
@@ -266,10 +267,13 @@ def _refuse_stray_words(header: Header, names: Sequence[str]) -> None:
     """One word makes a program store a whole column of numbers as text."""
     usable = {f.name for f in header.schema if is_text(f.type)} - set(header.labels)
     texts = [name for name in names if name in usable and not _INTEGER_LABEL.fullmatch(name)]
-    if not header.peek or not texts or len(set(texts)) < len(texts):
+    if not (header.peek and header.scan and texts) or len(set(texts)) < len(texts):
         return
     first = header.peek(texts, 64)
     for name in texts:
         cells = [c.strip() for c in first[name].to_pylist() if c and not is_missing(c.strip())]
         if sum(map(is_number, cells)) > max(0.9 * len(cells) - 1, len(cells) / 2):
-            Notation().parse(header.peek([name], _PEEK_ROWS)[name], name, row_place(header.name, 0))
+            start = 0
+            for batch in header.scan([name]):
+                Notation().parse(batch[name], name, row_place(header.name, start))
+                start += len(batch)
