@@ -2,15 +2,13 @@
 
 import argparse
 import json
-import subprocess
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean
 
-import numpy as np
-
 from benchmarks import data
+from benchmarks.runner import common_arguments, run
 from benchmarks.workloads import HEADLINE, SURVEY
 
 HEADER = (
@@ -31,24 +29,19 @@ def contenders(workload, arguments):
 
 def race(workload, arguments):
     """The best of several interleaved runs of each contender."""
-    data.make(workload.tiny(), arguments.data)
-    reference, best = data.make(workload, arguments.data), {}
+    references, best = {workload: data.make(workload, arguments.data)}, {}
+    everyone = contenders(workload, arguments)
     for _ in range(arguments.runs):
-        for name, python in contenders(workload, arguments).items():
-            fastest = min(
-                (run["seconds"] for n, run in best.items() if python == run["python"]), default=0
-            )
-            if name in best and python == arguments.peers and best[name]["seconds"] > 2.5 * fastest:
+        for name, python in everyone.items():
+            alike = [found["seconds"] for n, found in best.items() if everyone[n] == python]
+            if (
+                name in best
+                and python == arguments.peers
+                and best[name]["seconds"] > 2.5 * min(alike)
+            ):
                 continue  # a second run could not make it the fastest peer
-            words = [python, "-m", "benchmarks.one_run", name, workload.name, arguments.data]
-            done = subprocess.run(words, capture_output=True, text=True)
-            if done.returncode:
-                print(f"{workload.name}, {name}: {done.stderr.splitlines()[-1:]}", file=sys.stderr)
-                continue
-            run = json.loads(done.stdout.splitlines()[-1]) | {"python": python}
-            found = run.pop("variances")
-            run["error"] = found and float(np.abs(found / reference - 1).max())
-            best[name] = min(best.get(name, run), run, key=lambda run: run["seconds"])
+            for found in run(python, name, references, arguments.data).values():
+                best[name] = min(best.get(name, found), found, key=lambda f: f["seconds"])
     return best
 
 
@@ -57,10 +50,10 @@ def cell(runs, names):
     if not ran:
         return ""
     name = min(ran, key=lambda name: runs[name]["seconds"])
-    run = runs[name]
-    error = "" if run["error"] is None else f", error {run['error']:.0e}"
+    found = runs[name]
+    error = "" if found["error"] is None else f", error {found['error']:.0e}"
     label = "" if name == "threads" else f"{name} "
-    return f"{label}{run['seconds']:.3g} s, {run['memory'] / 1e6:.0f} MB{error}"
+    return f"{label}{found['seconds']:.3g} s, {found['memory'] / 1e6:.0f} MB{error}"
 
 
 def lead(runs, names):
@@ -103,13 +96,11 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="names or globs of workloads")
     parser.add_argument("--survey", action="store_true", help="the untuned shapes instead")
-    parser.add_argument("--peers", metavar="PYTHON", help="of an environment with peers.txt")
     parser.add_argument("--interfaces", nargs="*", default=[], choices=["cluster", "cli"])
     parser.add_argument("--runs", type=int, default=2)
-    parser.add_argument("--data", default="benchmarks/data", help="about 15 GB are written here")
     parser.add_argument("--json", metavar="FILE", help="also write every contender's figures")
     parser.add_argument("--chart", metavar="FILE", help="also draw the leads")
-    arguments = parser.parse_args()
+    arguments = common_arguments(parser)
     chosen = SURVEY if arguments.survey else HEADLINE
     if arguments.only:
         chosen = [w for w in HEADLINE + SURVEY if any(fnmatch(w.name, p) for p in arguments.only)]
@@ -120,8 +111,6 @@ def main():
         line, overall = row(workload, runs)
         leads += [overall] if overall else []
         print(line, flush=True)
-        for run in runs.values():
-            del run["python"]
     if leads:
         print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
     if arguments.chart:

@@ -1,4 +1,4 @@
-"""Making the data, loading it, and the reference answer."""
+"""Making the data, and the reference answer."""
 
 import gzip
 import shutil
@@ -6,12 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.stores import STORES, path_of
+
 FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
-SUFFIXES = {"memory": "npy", "csr": "npz"}
-
-
-def path_of(workload, folder):
-    return Path(folder) / f"{workload.name}.{SUFFIXES.get(workload.store, workload.store)}"
 
 
 def row_weights(workload):
@@ -25,7 +22,7 @@ def generate(workload):
             -1, 784
         )
     rng, shape = np.random.default_rng(0), (workload.rows, workload.width)
-    if workload.store == "csr":
+    if workload.density < 1:
         return _counts(workload, rng)
     rank = min(*shape, 128)
     axes = np.linalg.qr(rng.standard_normal((workload.width, rank)))[0].T
@@ -60,44 +57,13 @@ def make(workload, folder):
     path = path_of(workload, folder)
     answer = Path(f"{path}.variances.txt")
     if not answer.exists():
+        workload = workload.as_stored()
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(path, ignore_errors=True)
         X = generate(workload)
-        store(workload, X, path)
+        STORES[workload.store].write(workload, X, path)
         np.savetxt(answer, _variances(X, row_weights(workload)))
     return np.loadtxt(answer)[: workload.k]
-
-
-def store(workload, X, path):
-    if workload.store == "zarr":
-        import zarr
-        from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
-
-        codecs = {
-            "zstd": ZstdCodec(),
-            "blosc": BloscCodec(),
-            "gzip": GzipCodec(level=1),
-            "none": None,
-        }
-        chunks = workload.chunks or ((16 << 20) // X[0].nbytes, workload.width)
-        zarr.create_array(path, data=X, chunks=chunks, compressors=codecs[workload.codec])
-    elif workload.store == "csr":
-        from scipy import sparse
-
-        sparse.save_npz(path, X, compressed=False)
-    elif workload.store in ("parquet", "csv"):
-        import pyarrow as pa
-        from pyarrow import csv, parquet
-
-        table = pa.table({f"x{at}": column for at, column in enumerate(X.T)})
-        if workload.store == "csv":
-            return csv.write_csv(table, path)
-        path.mkdir()
-        step = workload.rows // workload.files
-        for number in range(workload.files):
-            parquet.write_table(table[number * step :][:step], path / f"part-{number}.parquet")
-    else:
-        np.save(path, X)
 
 
 def _variances(X, weights):
@@ -115,12 +81,3 @@ def _variances(X, weights):
     Z -= np.nanmean(Z, axis=0)
     np.nan_to_num(Z, copy=False)
     return np.linalg.eigvalsh(Z.T @ Z if len(Z) > Z.shape[1] else Z @ Z.T)[::-1] / (len(Z) - 1)
-
-
-def given(workload, path):
-    """What every contender starts from: a path, or data loaded before the clock starts."""
-    if workload.store == "csr":
-        from scipy import sparse
-
-        return sparse.load_npz(path)
-    return np.load(path) if workload.store == "memory" else str(path)

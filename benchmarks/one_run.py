@@ -1,4 +1,4 @@
-"""One contender on one workload, in this process. Prints JSON."""
+"""One contender on some workloads, in this process. Prints a line of JSON for each."""
 
 import json
 import sys
@@ -8,7 +8,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import data, ours, peers
+from benchmarks import ours, peers
+from benchmarks.stores import STORES, path_of
 from benchmarks.workloads import BY_NAME
 
 
@@ -32,7 +33,7 @@ def measure(contender, workload, folder):
 
     On a virtual machine, the first touch of a page of memory can cost more than the arithmetic.
     """
-    X, times, memory = data.given(workload, data.path_of(workload, folder)), [], None
+    X, times, memory = STORES[workload.store].given(path_of(workload, folder)), [], None
     while not times or (len(times) < 2 and times[0] < 8) or sum(times) < 0.02:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             job = contender(workload, X, Path(scratch))
@@ -48,8 +49,10 @@ def measure(contender, workload, folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    name, workload, folder = sys.argv[1], BY_NAME[sys.argv[2]], sys.argv[3]
+    name, folder, *workloads = sys.argv[1:]
     contender = getattr(ours, name, None) or getattr(peers, name)
-    _warm_page_cache(data.path_of(workload, folder))
-    measure(contender, workload.tiny(), folder)
-    print(json.dumps(measure(contender, workload, folder)))
+    for workload in map(BY_NAME.get, workloads):
+        _warm_page_cache(path_of(workload, folder))
+        if name != "cli":
+            measure(contender, workload.tiny(), folder)
+        print(json.dumps(measure(contender, workload, folder)), flush=True)

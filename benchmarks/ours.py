@@ -11,30 +11,53 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import row_weights
+from benchmarks.stores import STORES, slices
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 _clients = []
 
 
 def threads(workload, X, scratch):
-    from streampca import PCA
+    import dask
+
+    import streampca
 
     # Small inputs do without these, so the untimed run would not import them.
     for module in ("dask.system", "dask.task_spec", "dask.threaded", "scipy.sparse.linalg"):
         import_module(module)
-    pca = PCA(workload.k, missing="mean" if workload.gaps else "error")
-    if workload.operation == "fit":
-        weights = row_weights(workload)
-        return lambda: pca.fit(X, sample_weight=weights).explained_variance_
-    if workload.operation == "partial_fit":
-        return lambda: [pca.partial_fit(b) for b in batches(X)][-1].explained_variance_
-    pca.fit(X)
-    if workload.operation == "scores":
-        return lambda: pca.write_scores(X, scratch / "scores.zarr")
-    if workload.operation == "inverse":
-        X = pca.transform(X)
-    method = {"transform": pca.transform, "inverse": pca.inverse_transform}
-    return lambda: ignore(method.get(workload.operation, pca.outlier_scores)(X))
+    pca, weights = _estimator(workload), row_weights(workload)
+    fits = {
+        "fit": lambda: pca.fit(X, sample_weight=weights),
+        "partial_fit": lambda: pca.partial_fit(X),
+        "small_batches": lambda: [pca.partial_fit(batch) for batch in slices(X, 256)][-1],
+        "update": lambda: streampca.update(scratch / "state", X, pca),
+    }
+    if workload.operation in fits:
+        return lambda: fits[workload.operation]().explained_variance_
+    pca.fit(some_rows(workload) if workload.are_scores else X)
+
+    def outliers():
+        found = pca.outlier_scores(X)
+        return dask.compute(found.t2, found.q)
+
+    jobs = {
+        "transform": lambda: _computed(pca.transform(X)),
+        "inverse": lambda: _computed(pca.inverse_transform(X)),
+        "outliers": outliers,
+    }
+    if STORES[workload.store].is_path:
+        jobs["transform"] = lambda: pca.write_scores(X, scratch / "scores.zarr")
+    return lambda: ignore(jobs[workload.operation]())
+
+
+def _estimator(workload):
+    from streampca import PCA
+
+    return PCA(workload.k, missing="mean" if workload.gaps else "error")
+
+
+def _computed(result):
+    return result.compute() if hasattr(result, "compute") else result
 
 
 def cluster(workload, X, scratch):
@@ -48,18 +71,19 @@ def cluster(workload, X, scratch):
 
 def cli(workload, X, scratch):
     """The whole command, imports included."""
-    command = [sys.executable, "-m", "streampca"]
-    fit = [*command, "fit", X, "-k", str(workload.k), "-o", scratch / "model.npz", "--json"]
-    fit += ["--missing", "mean"] if workload.gaps else []
-
-    def run(words):
-        return json.loads(subprocess.run(words, capture_output=True, check=True).stdout)
-
-    if workload.operation == "fit":
-        return lambda: run(fit)["explained_variance"]
-    run(fit)
-    words = [*command, "transform", scratch / "model.npz", X, "-o", scratch / "s.zarr", "--json"]
-    return lambda: ignore(run(words))
+    model, operation = scratch / "model.npz", workload.operation
+    options = ["-k", str(workload.k), "-o", model, *["--missing", "mean"] * bool(workload.gaps)]
+    words = {
+        "fit": ["fit", X, *options],
+        "partial_fit": ["accumulate", X, "-o", model],
+        "update": ["update", scratch / "state", X, *options],
+    }.get(operation)
+    if words is None:
+        _estimator(workload).fit(some_rows(workload) if workload.are_scores else X).save(model)
+        words = ["transform", model, X, "-o", scratch / "scores.zarr"]
+        words += [] if operation == "transform" else [f"--{operation}"]
+    command = [sys.executable, "-m", "streampca", *words, "--json"]
+    return lambda: json.loads(subprocess.check_output(command)).get("explained_variance")
 
 
 def limit(workload, X, scratch):
@@ -128,8 +152,9 @@ def _read_range(path, core):
             stream.readinto(buffer)
 
 
-def batches(X):
-    return [X[start : start + 256] for start in range(0, len(X), 256)]
+def some_rows(workload):
+    """For a model whose scores are given."""
+    return np.random.default_rng(0).random((1000, workload.width)).astype(workload.dtype)
 
 
 def ignore(result):

@@ -3,15 +3,14 @@
 import numpy as np
 
 from benchmarks.data import row_weights
-from benchmarks.ours import batches, ignore
+from benchmarks.ours import ignore, some_rows
+from benchmarks.stores import STORES, slices
+
+_FITS = ("fit", "partial_fit", "update")
 
 
 def _load(workload, X):
-    if workload.store == "zarr":
-        import zarr
-
-        return zarr.open_array(X, mode="r")[:]
-    return np.load(X) if workload.store == "npy" else X
+    return STORES[workload.store].load(X)
 
 
 def _lazy(workload, X):
@@ -31,33 +30,48 @@ def _lazy(workload, X):
 
 
 def sklearn(workload, X, scratch):
+    """Everything in memory. For partial_fit and update, the quickest way is to fit again."""
+    if workload.operation in _FITS:
+        return lambda: _fit_in_ram(workload, _load(workload, X))
+    return _mapping(workload, X, scratch, lambda: [_load(workload, X)])
+
+
+def in_pieces(workload, X, scratch):
+    """oneDAL, or scikit-learn's fitted model, on one piece after another."""
+    if workload.operation in _FITS:
+        return onedal(workload, X, scratch)
+    return _mapping(workload, X, scratch, lambda: STORES[workload.store].pieces(X))
+
+
+def _mapping(workload, X, scratch, pieces):
+    import zarr
     from sklearn.decomposition import PCA
 
-    pca = PCA(workload.k, svd_solver="covariance_eigh")
-    if workload.operation == "fit":
-        return lambda: pca.fit(_load(workload, X)).explained_variance_
-    scores = pca.fit_transform(X)
+    pca = PCA(workload.k).fit(some_rows(workload))
 
-    def outliers():
-        found = pca.transform(X)
-        residual = X - pca.inverse_transform(found)
-        return (found**2 / pca.explained_variance_).sum(axis=1), (residual**2).sum(axis=1)
+    def outliers(rows):
+        found = pca.transform(rows)
+        residual = np.asarray(rows - pca.inverse_transform(found))
+        t2, q = (found**2 / pca.explained_variance_).sum(axis=1), (residual**2).sum(axis=1)
+        return np.column_stack([t2, q])
 
-    jobs = {"transform": lambda: pca.transform(X), "inverse": lambda: pca.inverse_transform(scores)}
-    return lambda: ignore(jobs.get(workload.operation, outliers)())
+    function = {"transform": pca.transform, "inverse": pca.inverse_transform, "outliers": outliers}
+
+    def job():
+        results = [function[workload.operation](piece) for piece in pieces()]
+        result = np.concatenate(results) if len(results) > 1 else results[0]
+        if workload.operation == "transform" and STORES[workload.store].is_path:
+            zarr.create_array(
+                scratch / "s.zarr", data=result, chunks=result.shape, compressors=None
+            )
+
+    return job
 
 
 def arpack(workload, X, scratch):
     from sklearn.decomposition import PCA
 
     return lambda: PCA(workload.k, svd_solver="arpack").fit(_load(workload, X)).explained_variance_
-
-
-def polars_sklearn(workload, X, scratch):
-    import polars
-
-    read = polars.read_csv if workload.store == "csv" else polars.read_parquet
-    return lambda: _fit_in_ram(workload, read(X).to_numpy())
 
 
 def impute_sklearn(workload, X, scratch):
@@ -90,25 +104,14 @@ def scanpy(workload, X, scratch):
 def onedal(workload, X, scratch):
     from sklearnex.preview.decomposition import IncrementalPCA
 
-    def pieces():
-        if workload.store == "memory":
-            return batches(X)
-        if workload.store == "zarr":
-            import zarr
-
-            stored = zarr.open_array(X, mode="r")
-            rows = stored.chunks[0] * max((32 << 20) // (stored.chunks[0] * stored[0].nbytes), 1)
-        else:
-            stored, rows = np.load(X, mmap_mode="r"), 65536
-        return (stored[start : start + rows] for start in range(0, workload.rows, rows))
-
-    return lambda: _feed(IncrementalPCA(workload.k), pieces())
+    pieces = STORES[workload.store].pieces or (lambda X: slices(X, 256))
+    return lambda: _feed(IncrementalPCA(workload.k), pieces(X))
 
 
 def incremental(workload, X, scratch):
     from sklearn.decomposition import IncrementalPCA
 
-    return lambda: _feed(IncrementalPCA(workload.k), batches(X))
+    return lambda: _feed(IncrementalPCA(workload.k), slices(X, 256))
 
 
 def _feed(pca, pieces):

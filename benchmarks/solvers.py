@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from benchmarks import data
+from benchmarks.stores import STORES, path_of
 from benchmarks.workloads import Workload
 
 # Rows, columns, k, density.
@@ -21,7 +22,7 @@ GRID = [
     (10_000, 4000, 100, 1), (50_000, 6000, 30, 0.01), (3000, 20_000, 30, 0.03),
 ]  # fmt: skip
 LARGE = [
-    Workload("atlas", "csr", 500_000, 20_000, k=50, density=0.03),
+    Workload("atlas", "h5ad", 500_000, 20_000, k=50, density=0.03),
     Workload("square", "zarr", 30_000, 30_000, k=20, chunks=(250, 30_000)),
 ]
 
@@ -32,9 +33,7 @@ def grid():
     print("| Shape | k | covariance | gram | iterative | auto takes | To the fastest |")
     print("|---" * 7 + "|")
     for rows, width, k, density in GRID:
-        X = data.generate(
-            Workload("", "csr" if density < 1 else "memory", rows, width, density=density)
-        )
+        X = data.generate(Workload("", "memory", rows, width, density=density))
         hopeless = {"covariance": width > 8000, "gram": rows > 8000}
         seconds, chosen = {}, PCA(k).fit(X).solver_
         for solver in [s for s in ("covariance", "gram", "iterative") if not hopeless.get(s)] * 2:
@@ -53,12 +52,7 @@ def grid():
 def prepare(workload, path):
     """Write the data, and time ARPACK on it in float64 and in memory."""
     X = data.generate(workload)
-    if workload.store == "csr":
-        import anndata
-
-        anndata.AnnData(X).write_h5ad(path)
-    else:
-        data.store(workload, X, path)
+    STORES[workload.store].write(workload, X, path)
     X = X.astype(np.float64)
     started, mean = time.perf_counter(), np.asarray(X.mean(axis=0)).ravel()
 
@@ -77,7 +71,7 @@ def large(folder):
     from concurrent.futures import ProcessPoolExecutor
 
     for workload in LARGE:
-        path = Path(folder, workload.name + (".h5ad" if workload.store == "csr" else ".zarr"))
+        path = path_of(workload, folder)
         if not Path(f"{path}.json").exists():
             with ProcessPoolExecutor(1) as elsewhere:  # so that its memory is given back
                 elsewhere.submit(prepare, workload, path).result()

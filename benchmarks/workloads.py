@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from benchmarks.stores import STORES
+
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    store: str  # zarr, npy, parquet, csv, csr or memory
+    store: str  # a key of STORES
     rows: int
     width: int
     dtype: str = "float32"
@@ -23,6 +25,18 @@ class Workload:
     in_ram: tuple[str, ...] = ("sklearn",)
     target: float | None = None
     target_over: str = "out_of_core"
+    shares_data: str = ""  # a name for data that several workloads read
+
+    @property
+    def are_scores(self) -> bool:
+        return self.operation == "inverse"
+
+    @property
+    def data_name(self) -> str:
+        return (self.shares_data or self.name) + "-scores" * self.are_scores
+
+    def as_stored(self) -> "Workload":
+        return replace(self, width=self.k, chunks=None) if self.are_scores else self
 
     def tiny(self) -> "Workload":
         """Run first and untimed, so that imports and compiling are not measured."""
@@ -30,11 +44,12 @@ class Workload:
         return replace(
             self, name=self.name + "-tiny", rows=min(self.rows, rows), width=width,
             k=min(self.k, width, 50), chunks=(1000, width), files=min(self.files, 2),
+            shares_data=self.shares_data and self.shares_data + "-tiny",
         )  # fmt: skip
 
 
 _DENSE = {"out_of_core": ("scanpy", "onedal", "dask_ml")}
-_TABLE = {"out_of_core": (), "in_ram": ("polars_sklearn",), "target_over": "all"}
+_TABLE = {"out_of_core": ("onedal",), "target_over": "all"}
 _SPARSE = {"k": 50, "out_of_core": ("scanpy",), "in_ram": ("arpack",), "target_over": "all"}
 
 HEADLINE = [
@@ -58,7 +73,7 @@ HEADLINE = [
         "memory",
         102_400,
         256,
-        operation="partial_fit",
+        operation="small_batches",
         out_of_core=("onedal", "incremental"),
         in_ram=(),
         target=5,
@@ -68,7 +83,7 @@ HEADLINE = [
         "zarr",
         1_000_000,
         256,
-        operation="scores",
+        operation="transform",
         out_of_core=("dask",),
         in_ram=(),
         target=1.5,
@@ -108,12 +123,25 @@ SURVEY = [
     Workload("gaps", "npy", 600_000, 128, gaps=0.01, out_of_core=(), in_ram=("impute_sklearn",)),
     Workload("memory-1000x20", "memory", 1000, 20, "float64", 5, out_of_core=()),
     Workload("memory-500kx100", "memory", 500_000, 100, "float64", out_of_core=()),
-    Workload("transform-memory", "memory", 1_000_000, 128, operation="transform", out_of_core=()),
-    Workload("inverse-memory", "memory", 1_000_000, 128, operation="inverse", out_of_core=()),
-    Workload("outliers-memory", "memory", 500_000, 128, operation="outliers", out_of_core=()),
     Workload("csv-1GB", "csv", 1_700_000, 32, "float64", **_TABLE),
     Workload("parquet-2000-files", "parquet", 1_000_000, 32, "float64", files=2000, **_TABLE),
     Workload("parquet-2000-columns", "parquet", 40_000, 2000, **_TABLE),
 ]
 
-BY_NAME = {workload.name: workload for workload in HEADLINE + SURVEY}
+OPERATIONS = ("fit", "partial_fit", "transform", "inverse", "outliers", "update")
+
+
+def _cells(store):
+    sparse = {"width": 500, "dtype": "float32", "density": 0.08} if store in ("csr", "h5ad") else {}
+    for size, shape in (("small", (1000, 20)), ("large", (400_000, 72))):
+        whole = Workload("", store, *shape, "float64", 8, files=4, shares_data=f"{store}-{size}")
+        for operation in OPERATIONS:
+            has_scores = store not in ("hdf5", "netcdf", "h5ad", "csr")
+            if {"update": STORES[store].is_path, "inverse": has_scores}.get(operation, True):
+                name = f"{store}-{size}-{operation}"
+                yield replace(whole, name=name, operation=operation, **sparse)
+
+
+MATRIX = [workload for store in STORES for workload in _cells(store)]
+
+BY_NAME = {workload.name: workload for workload in HEADLINE + SURVEY + MATRIX}

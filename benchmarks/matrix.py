@@ -1,0 +1,79 @@
+"""Every operation on every source through every interface, on a small and a large input."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from itertools import groupby
+from statistics import geometric_mean
+
+from benchmarks import data
+from benchmarks.runner import common_arguments, run
+from benchmarks.stores import STORES
+from benchmarks.workloads import MATRIX, OPERATIONS
+from tests.servers import as_environment, s3_server
+
+OURS = ("threads", "cluster", "cli")
+
+
+def race(workloads, arguments):
+    """One process for each contender, which goes through all the operations on one source."""
+    store, seconds = STORES[workloads[0].store], {workload: {} for workload in workloads}
+    references = {workload: data.make(workload, arguments.data) for workload in workloads}
+    for name in (*OURS, *(("sklearn", "in_pieces") if arguments.peers else ())):
+        serves = {"cluster": store.on_workers, "cli": store.is_path, "in_pieces": store.pieces}
+        if serves.get(name, True):
+            python = sys.executable if name in OURS else arguments.peers
+            for workload, found in run(python, name, references, arguments.data).items():
+                assert name not in OURS or (found["error"] or 0) < 1e-6, workload.name
+                seconds[workload][name] = found["seconds"]
+    return seconds
+
+
+def lead(seconds, peers=("sklearn", "in_pieces")):
+    theirs = [seconds[name] for name in peers if name in seconds]
+    return min(theirs) / seconds["threads"] if theirs else None
+
+
+def cell(seconds):
+    times = " / ".join(
+        f"{1000 * seconds[name]:.{2 + (seconds[name] >= 0.1)}g}" for name in OURS if name in seconds
+    )
+    return times + (f" ({lead(seconds):.1f}×)" if lead(seconds) else "")
+
+
+def show(results):
+    print(f"\n| Source | {' | '.join(OPERATIONS)} |\n" + "|---" * (len(OPERATIONS) + 1) + "|")
+    for store, workloads in groupby(results, lambda workload: workload.store):
+        cells = {workload.operation: cell(results[workload]) for workload in workloads}
+        print(f"| {store} | {' | '.join(cells.get(name, '') for name in OPERATIONS)} |")
+    if leads := list(filter(None, map(lead, results.values()))):
+        print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
+        streamed = {w.name: lead(seconds, ["in_pieces"]) for w, seconds in results.items()}
+        lost = [f"{name} {ratio:.2f}×" for name, ratio in streamed.items() if ratio and ratio < 1]
+        print(f"Slower than the peer that reads in pieces: {', '.join(lost) or 'none'}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.matrix", description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"some of {', '.join(STORES)}")
+    arguments, results = common_arguments(parser), {}
+    with ExitStack() as stack:
+        for store, workloads in groupby(MATRIX, lambda workload: workload.store):
+            if store not in (arguments.only or STORES) or (
+                store == "s3" and not shutil.which("minio")
+            ):
+                continue
+            if store == "s3":
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                options = stack.enter_context(s3_server(folder))[1]
+                os.environ.update(as_environment(options), AWS_EC2_METADATA_DISABLED="true")
+            results |= race(list(workloads), arguments)
+    for large in (True, False):
+        show({w: seconds for w, seconds in results.items() if (w.rows > 1000) == large})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,195 @@
+"""Each kind of source: how it is written, what a user has of it, and how a peer reads that."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+PIECE_ROWS = 65536
+
+
+def _write_zarr(workload, X, path):
+    import zarr
+    from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+
+    codecs = {"zstd": ZstdCodec(), "blosc": BloscCodec(), "gzip": GzipCodec(level=1), "none": None}
+    chunks = workload.chunks or (min((16 << 20) // X[0].nbytes, len(X)), workload.width)
+    zarr.create_array(path, data=X, chunks=chunks, compressors=codecs[workload.codec])
+
+
+def _table(workload, X):
+    import pyarrow as pa
+
+    prefix = "pc" if workload.are_scores else "x"
+    return pa.table({f"{prefix}{at}": column for at, column in enumerate(X.T, 1)})
+
+
+def _write_parquet(workload, X, path):
+    from pyarrow import parquet
+
+    path.mkdir()
+    table, step = _table(workload, X), workload.rows // workload.files
+    for number in range(workload.files):
+        parquet.write_table(table[number * step :][:step], path / f"part-{number}.parquet")
+
+
+def _write_csv(workload, X, path):
+    from pyarrow import csv
+
+    csv.write_csv(_table(workload, X), path)
+
+
+def _write_hdf5(workload, X, path):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        file["X"] = X
+
+
+def _write_netcdf(workload, X, path):
+    import xarray
+
+    grid = xarray.DataArray(X.reshape(len(X), 4, -1), dims=("time", "lat", "lon"), name="X")
+    grid.to_netcdf(path, engine="h5netcdf")
+
+
+def _write_h5ad(workload, X, path):
+    import anndata
+
+    anndata.AnnData(X).write_h5ad(path)
+
+
+def _write_csr(workload, X, path):
+    from scipy import sparse
+
+    sparse.save_npz(path, X, compressed=False)
+
+
+def _write_npy(workload, X, path):
+    np.save(path, X)
+
+
+def _call(name, **options):
+    """A library's function, imported when it is first used."""
+    from pkgutil import resolve_name
+
+    return lambda argument: resolve_name(name)(argument, **options)
+
+
+def _uploaded(path):
+    import s3fs
+
+    store, url = s3fs.S3FileSystem(), f"s3://bucket/{path.name}"
+    assert os.environ["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
+    if not store.exists(url):
+        store.put(str(path), url, recursive=True)
+    return url
+
+
+class Batches:
+    """An iterable that starts again for each run."""
+
+    def __init__(self, path):
+        self.rows = np.load(path)
+
+    def __iter__(self):
+        return slices(self.rows, 1000)
+
+
+def slices(array, rows=PIECE_ROWS):
+    return (array[start : start + rows] for start in range(0, array.shape[0], rows))
+
+
+def _zarr_pieces(path):
+    stored = _open_zarr(path)
+    return slices(
+        stored, stored.chunks[0] * max((32 << 20) // stored[0].nbytes // stored.chunks[0], 1)
+    )
+
+
+def _polars_pieces(scan):
+    def pieces(path):
+        batches = _call(f"polars:scan_{scan}")(path).collect_batches(chunk_size=PIECE_ROWS)
+        return (batch.to_numpy() for batch in batches)
+
+    return pieces
+
+
+def _hdf5_pieces(path):
+    import h5py
+
+    with h5py.File(path) as file:
+        yield from (piece.reshape(len(piece), -1) for piece in slices(file["X"]))
+
+
+def _load_hdf5(path):
+    import h5py
+
+    with h5py.File(path) as file:
+        return file["X"][:].reshape(len(file["X"]), -1)
+
+
+def _h5ad_pieces(path):
+    return (
+        piece.toarray() for piece in slices(_call("anndata:read_h5ad", backed="r")(path).X, 8192)
+    )
+
+
+def _unchanged(given):
+    return given
+
+
+@dataclass(frozen=True)
+class Store:
+    suffix: str
+    write: Callable
+    given: Callable = str  # what every contender starts from, made before the clock starts
+    load: Callable = _unchanged  # all of it, as a peer takes it
+    pieces: Callable | None = None
+    on_workers: bool = True  # whether a cluster would be used
+
+    @property
+    def is_path(self):
+        return self.given in (str, _uploaded)
+
+
+_read_h5ad = _call("anndata:read_h5ad")
+_open_zarr = _call("zarr:open_array", mode="r")
+_ZARR = {"load": lambda path: _open_zarr(path)[:], "pieces": _zarr_pieces}
+_HDF5 = {"load": _load_hdf5, "pieces": _hdf5_pieces}
+
+
+def _polars(format):
+    read = _call(f"polars:read_{format}")
+    return {"load": lambda path: read(path).to_numpy(), "pieces": _polars_pieces(format)}
+
+
+STORES = {
+    "zarr": Store("zarr", _write_zarr, **_ZARR),
+    "s3": Store("zarr", _write_zarr, _uploaded, **_ZARR),
+    "npy": Store("npy", _write_npy, str, np.load, lambda p: slices(np.load(p, mmap_mode="r"))),
+    "parquet": Store("parquet", _write_parquet, **_polars("parquet")),
+    "csv": Store("csv", _write_csv, **_polars("csv")),
+    "hdf5": Store("h5", _write_hdf5, **_HDF5),
+    "netcdf": Store("nc", _write_netcdf, **_HDF5),
+    "h5ad": Store("h5ad", _write_h5ad, str, lambda path: _read_h5ad(path).X, _h5ad_pieces),
+    "dask-array": Store(
+        "zarr", _write_zarr, lambda path: _call("dask.array:from_zarr")(str(path)), np.asarray,
+        lambda lazy: map(np.asarray, lazy.blocks.ravel()),
+    ),
+    "dask-frame": Store(
+        "parquet", _write_parquet, _call("dask.dataframe:read_parquet"),
+        lambda lazy: lazy.compute(), lambda lazy: (each.compute() for each in lazy.partitions),
+    ),
+    "batches": Store("npy", _write_npy, Batches, lambda b: np.vstack(list(b)), iter, False),
+    "memory": Store("npy", _write_npy, np.load, on_workers=False),
+    "pandas": Store("parquet", _write_parquet, _call("pandas:read_parquet"), on_workers=False),
+    "polars": Store("parquet", _write_parquet, _call("polars:read_parquet"), on_workers=False),
+    "csr": Store("npz", _write_csr, _call("scipy.sparse:load_npz"), on_workers=False),
+}  # fmt: skip
+
+
+def path_of(workload, folder):
+    return Path(folder) / f"{workload.data_name}.{STORES[workload.store].suffix}"
