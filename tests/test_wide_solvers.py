@@ -118,7 +118,7 @@ def test_gram_resolves_small_variances_and_float32():
     np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(39), atol=1e-12)
     narrow = correlated(300, 30_000, decay=0.95, offset=50, dtype=np.float32)
     pca, Z = PCA(5).fit(narrow), centred(narrow)
-    assert (pca.solver_, pca.n_passes_) == ("gram", 3)
+    assert (pca.solver_, pca.n_passes_) == ("gram", 2)
     expected = np.linalg.eigvalsh(Z @ Z.T)[::-1][:5] / 299
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 

@@ -25,6 +25,7 @@ _TILES_PER_PROBE = 8
 _NEAR_ZERO, _UNSHIFTED_ROUNDING = 100, 16 * ROUNDING
 # The least error that float32 products are assumed to have, whatever the probes measure.
 FLOAT32_NOISE = 2e-8
+_LEAST_FLOAT32_WEIGHT = 1e-12
 # Sums of squares outside these ranges may have overflowed, or lost terms to underflow.
 _SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
 
@@ -64,7 +65,7 @@ class ShiftedSums:
 
     def __init__(self, width: int, diagonal: bool) -> None:
         self.total = np.zeros(width if diagonal else (width, width))
-        self.rows = 0
+        self.rows, self.weight = 0, 0.0
         self._shifts: list[Array] = []
         self._sums: list[Array] = []
         self._weights: list[float] = []
@@ -79,7 +80,7 @@ class ShiftedSums:
 
     def count(self, rows: int, weight: float, shift: Array, sums: Array) -> None:
         """Record the rows whose products were just added to `total`."""
-        self.rows += rows
+        self.rows, self.weight = self.rows + rows, self.weight + weight
         if self._shifts and self._shifts[-1] is shift:
             self._sums[-1] += sums
             self._weights[-1] += weight
@@ -131,7 +132,7 @@ class DenseKernel:
     ) -> None:
         self._width, self._diagonal, self._floating = width, diagonal, dtype.kind == "f"
         self.exact = dtype.itemsize == 1 and not weighted
-        may_round = self._floating and dtype.itemsize <= 4 and not (weighted or diagonal)
+        may_round = self._floating and dtype.itemsize <= 4 and not diagonal
         self._on_trial = leading if may_round else None
         as_it_is = dtype == np.float64 and not (weighted or diagonal)
         self._may_skip_shift, self._unshifted = leading if as_it_is else None, False
@@ -145,7 +146,7 @@ class DenseKernel:
         self._tile, self._product = Buffer(), Buffer()
         self._sums: ShiftedSums | None = None
         self._tiles = 0
-        self._error_per_row = self._measured_error = np.zeros(width)
+        self._error_per_weight = self._measured_error = np.zeros(width)
 
     @property
     def full(self) -> bool:
@@ -164,7 +165,8 @@ class DenseKernel:
             roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
             if weights is not None:
                 shifted *= roots[:, None]
-            sums = np.dot(roots, shifted)  # matmul keeps the GIL when its result is small
+            # matmul keeps the GIL when its result is small.
+            sums = np.dot(roots.astype(self._work, copy=False), shifted)
             # Any NaN or inf shows in the column sums, so looking for one costs no pass.
             if self._floating and not np.isfinite(sums).all():
                 return False
@@ -173,7 +175,9 @@ class DenseKernel:
             else:
                 product = self._product.take((self._width, self._width), self._work)
                 squares = np.dot(shifted.T, shifted, out=product).diagonal()
-        usable = self.exact or _in_range(squares, shifted)
+        usable = self.exact or in_range(squares, shifted)
+        if weights is not None and self._work.itemsize == 4:
+            usable = usable and weights.min() > _LEAST_FLOAT32_WEIGHT
         trial, self._on_trial = self._on_trial, None
         if trial and not (usable and trial.is_strong(product)):
             self._work = np.dtype(np.float64)
@@ -181,18 +185,24 @@ class DenseKernel:
             return self.add(tile, weights)
         if not usable:
             return False
+        weight = float(len(tile) if weights is None else weights.sum())
+        if weights is not None and self._shift:
+            # Heavy rows far from the shift would cancel more than all the others are worth.
+            earlier = self._sums.squares if self._sums else 0.0
+            if (sums * (sums / weight) > (earlier + squares) / 2).any():
+                self._shift = None
+                return self.add(tile, weights)
 
         self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
         self._sums.total += product
         self._tiles += 1
-        if weights is None and not (self.exact or self._unshifted):
-            sums = self._follow(shift, shifted, sums, squares, self._sums)
+        if not (self.exact or self._unshifted):
+            sums = self._follow(shift, shifted, roots, weight, sums, squares, self._sums)
         if leading := self._may_skip_shift:
             near_zero = (shift.row**2 * len(tile) <= _NEAR_ZERO * squares).all()
             self._may_skip_shift, self._unshifted = None, near_zero and leading.is_strong(product)
             self._shift = Shift(np.zeros(self._width)) if self._unshifted else self._shift
-        weight = len(tile) if weights is None else weights.sum()
-        self._sums.count(len(tile), float(weight), shift.row, sums)
+        self._sums.count(len(tile), weight, shift.row, sums)
         return True
 
     def drain(self) -> Scatter | None:
@@ -208,23 +218,32 @@ class DenseKernel:
         return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)
 
     def _follow(
-        self, shift: Shift, shifted: Array, sums: Array, squares: Array, running: ShiftedSums
-    ) -> Array:
+        self, shift: Shift, shifted: Array, roots: Array, weight: float, sums: Array,
+        squares: Array, running: ShiftedSums,
+    ) -> Array:  # fmt: skip
         """Keep the shift near the rows, which may be sorted, and float32's error measured."""
-        rows, means = len(shifted), sums / len(shifted)
-        usual = running.squares * (rows / (running.rows + rows))
+        means, usual = sums / weight, running.squares * (weight / (running.weight + weight))
         far = bool((means * sums > _FAR * usual).any())
         if self._work.itemsize == 4:
             # Rounding is not random in data with few distinct values, so no formula would do.
             if far or self._tiles % _TILES_PER_PROBE == 1:
-                sums = shifted.sum(axis=0, dtype=np.float64)
-                self._error_per_row = (squares - _squares(shifted)) / rows
-            self._measured_error = self._measured_error + rows * self._error_per_row
+                sums, exact = self._in_float64(shifted, roots)
+                self._error_per_weight = (squares - exact) / weight
+            self._measured_error = self._measured_error + weight * self._error_per_weight
         self._shift = Shift(shift.row + means, self._work) if far else shift
         return sums
 
+    def _in_float64(self, shifted: Array, roots: Array) -> tuple[Array, Array]:
+        """Sums and squares. Casting a band once is twice as fast as casting within each sum."""
+        (sums, squares), step = np.zeros((2, self._width)), max((1 << 16) // self._width, 16)
+        for start in range(0, len(shifted), step):
+            band = shifted[start : start + step].astype(np.float64)
+            sums += np.dot(roots[start : start + step].astype(np.float64), band)
+            squares += _squares(band)
+        return sums, squares
 
-def _in_range(squares: Array, shifted: Array) -> bool:
+
+def in_range(squares: Array, shifted: Array) -> bool:
     least, most = _SAFE_SQUARES[shifted.itemsize]
     if not squares.max() < most:
         return False

@@ -11,8 +11,8 @@ import numpy as np
 from streampca.core.tiles import Array
 
 BASIS_BLOCKS = 8
-# Residuals cannot be measured below this fraction of the largest value.
-_RESIDUAL_FLOOR = 2e-14
+# Residuals cannot be measured below these fractions of the largest value.
+FLOAT64_FLOOR, FLOAT32_FLOOR = 2e-14, 1e-7
 
 
 def block_width(count: int, size: int) -> int:
@@ -23,8 +23,9 @@ def block_width(count: int, size: int) -> int:
 @dataclass(frozen=True, eq=False)
 class Ritz:
     values: Array
-    vectors: Array  # a block of them, the first `count` converged
+    vectors: Array  # a block of them, of which `count` are wanted
     count: int
+    settled: bool
     # The operator times independent standard normal columns, and those columns.
     probed: tuple[Array, Array]
 
@@ -40,17 +41,22 @@ def leading_ritz(
     size: int,
     how_many: Callable[[Array], int],
     most_passes: int,
-) -> Ritz | None:
-    """`how_many` may ask for more as the values become known. None if passes run out."""
-    rng = np.random.default_rng(0)
-    width = block_width(how_many(np.zeros(0)), size)
-    probes = rng.standard_normal((size, width))
-    fresh, mixing = np.linalg.qr(probes)
+    floor: float = FLOAT64_FLOOR,
+    start: Ritz | None = None,
+) -> Ritz:
+    """`how_many` may ask for more as the values become known."""
+    rng = np.random.default_rng(0 if start is None else 1)
+    if start is None:
+        probes = rng.standard_normal((size, block_width(how_many(np.zeros(0)), size)))
+        fresh, mixing = np.linalg.qr(probes)
+    else:
+        fresh, probed = start.vectors, start.probed
+    width = fresh.shape[1]
     basis = images = np.zeros((size, 0))
     projected = np.zeros((0, 0))
     for done in range(most_passes):
         image = apply(fresh)
-        if not done:
+        if start is None and not done:
             probed = (image @ mixing, probes)
         basis, images = np.hstack([basis, fresh]), np.hstack([images, image])
         # eigh reads the lower triangle only.
@@ -59,28 +65,28 @@ def leading_ritz(
         count = min(how_many(values[:width]), size)
         vectors = basis @ rotation[:, :width]
         residuals = images @ rotation[:, :width] - vectors * values[:width]
-        settled = _settled(values[:width], np.linalg.norm(residuals, axis=0))
+        settled = _settled(values[:width], np.linalg.norm(residuals, axis=0), floor)
         wider = block_width(count, size) - width
         if len(values) == size:
-            return Ritz(values, basis @ rotation, count, probed)
-        if wider <= 0 and settled[:count].all():
-            return Ritz(values[:width], vectors, count, probed)
+            return Ritz(values, basis @ rotation, count, True, probed)
+        enough = wider <= 0 and bool(settled[:count].all())
+        found = Ritz(values[:width], vectors, count, enough, probed)
+        if enough:
+            break
         if len(values) + width > BASIS_BLOCKS * width and size > BASIS_BLOCKS * width:
             kept = rotation[:, : BASIS_BLOCKS // 2 * width]
             basis, images, projected = basis @ kept, images @ kept, np.diag(values[: kept.shape[1]])
         extra = rng.standard_normal((size, max(wider, 0)))
         width += extra.shape[1]
         fresh = _orthonormal(np.hstack([residuals[:, ~settled], extra]), basis)
-    return None
+    return found
 
 
-def _settled(values: Array, residuals: Array) -> Array:
+def _settled(values: Array, residuals: Array, floor: float) -> Array:
     """A value is off by no more than its residual, or than its square over the gap to the rest."""
     gaps = values - values[-1] - residuals[-1]
     by_gap = (residuals <= 1e-5 * values) & (residuals**2 <= 1e-8 * values * gaps)
-    return np.asarray(
-        by_gap | (residuals <= np.maximum(5e-7 * values, _RESIDUAL_FLOOR * values[0]))
-    )
+    return np.asarray(by_gap | (residuals <= np.maximum(5e-7 * values, floor * values[0])))
 
 
 def _orthonormal(columns: Array, basis: Array) -> Array:

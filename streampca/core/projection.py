@@ -20,7 +20,7 @@ def score_dtype(dtype: np.dtype) -> np.dtype:
 
 @dataclass(frozen=True, eq=False)
 class Centring:
-    """x - mean in float64, with gaps treated as the fit treated them."""
+    """x - mean, with gaps treated as the fit treated them."""
 
     mean: Array
     mean_rest: Array
@@ -29,6 +29,7 @@ class Centring:
     missing: str
     # Columns whose mean exceeds their spread. Only a nearly full sparse column can be one.
     steady: Array
+    dtype: type = np.float64
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
@@ -66,8 +67,8 @@ class Centring:
     def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
         with np.errstate(all="ignore"):
             centred = self._shift.subtract(tile, buffer)
-            if self._rest_matters:
-                centred -= self.mean_rest
+            if self._rest is not None:
+                centred -= self._rest
             if self.empty.any():
                 np.copyto(centred, 0.0, where=self.empty)
             if np.isfinite(np.dot(centred, self._ones).sum()):
@@ -84,17 +85,18 @@ class Centring:
         return centred
 
     @cached_property
-    def _rest_matters(self) -> bool:
-        """Elsewhere it is below the rounding of the centred values."""
-        return bool(self.mean_rest[self.steady].any())
+    def _rest(self) -> Array | None:
+        """What the shift leaves. Unless a column is steady, it is below the values' rounding."""
+        rest = (self.mean - self._shift.row) + self.mean_rest
+        return rest.astype(self.dtype) if rest[self.steady].any() else None
 
     @cached_property
     def _ones(self) -> Array:
-        return np.ones(len(self.mean))
+        return np.ones(len(self.mean), self.dtype)
 
     @cached_property
     def _shift(self) -> Shift:
-        return Shift(self.mean)
+        return Shift(self.mean, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)

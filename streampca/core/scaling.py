@@ -23,8 +23,12 @@ class Scaling:
     spread: Array  # of each x, about its mean
 
     @classmethod
-    def of(cls, scatter: Scatter, options: Options, feature_weights: Array | None) -> "Scaling":
-        _check_size(scatter, options)
+    def of(
+        cls, scatter: Scatter, options: Options, feature_weights: Array | None, whole: bool = True
+    ) -> "Scaling":
+        """Unless these are the `whole` of the columns, they may be too few or too faint alone."""
+        if whole:
+            _check_size(scatter, options)
         noise, divisor = scatter.error_scale(), scatter.weight - 1
         varies = (scatter.squares > noise) & ~scatter.empty
         spread = scatter.unit * np.sqrt(np.where(varies, scatter.squares, 0.0) / divisor)
@@ -40,7 +44,7 @@ class Scaling:
             with np.errstate(divide="ignore"):
                 scale = scale / feature_weights
         largest = (spread / scale).max()
-        if largest > 1e150 or 0 < largest < 1e-140:
+        if largest > 1e150 or (whole and 0 < largest < 1e-140):
             raise InputError(
                 f"A standard deviation of {largest:.0e} has a variance that float64 cannot hold. "
                 "Use standardize=True (--standardize), or rescale the data."

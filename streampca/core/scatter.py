@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,6 +78,13 @@ class Scatter:
         products = zeros if diagonal else np.broadcast_to(0.0, (width, width))
         return cls.of_complete(0.0, 0, (zeros, zeros), products, zeros)
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Scatter]) -> Scatter:
+        """Diagonal summaries of other columns of the same rows, as one."""
+        names = ("products", *_PER_COLUMN)
+        joined: Any = {n: np.concatenate([getattr(part, n) for part in parts]) for n in names}
+        return replace(parts[0], **joined)
+
     @property
     def squares(self) -> Array:
         return self.products if self.products.ndim == 1 else self.products.diagonal()
@@ -113,6 +121,26 @@ class Scatter:
         vectors = {name: getattr(self, name)[columns] for name in _PER_COLUMN}
         products = self.products[np.ix_(*[columns] * self.products.ndim)]
         return replace(self, products=products, gap_cross=cross, gap_pairs=pairs, **vectors)
+
+    def with_empty_columns(self, empty: Array) -> Scatter:
+        """The same rows, with columns that have no values put in where `empty` says."""
+        there, blank = np.flatnonzero(~empty), Scatter.nothing(len(empty))
+        grown: dict[str, Any] = {name: getattr(blank, name).copy() for name in _PER_COLUMN}
+        for name, vector in grown.items():
+            vector[there] = getattr(self, name)
+        grown["products"] = np.zeros((len(empty),) * self.products.ndim)
+        grown["products"][np.ix_(*[there] * self.products.ndim)] = self.products
+        if self.missing == "mean":  # later rows may have values there, and these are then gaps
+            grown["gap_cells"][empty], grown["gap_weight"][empty] = self.rows, self.weight
+        if self.missing == "mean" and self.products.ndim == 2:
+            gappy = grown["gap_cells"] > 0
+            absent, own = grown["gap_weight"][gappy], np.flatnonzero(~empty[gappy])
+            grown["gap_cross"] = np.zeros((len(empty), len(absent)))
+            grown["gap_pairs"] = np.minimum.outer(absent, absent)
+            if len(own):
+                grown["gap_cross"][np.ix_(there, own)] = self.gap_cross
+                grown["gap_pairs"][np.ix_(own, own)] = self.gap_pairs
+        return replace(self, **grown)
 
     def __add__(self, other: Scatter) -> Scatter:
         missing = _common_policy(self, other)

@@ -18,6 +18,11 @@ class Checkpoint:
     def __init__(self, folder: Location, job: str) -> None:
         self._folder, self._prefix = folder, f"streampca-{job[:16]}-"
 
+    def holds(self, number: int, key: str) -> bool:
+        with suppress(InputError), archive.opened(self._file(number), _KIND) as (header, _):
+            return bool(header["key"] == key)
+        return False
+
     def load(self, number: int, key: str, summary: type[Summary]) -> Tree[Summary]:
         """An empty tree unless the file is whole, and of this very input and these options."""
         file = self._file(number)

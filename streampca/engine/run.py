@@ -88,13 +88,18 @@ class Run:
             "memory_limit": limit,
         }
 
+    def has_begun(self, step: Step[Summary]) -> bool:
+        """Whether the checkpoint holds some of this step as the next pass."""
+        saved = self._checkpoint
+        return saved is not None and saved.holds(self.passes + 1, self._key_of(self.plan(step)))
+
     def reduce(
         self, step: Step[Summary], usable: Callable[[Summary], bool] | None = None
     ) -> Summary:
         """`usable` may reject what a checkpoint holds."""
         self.passes += 1
         plan = self.plan(step)
-        key = digest(self.key, step.label, step.identity, plan.grain, plan.task_bytes)
+        key = self._key_of(plan)
         tree: Tree[Summary] = Tree()
         if self._checkpoint:
             tree = self._checkpoint.load(self.passes, key, step.summary)
@@ -117,6 +122,10 @@ class Run:
         if self.passes == 1:
             self.source.warn()
         return step.fold(()) if total is None else total
+
+    def _key_of(self, plan: Plan[Summary]) -> str:
+        """It must change with anything that moves a row from one task to another."""
+        return digest(self.key, plan.step.label, plan.step.identity, plan.grain, plan.task_bytes)
 
     def _waves(
         self,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,12 +68,22 @@ def check_replaceable(target: Location, kind: str) -> None:
 
 
 def flatten(record: Any, prefix: str = "") -> dict[str, Any]:
-    """The fields of a dataclass of arrays, numbers and strings."""
-    values = {prefix + field.name: getattr(record, field.name) for field in fields(record)}
-    return {name: value for name, value in values.items() if value is not None}
+    """The fields of a dataclass of arrays, numbers, strings and other such dataclasses."""
+    flat: dict[str, Any] = {}
+    for field in fields(record):
+        if is_dataclass(value := getattr(record, field.name)):
+            flat |= flatten(value, f"{prefix}{field.name}/")
+        elif value is not None:
+            flat[prefix + field.name] = value
+    return flat
 
 
 def restore(cls: type[Record], arrays: Mapping[str, Array], prefix: str = "") -> Record:
-    names = [field.name for field in fields(cls) if prefix + field.name in arrays]  # type: ignore[arg-type]
-    values = {name: arrays[prefix + name] for name in names}
-    return cls(**{name: value if value.ndim else value.item() for name, value in values.items()})
+    values: dict[str, Any] = {}
+    for field in fields(cls):  # type: ignore[arg-type]
+        if isinstance(field.type, type) and is_dataclass(field.type):
+            values[field.name] = restore(field.type, arrays, f"{prefix}{field.name}/")
+        elif prefix + field.name in arrays:
+            value = arrays[prefix + field.name]
+            values[field.name] = value if value.ndim else value.item()
+    return cls(**values)

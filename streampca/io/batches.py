@@ -80,9 +80,11 @@ class Gathered:
         run.add(values, block.place, weights)
         self._used += size
 
+    def blocks(self) -> list[Block]:
+        return [run.block() if isinstance(run, _Run) else run for run in self._runs]
+
     def parts(self, grain: Grain) -> Iterator[Part]:
-        for run in self._runs:
-            whole = run.block() if isinstance(run, _Run) else run
+        for whole in self.blocks():
             rows, size = whole.values.shape[0], max(_size(whole.values), 1)
             step = max(rows * grain.part_bytes // size, grain.block_rows)
             for block in whole.split(step):

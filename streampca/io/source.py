@@ -50,7 +50,9 @@ class Part:
     rows: int | None
     needs: tuple[Any, ...] = ()  # keys of Source.graph, whose values are passed to `read`
     folder: str = ""  # its partition, relative to the input
-    columns: slice | None = None  # of a slab, the features that it holds
+    columns: slice = field(
+        default_factory=lambda: slice(None)
+    )  # of a slab, the features that it holds
     number: int = 0  # its position in the pass, set by the engine
 
 

@@ -1,6 +1,7 @@
 """Which solver to use: the fastest, by a rough count of seconds, of those that fit in memory."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from streampca.core.eigen import LANCZOS_SHARE, SUBSET_SHARE
@@ -28,15 +29,19 @@ class Candidate:
     seconds: float
 
 
-def candidates(run: Run, options: Options, rows: int | None, by_row: bool) -> list[Candidate]:
+def candidates(run: Run, options: Options, weighted: bool, by_row: bool) -> list[Candidate]:
     """Those that can do the job, best first. `by_row` says that rows are prepared as a whole."""
     source, width = run.source, run.source.features.width
     if source.storage is Storage.STREAM:
         require_covariance(options, "Batches")
     if options.solver == "iterative" and options.n_components == "mle":
         raise InputError('n_components="mle" needs every variance, which solver="iterative" lacks.')
-    guessed = max(rows or (source.nbytes or 0) // (8 * width), 2)
-    makers = {"covariance": _covariance, "gram": _gram, "iterative": _iterative}
+    guessed = max(source.rows or (source.nbytes or 0) // (8 * width), 2)
+    makers: dict[str, Any] = {
+        "covariance": _covariance,
+        "gram": partial(_gram, weighted),
+        "iterative": _iterative,
+    }
     if options.solver != "auto":
         names = [options.solver]
     elif width <= _NARROW or source.storage is Storage.STREAM:
@@ -85,14 +90,15 @@ def _covariance(source: Source, options: Options, rows: int) -> Candidate:
     return Candidate("covariance", step, covariance.solving_bytes(width, options), 1, seconds)
 
 
-def _gram(source: Source, options: Options, rows: int) -> Candidate:
+def _gram(weighted: bool, source: Source, options: Options, rows: int) -> Candidate:
     width = source.features.width
     per_cell = (
         5e-9 + (rows / (1 if is_tight(source) else 2) + 2 * (options.count or rows)) / FLOP_RATE
     )
-    seconds = 3 * _reading(source) + rows * width * per_cell + _solving(rows, options)
+    passes = 2 if gram.scales_slabs(source, options, weighted) else 3 + weighted
+    seconds = passes * _reading(source) + rows * width * per_cell + _solving(rows, options)
     step = gram.largest_step(source, rows)
-    return Candidate("gram", step, gram.solving_bytes(rows, width, options), 3, seconds)
+    return Candidate("gram", step, gram.solving_bytes(rows, width, options), passes, seconds)
 
 
 def _iterative(source: Source, options: Options, rows: int) -> Candidate:

@@ -7,7 +7,6 @@ from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import Scatter
-from streampca.core.spectrum import Spectrum
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
@@ -90,23 +89,23 @@ def _start(
     source.log_notes()
     options.check_shape(None if weighted else source.rows, source.features.width)
     run = Run(source, resources, "fit", how.identity(), how.storage_options)
-    return run, candidates(run, options, source.rows, how.preprocess is not None)
+    return run, candidates(run, options, weighted, how.preprocess is not None)
 
 
 def _solve(
     run: Run, options: Options, choices: list[Candidate], weighted: bool
 ) -> tuple[Model, Scatter | None]:
+    statistics = accumulating(run.source, options.missing, diagonal=True)
     scaling = None
+    choices = sorted(choices, key=lambda choice: not run.has_begun(choice.step))
     for choice, fallback in zip(choices, [*choices[1:], None], strict=True):
         if choice.solver == "covariance":
             return covariance.fit(run, options)
-        if scaling is None:
-            columns = run.reduce(accumulating(run.source, options.missing, diagonal=True))
-            scaling = Scaling.of(columns, options, run.source.features.weights)
-        if not len(scaling.live):
-            return Model.finish(scaling, Spectrum.empty(scaling), choice.solver, run.passes), None
+        self_served = choice.solver == "gram" and gram.scales_slabs(run.source, options, weighted)
+        if scaling is None and (not self_served or run.has_begun(statistics)):
+            scaling = Scaling.of(run.reduce(statistics), options, run.source.features.weights)
         try:
-            if choice.solver == "gram":
+            if choice.solver == "gram" or scaling is None:
                 return gram.fit(run, options, scaling, weighted), None
             # A flat spectrum takes many passes. Stop when the next solver would have been done.
             passes = iterative.MOST_PASSES

@@ -1,30 +1,27 @@
-"""The Gram solver, for few rows: the n×n products of the rows, summed over slabs of features.
+"""The Gram solver, for few rows: the n×n products of the rows, summed over slabs of features."""
 
-Turned on its side, a slab is a block of rows with n columns, so the same accumulator serves.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from streampca.core.accumulator import Accumulator, scatter_bytes, working_bytes
+from streampca.core.accumulator import scatter_bytes, working_bytes
 from streampca.core.kernel import Leading
 from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.core.projection import Centring
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import Scatter
-from streampca.core.tiles import Array, Buffer, product_rows
+from streampca.core.tiles import Array, product_rows
 from streampca.engine.plan import Step, Summary, unbound
 from streampca.engine.run import Run
 from streampca.io.in_memory import content_digest
 from streampca.io.slabs import slabs
-from streampca.io.source import Part, Source
-from streampca.jobs import covariance
+from streampca.io.source import Source
+from streampca.jobs import covariance, gram_folds
 from streampca.jobs.escalation import Problem, is_tight, may_round, resolve, second_moments
-from streampca.jobs.steps import Stacked, accumulating, blocks, placed
+from streampca.jobs.steps import Stacked, accumulating
 
 
 def solving_bytes(rows: int, width: int, options: Options) -> int:
@@ -37,49 +34,87 @@ def largest_step(source: Source, rows: int) -> Step[Scatter]:
     return _step(source, rows, "Gram matrix", unbound, Scatter)
 
 
-def fit(run: Run, options: Options, scaling: Scaling, weighted: bool) -> Model:
-    source, scatter = run.source, scaling.scatter
-    weights: Array = np.ones(scatter.rows)
-    if weighted or scatter.dropped:
-        step = accumulating(source, options.missing, diagonal=True)
-        fold = partial(_row_weights, Centring.of_scaling(scaling))
-        weights = run.reduce(step.doing("row weights", fold, Stacked)).rows
-    # With this divisor the values lie near 1, whatever the units, as float32 needs.
-    total = float(scaling.variances.sum()) or 1.0
-    multiplier, roots = scaling.multiplier / np.sqrt(total), np.sqrt(weights / weights.max())
-    divisor = (scatter.weight - 1) / weights.max() / total
-    reader = _Slabs(Centring.of_scaling(scaling), multiplier, roots)
+def scales_slabs(source: Source, options: Options, weighted: bool) -> bool:
+    """A slab has every row of its features, so it can find their means by itself, unless it must
+    be told which rows count."""
+    return not weighted and options.missing != "drop" and source.rows is not None
 
-    def reduce(
-        label: str, fold: Callable[..., Summary], summary: type[Summary], *given: Array
-    ) -> Summary:
-        step = _step(source, len(roots), label, fold, summary)
-        identity = content_digest(scaling.mean, multiplier, roots, *given)
-        shared = step.shared_bytes + 2 * sum(array.nbytes for array in given)
-        return run.reduce(replace(step, identity=identity, shared_bytes=shared))
 
-    def measure(leading: Leading | None) -> Problem:
-        own = replace(reader, dtype=np.float32) if leading else reader
-        label = "Gram matrix in float32" if leading else "Gram matrix"
-        products = reduce(label, partial(_products, own, None, leading), Scatter)
-        matrix, noise = second_moments(products, False, divisor)
-        return Problem(scaling, lambda: matrix, noise)
-
-    def measure_rotated(_: Scaling, rotation: Array) -> tuple[Array, Array]:
-        fold = partial(_products, reader, rotation, None)
-        return second_moments(
-            reduce("rotated Gram matrix", fold, Scatter, rotation), False, divisor
-        )
-
-    leading = None if is_tight(source) else may_round(source, options, len(roots), False)
-    _, spectrum = resolve(source, leading, measure, measure_rotated)
-    left = np.ascontiguousarray(
-        spectrum.vectors[:, : np.count_nonzero(spectrum.values[: spectrum.count])]
-    )
-    right = reduce("components", partial(_components, reader, left), Stacked, left).rows
+def fit(run: Run, options: Options, scaling: Scaling | None, weighted: bool) -> Model:
+    """`scaling` may be None where `scales_slabs`, which saves a pass."""
+    passes = _Passes(run, options, scaling, weighted)
+    rows = len(passes.weights)
+    leading = None if is_tight(run.source) else may_round(run.source, options, rows, False)
+    scaling, spectrum = resolve(run.source, leading, passes.measure, passes.measure_rotated)
+    if rank := np.count_nonzero(spectrum.values[: spectrum.count]):
+        right = passes.components(scaling, np.ascontiguousarray(spectrum.vectors[:, :rank]))
+    else:
+        right = np.zeros((len(scaling.scale), 0))
     # Rounding leaves a little of the strong components in the weak ones. QR takes it out.
     spectrum = replace(spectrum, vectors=np.linalg.qr(right[scaling.live])[0])
     return Model.finish(scaling, spectrum, "gram", run.passes)
+
+
+class _Passes:
+    def __init__(self, run: Run, options: Options, scaling: Scaling | None, weighted: bool) -> None:
+        self._run, self._options, self._scaling = run, options, scaling
+        self.weights: Array = np.ones(scaling.scatter.rows if scaling else run.source.rows or 0)
+        if scaling and (weighted or scaling.scatter.dropped):
+            step = accumulating(run.source, options.missing, diagonal=True)
+            fold = partial(gram_folds.row_weights, Centring.of_scaling(scaling))
+            self.weights = run.reduce(step.doing("row weights", fold, Stacked)).rows
+
+    def measure(self, leading: Leading | None) -> Problem:
+        if self._scaling is None:
+            self._scaling, (matrix, noise) = self._with_statistics(leading)
+        else:
+            label = "Gram matrix in float32" if leading else "Gram matrix"
+            matrix, noise = self._products(label, self._scaling, leading)
+        return Problem(self._scaling, lambda: matrix, noise)
+
+    def measure_rotated(self, scaling: Scaling, rotation: Array) -> tuple[Array, Array]:
+        return self._products("rotated Gram matrix", scaling, None, rotation)
+
+    def components(self, scaling: Scaling, left: Array) -> Array:
+        fold = partial(gram_folds.components, left)
+        return self._reduce("components", scaling, fold, Stacked, left).rows
+
+    def _with_statistics(self, leading: Leading | None) -> tuple[Scaling, tuple[Array, Array]]:
+        source, options, rows = self._run.source, self._options, len(self.weights)
+        features = source.features
+        fold = partial(gram_folds.self_scaled, options, features, source.dtype, rows, leading)
+        step = _step(source, rows, "Gram matrix and column statistics", fold, gram_folds.Measured)
+        # Unlike the other passes, this one cannot be told apart by the scaling that it was given.
+        weights = None if features.weights is None else content_digest(features.weights)
+        found = self._run.reduce(replace(step, identity=repr((options, leading, weights))))
+        scaling = Scaling.of(found.columns, options, features.weights)
+        return scaling, second_moments(found.products, False, rows - 1)
+
+    def _products(
+        self, label: str, scaling: Scaling, leading: Leading | None, *rotation: Array
+    ) -> tuple[Array, Array]:
+        fold = partial(gram_folds.products, leading, *rotation or [None])
+        divisor = (scaling.scatter.weight - 1) / self.weights.max() / _total(scaling)
+        return second_moments(
+            self._reduce(label, scaling, fold, Scatter, *rotation), False, divisor
+        )
+
+    def _reduce(
+        self, label: str, scaling: Scaling, fold: Callable[..., Summary], summary: type[Summary],
+        *given: Array,
+    ) -> Summary:  # fmt: skip
+        # With this divisor the values lie near 1, whatever the units, as float32 needs.
+        multiplier = scaling.multiplier / np.sqrt(_total(scaling))
+        roots = np.sqrt(self.weights / self.weights.max())
+        reader = gram_folds.Slabs(Centring.of_scaling(scaling), multiplier, roots)
+        step = _step(self._run.source, len(roots), label, partial(fold, reader), summary)
+        identity = content_digest(scaling.mean, multiplier, roots, *given)
+        shared = step.shared_bytes + 2 * sum(array.nbytes for array in given)
+        return self._run.reduce(replace(step, identity=identity, shared_bytes=shared))
+
+
+def _total(scaling: Scaling) -> float:
+    return float(scaling.variances.sum()) or 1.0
 
 
 def _step(
@@ -95,68 +130,3 @@ def _step(
         shared_bytes=48 * width,
         cut=partial(slabs, source, rows, product_rows(rows)),
     )  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False)
-class _Slabs:
-    centring: Centring
-    multiplier: Array
-    roots: Array  # of the rows' weights; 0 for a row that is dropped
-    dtype: type = np.float64
-
-    def tiles(self, part: Part) -> Iterator[tuple[slice, Array]]:
-        """A slab's rows, centred. Those that do not count are zero."""
-        columns, start = part.columns or slice(None), 0
-        centring = self.centring.of_columns(columns)
-        for block in part.read():
-            with placed(block, columns.start):
-                for _, centred in centring.tiles(block.values):
-                    rows = slice(start, start := start + len(centred))
-                    centred[self.roots[rows] == 0] = 0.0
-                    yield rows, centred
-
-    def turned(self, parts: Sequence[Part]) -> Iterator[Array]:
-        """Each slab, centred, scaled and weighted, with a row for each feature."""
-        buffer = Buffer()
-        for part in parts:
-            multiplier = self.multiplier[part.columns]
-            slab = buffer.take((len(self.roots), len(multiplier)), self.dtype)
-            for rows, centred in self.tiles(part):
-                np.multiply(centred, multiplier, out=slab[rows])
-            if self.roots.min() < 1:
-                slab *= self.roots[:, None]
-            yield slab.T
-
-
-def _products(
-    reader: _Slabs, rotation: Array | None, leading: Leading | None, parts: Sequence[Part]
-) -> Scatter:
-    accumulator = Accumulator(len(reader.roots), leading=leading)
-    for slab in reader.turned(parts):
-        step = len(slab) if rotation is None else product_rows(len(rotation))
-        for start in range(0, len(slab), step):
-            tile = slab[start : start + step]
-            accumulator.add(tile if rotation is None else tile @ rotation)
-    return accumulator.result()
-
-
-def _components(reader: _Slabs, left: Array, parts: Sequence[Part]) -> Stacked:
-    weighted, pieces = left * reader.roots[:, None], []
-    for part in parts:
-        multiplier = reader.multiplier[part.columns]
-        total = np.zeros((left.shape[1], len(multiplier)))
-        for rows, centred in reader.tiles(part):
-            total += np.dot(weighted[rows].T, centred)
-        pieces.append((total * multiplier).T)
-    return Stacked(np.vstack(pieces))
-
-
-def _row_weights(centring: Centring, parts: Sequence[Part]) -> Stacked:
-    """A slab cannot tell that a row has a gap in another slab."""
-    found = [np.zeros(0)]
-    for block in blocks(parts):
-        with placed(block):
-            for rows, centred in centring.tiles(block.values):
-                weights = 1.0 if block.weights is None else block.weights[rows]
-                found.append(np.where(np.isnan(centred[:, 0]), 0.0, weights))
-    return Stacked(np.concatenate(found))

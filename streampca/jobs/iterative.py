@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streampca.core.krylov import BASIS_BLOCKS, Ritz, block_width, leading_ritz
+from streampca.core.krylov import BASIS_BLOCKS, FLOAT32_FLOOR, Ritz, block_width, leading_ritz
 from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.core.projection import Centring
@@ -50,11 +50,13 @@ def largest_step(source: Source, block: int) -> Step["_Sum"]:
 
 def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PASSES) -> Model:
     live, total = scaling.live, float(scaling.variances.sum())
+    if not len(live):
+        return Model.finish(scaling, Spectrum.empty(scaling), "iterative", run.passes)
     centring = Centring.of_scaling(scaling)
     # In units of the total variance, so that no square leaves float64's range.
     unit = np.sqrt(total * (scaling.scatter.weight - 1))
 
-    def apply(vectors: Array) -> Array:
+    def apply(centring: Centring, vectors: Array) -> Array:
         matrix = scaling.for_stored_rows(vectors / unit)
         step = largest_step(run.source, matrix.shape[1])
         fold, identity = partial(_apply, centring, matrix), content_digest(matrix, scaling.mean)
@@ -69,14 +71,33 @@ def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PA
         require(solving_bytes(len(live), count), run.resources.memory, what, ", or ask for fewer")
         return count
 
-    ritz = leading_ritz(apply, len(live), wanted, most_passes)
-    if ritz is None:
+    start, first = None, run.passes
+    if starts_in_float32(run.source, options) and _within_float32(scaling):
+        rough = partial(apply, replace(centring, dtype=np.float32))
+        start = leading_ritz(rough, len(live), wanted, most_passes - 1, FLOAT32_FLOOR)
+        # Beside a far larger variance, float32 tells nothing of those that are discarded.
+        start = start if start.values[-1] > 100 * FLOAT32_FLOOR * start.values[0] else None
+    left = most_passes - (run.passes - first)
+    ritz = leading_ritz(partial(apply, centring), len(live), wanted, left, start=start)
+    if not ritz.settled:
         raise ConvergenceError(
             f"The iterative solver did not converge in {most_passes} passes: the variances near "
             "the last component are too alike. Ask for another number of components, or give "
             'solver="covariance" or "gram" enough memory.'
         )
     return Model.finish(scaling, _spectrum(run, scaling, ritz, total), "iterative", run.passes)
+
+
+def starts_in_float32(source: Source, options: Options) -> bool:
+    """Such passes only find where to start. The answer is from float64 ones, usually just one."""
+    narrow = source.dtype.itemsize <= (4 if source.dtype.kind == "f" else 2)
+    return narrow and source.density is None and options.count is not None
+
+
+def _within_float32(scaling: Scaling) -> bool:
+    sizes = np.hypot(scaling.spread, scaling.scatter.mean)[scaling.live]
+    largest = max(sizes.max(), scaling.scatter.weight)
+    return bool(scaling.spread[scaling.live].min() > 1e-12 and largest < 1e12)
 
 
 def _spectrum(run: Run, scaling: Scaling, ritz: Ritz, total: float) -> Spectrum:
@@ -118,7 +139,7 @@ def _tile_rows(width: int) -> int:
 
 def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
     """(X - mean)ᵀ W (X - mean) @ matrix."""
-    total = np.zeros(matrix.shape)
+    total, cast = np.zeros(matrix.shape), np.asarray(matrix, centring.dtype)
     for block in blocks(parts):
         weights = None if block.weights is None else block.weights[:, None]
         if sparse := centring.of_sparse(block.values):
@@ -128,6 +149,8 @@ def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
         with placed(block):
             for rows, centred in centring.tiles(block.values, _tile_rows(len(matrix))):
                 centred[np.isnan(centred[:, 0])] = 0.0  # dropped
-                scores = centred @ matrix
-                total += centred.T @ (scores if weights is None else scores * weights[rows])
+                scores = centred @ cast
+                if weights is not None:
+                    scores *= weights[rows]
+                total += centred.T @ scores
     return _Sum(total)

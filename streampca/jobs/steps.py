@@ -47,9 +47,8 @@ def placed(block: Block, first_column: int = 0) -> Iterator[None]:
     try:
         yield
     except BadCell as cell:
-        if isinstance(cell.place, str):
-            raise
-        raise BadCell(block.place(cell.place), first_column + cell.column, cell.infinite) from None
+        place = cell.place if isinstance(cell.place, str) else block.place(cell.place)
+        raise BadCell(place, first_column + cell.column, cell.infinite) from None
 
 
 @contextmanager
