@@ -33,6 +33,8 @@ def generate(workload):
         block += 0.3 * rng.standard_normal(rows.shape, np.float32)
         if workload.gaps:
             block[rng.random(rows.shape) < workload.gaps] = np.nan
+        if workload.land:
+            block[:, np.arange(workload.width) % 50 < 50 * workload.land] = np.nan
         rows[:] = block if X.dtype.kind == "f" else np.clip(10 * block + 128, 0, 255)
     return X
 
@@ -78,6 +80,6 @@ def _variances(X, weights):
         if weights is None
         else X.repeat(weights.astype(int), axis=0).astype(float)
     )
-    Z -= np.nanmean(Z, axis=0)
+    Z -= np.nansum(Z, axis=0) / np.maximum(np.isfinite(Z).sum(axis=0), 1)
     np.nan_to_num(Z, copy=False)
     return np.linalg.eigvalsh(Z.T @ Z if len(Z) > Z.shape[1] else Z @ Z.T)[::-1] / (len(Z) - 1)

@@ -37,10 +37,12 @@ def lead(seconds, peers=("sklearn", "in_pieces")):
     return min(theirs) / seconds["threads"] if theirs else None
 
 
+def _milliseconds(seconds):
+    return f"{1000 * seconds:.0f}" if seconds >= 0.01 else f"{1000 * seconds:.2g}"
+
+
 def cell(seconds):
-    times = " / ".join(
-        f"{1000 * seconds[name]:.{2 + (seconds[name] >= 0.1)}g}" for name in OURS if name in seconds
-    )
+    times = " / ".join(_milliseconds(seconds[name]) for name in OURS if name in seconds)
     return times + (f" ({lead(seconds):.1f}×)" if lead(seconds) else "")
 
 
@@ -51,9 +53,6 @@ def show(results):
         print(f"| {store} | {' | '.join(cells.get(name, '') for name in OPERATIONS)} |")
     if leads := list(filter(None, map(lead, results.values()))):
         print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
-        streamed = {w.name: lead(seconds, ["in_pieces"]) for w, seconds in results.items()}
-        lost = [f"{name} {ratio:.2f}×" for name, ratio in streamed.items() if ratio and ratio < 1]
-        print(f"Slower than the peer that reads in pieces: {', '.join(lost) or 'none'}")
 
 
 def main():
@@ -71,8 +70,12 @@ def main():
                 options = stack.enter_context(s3_server(folder))[1]
                 os.environ.update(as_environment(options), AWS_EC2_METADATA_DISABLED="true")
             results |= race(list(workloads), arguments)
-    for large in (True, False):
-        show({w: seconds for w, seconds in results.items() if (w.rows > 1000) == large})
+    large = {workload: seconds for workload, seconds in results.items() if workload.rows > 1000}
+    show(large)
+    streamed = {workload.name: lead(seconds, ["in_pieces"]) for workload, seconds in large.items()}
+    lost = [f"{name} {ratio:.2f}×" for name, ratio in streamed.items() if ratio and ratio < 1]
+    print(f"Slower than the peer that reads in pieces: {', '.join(lost) or 'none'}")
+    show({workload: seconds for workload, seconds in results.items() if workload not in large})
 
 
 if __name__ == "__main__":

@@ -50,8 +50,9 @@ def _mapping(workload, X, scratch, pieces):
     pca = PCA(workload.k).fit(some_rows(workload))
 
     def outliers(rows):
+        rows = rows.to_numpy() if hasattr(rows, "to_numpy") else rows
         found = pca.transform(rows)
-        residual = np.asarray(rows - pca.inverse_transform(found))
+        residual = np.asarray(rows - np.asarray(pca.inverse_transform(found)))
         t2, q = (found**2 / pca.explained_variance_).sum(axis=1), (residual**2).sum(axis=1)
         return np.column_stack([t2, q])
 

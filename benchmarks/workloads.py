@@ -19,6 +19,7 @@ class Workload:
     density: float = 1.0
     files: int = 1
     gaps: float = 0.0
+    land: float = 0.0  # the share of columns that are missing in every row
     weighted: bool = False
     # Peers that read in pieces, peers that load everything, and the lead that we aim for.
     out_of_core: tuple[str, ...] = ("scanpy", "onedal")
@@ -121,6 +122,7 @@ SURVEY = [
     Workload("int16", "npy", 1_000_000, 128, "int16"),
     Workload("weights", "npy", 600_000, 128, weighted=True, out_of_core=(), in_ram=("numpy_cov",)),
     Workload("gaps", "npy", 600_000, 128, gaps=0.01, out_of_core=(), in_ram=("impute_sklearn",)),
+    Workload("land", "npy", 60_000, 1500, land=0.3, out_of_core=(), in_ram=("impute_sklearn",)),
     Workload("memory-1000x20", "memory", 1000, 20, "float64", 5, out_of_core=()),
     Workload("memory-500kx100", "memory", 500_000, 100, "float64", out_of_core=()),
     Workload("csv-1GB", "csv", 1_700_000, 32, "float64", **_TABLE),

@@ -6,7 +6,15 @@ from scipy.linalg import svd
 
 from streampca import PCA, Moments, StreamPCAError
 from streampca.core.eigen import leading_pairs
-from tests.reference import assert_right, centred, correlated, svd_pca, with_singular_values
+from tests.reference import (
+    assert_right,
+    centred,
+    correlated,
+    mean_filled,
+    svd_pca,
+    with_gaps,
+    with_singular_values,
+)
 
 
 def batches(X, size=257):
@@ -174,14 +182,46 @@ def test_cheap_products_are_kept_only_where_they_are_enough():
     assert passes["unlike its first rows"] > 1
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("kind", ["counts", "one heavy row far away", "tiny at first"])
+def test_weights_of_any_size(dtype, kind):
+    X, weights = correlated(40_000, 256, decay=0.95, offset=1e3), 1.0 + np.arange(40_000) % 7
+    if kind == "one heavy row far away":
+        X[30_000], weights[30_000] = X[30_000] + 40, 1e15
+    elif kind == "tiny at first":
+        weights[:25_000] = 1e-60
+        X[:25_000] += 1e5
+    X = X.astype(dtype)
+    Z = X.astype(np.longdouble) - X[30_000]
+    Z = (Z - weights @ Z / weights.sum()) * np.sqrt(weights)[:, None]
+    roots = np.linalg.svd(np.linalg.qr(Z.astype(float), "r"), compute_uv=False)[:8]
+    for data, given in ((X, weights), (Moments.of(X, weights), None)):
+        pca = PCA(8).fit(data, sample_weight=given)
+        rtol = 1e-6 if dtype == "f4" else 1e-9
+        np.testing.assert_allclose(pca.singular_values_**2, roots**2, rtol=rtol)
+
+
+@pytest.mark.parametrize("share", [0.005, 0.2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gaps_in_long_data_and_columns_that_start_late(share, weighted):
+    X = with_gaps(correlated(12_000, 80, decay=0.9, offset=1e6), share)
+    X[:9000, 3:9] = X[4000:, 20] = X[:, 50] = np.nan
+    weights = 1 + np.arange(12_000) % 3 if weighted else None
+    counted = X if weights is None else X.repeat(weights, axis=0)
+    pca = PCA(8, missing="mean").fit(X, sample_weight=weights)
+    assert_right(pca, mean_filled(counted - 1e6))
+    assert pca.n_cells_filled_ == np.isnan(X).sum() - len(X)
+
+
 @pytest.mark.parametrize("later", ["alike", "far away", "two values"])
-def test_float64_goes_unshifted_only_where_that_is_enough(later):
+@pytest.mark.parametrize("order", "CF")
+def test_float64_goes_unshifted_only_where_that_is_enough(later, order):
     X = correlated(150_000, 128, decay=0.97, offset=1.0)
     if later == "far away":
         X[3000:, 0] += 1e7
     elif later == "two values":
         X = np.where(X > 1, 4.7, 3.9)
-    pca, Z = PCA(6).fit(X), centred(X)
+    pca, Z = PCA(6).fit(np.asarray(X, order=order)), centred(X)
     expected = np.linalg.svd(np.linalg.qr(Z, "r"), compute_uv=False)[:6] ** 2
     np.testing.assert_allclose(pca.singular_values_**2, expected, rtol=1e-9)
     assert later == "far away" or pca.n_passes_ == 1

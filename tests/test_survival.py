@@ -59,7 +59,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_fit_resumes_with_the_same_bits(case):
     make, options = CASES[case]
-    path = save_zarr("x.zarr", make(), {"gram": (16, 4000), "iterative": (2000, 500)}.get(case, (2000, 48)))
+    path = save_zarr(
+        "x.zarr", make(), {"gram": (16, 4000), "iterative": (2000, 500)}.get(case, (2000, 48))
+    )
     data, whole = counted(path)
     expected = PCA(**options).fit(data)
     Path("ckpt").mkdir()

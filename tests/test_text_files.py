@@ -212,6 +212,15 @@ def test_a_large_file_is_cut_between_rows_whatever_is_quoted():
         Moments.of("x.csv", memory_limit="40MB")
 
 
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz"])
+def test_a_gap_is_placed_after_its_text_is_gone(suffix):
+    values = correlated(120_000, 4)
+    values[100_000, 1] = np.nan
+    pd.DataFrame(values, columns=list("abcd")).to_csv(f"x.{suffix}", index=False)
+    with pytest.raises(StreamPCAError, match='line 100,002: column "b" is missing'):
+        PCA(1, memory_limit="40MB").fit(streampca.open(iter([f"x.{suffix}"] * 2), columns="b"))
+
+
 def test_files_of_a_folder_may_each_have_their_own_dialect():
     Path("in").mkdir()
     Path("in/1.csv").write_text("größe,b,c\n", encoding="utf-8")

@@ -123,6 +123,35 @@ def test_gram_resolves_small_variances_and_float32():
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("solver", WIDE)
+@pytest.mark.parametrize(
+    ("size", "offset", "decay"), [(1, 1e4, 0.95), (1, 3, 0.6), (1e-25, 0, 0.95), (1e25, 3, 0.95)]
+)
+def test_float32_products_cost_no_accuracy(solver, size, offset, decay):
+    data = (size * correlated(300, 25_000, decay=decay, offset=offset)).astype(np.float32)
+    assert_right(PCA(8, solver=solver).fit(data), data, rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_gram_scales_each_slab_as_the_whole_would_be(center):
+    data = with_gaps(correlated(40, 15_000, decay=0.9), 0.01)
+    data[:, :5000], data[:, 5000:5003] = np.nan, 7.0
+    weights = np.linspace(0, 2, 15_000)
+    given = streampca.open(save_zarr("x.zarr", data, (9, 5000)), feature_weights=weights)
+    pca = PCA(5, center=center, standardize=True, missing="mean").fit(given)
+    scaled = centred(mean_filled(data), True, center) * weights
+    assert_right(pca, scaled, center=False)
+    assert (pca.solver_, pca.n_passes_, pca.empty_features_.sum()) == ("gram", 2, 5000)
+
+
+@pytest.mark.parametrize(("rows", "value"), [(33, np.inf), (33, np.nan), (slice(9), np.nan)])
+def test_gram_names_a_bad_cell_in_any_slab(rows, value):
+    data = correlated(40, 15_000)
+    data[rows, 12_345] = value
+    with pytest.raises(StreamPCAError, match=f"x.zarr, row {33 * (rows == 33)}: column 12345 is"):
+        PCA(2, solver="gram").fit(save_zarr("x.zarr", data, (9, 5000)))
+
+
 def test_the_iterative_solver_says_when_it_cannot_keep_the_promise(monkeypatch):
     steep = with_singular_values(np.logspace(0, -40, 400), 500)
     pca = PCA(45, solver="iterative").fit(steep)

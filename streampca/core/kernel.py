@@ -1,6 +1,7 @@
 """The dense kernel: cast, shift and SYRK, a tile at a time. NumPy releases the GIL for each."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from streampca.core.tiles import (
     cached_rows,
     near_mean,
     product_rows,
+    suits_blas,
 )
 
 # 1,024 products of integers within ±128 stay within 2²⁴, where float32 is exact.
@@ -51,13 +53,17 @@ class Leading:
             return np.asarray(scale * (product @ (scale * basis).astype(product.dtype)))
 
         width = min(self.count + 4, len(product))
-        start = np.random.default_rng(0).standard_normal((len(product), width))
-        basis = np.linalg.qr(apply(start))[0]
+        basis = np.linalg.qr(apply(_random_start(len(product), width)))[0]
         values, vectors = np.linalg.eigh(basis.T @ apply(basis))
         values, vectors = values[-self.count :], basis @ vectors[:, -self.count :]
         # What is left over is reported too (noise variance, limit of Q), so it must not vanish.
         left_over = squares.sum() - values.sum() > 1e-3 * squares.sum()
         return bool(left_over and (values > 0.15 * (squares @ vectors**2)).all())
+
+
+@lru_cache(1)
+def _random_start(size: int, width: int) -> Array:
+    return np.random.default_rng(0).standard_normal((size, width))
 
 
 class ShiftedSums:
@@ -134,8 +140,8 @@ class DenseKernel:
         self.exact = dtype.itemsize == 1 and not weighted
         may_round = self._floating and dtype.itemsize <= 4 and not diagonal
         self._on_trial = leading if may_round else None
-        as_it_is = dtype == np.float64 and not (weighted or diagonal)
-        self._may_skip_shift, self._unshifted = leading if as_it_is else None, False
+        plain = dtype == np.float64 and not (weighted or diagonal)
+        self._may_skip_shift, self._unshifted = leading if plain else None, False
         self._work = np.dtype(np.float32 if self.exact or self._on_trial else np.float64)
         self.tile_rows = cached_rows(width) if diagonal else product_rows(width)
         self._shift: Shift | None = None
@@ -154,19 +160,26 @@ class DenseKernel:
         long = self._tiles >= (64 if self._width <= 256 else 1024) and self._work.itemsize == 8
         return self._sums is not None and (long or self._sums.full)
 
+    def rows_at_once(self, values: Array) -> int:
+        """Tiles that need no buffer can be longer, which spares the interpreter."""
+        return self.tile_rows * (2 if self._unshifted and suits_blas(values) else 1)
+
     def add(self, tile: Array, weights: Array | None) -> bool:
         """False, with nothing added, for NaN, inf or squares out of range. Weights are positive."""
         with np.errstate(all="ignore"):
             shift = self._shift or Shift(near_mean(tile, weights, self._tile), self._work)
-            whole = self._unshifted and (tile.flags.c_contiguous or tile.flags.f_contiguous)
-            shifted = tile if whole else shift.subtract(tile, self._tile)
+            as_it_is = self._unshifted and suits_blas(tile)
+            shifted = tile if as_it_is else shift.subtract(tile, self._tile)
             if len(self._ones) < len(tile):
                 self._ones = np.ones(len(tile), self._work)
             roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
             if weights is not None:
                 shifted *= roots[:, None]
-            # matmul keeps the GIL when its result is small.
-            sums = np.dot(roots.astype(self._work, copy=False), shifted)
+            # dot would copy a strided tile, and matmul keeps the GIL when its result is small.
+            if whole := shifted.flags.forc:
+                sums = np.dot(roots.astype(self._work, copy=False), shifted)
+            else:
+                sums = np.einsum("ij->j", shifted)
             # Any NaN or inf shows in the column sums, so looking for one costs no pass.
             if self._floating and not np.isfinite(sums).all():
                 return False
@@ -174,7 +187,7 @@ class DenseKernel:
                 product = squares = _squares(shifted)
             else:
                 product = self._product.take((self._width, self._width), self._work)
-                squares = np.dot(shifted.T, shifted, out=product).diagonal()
+                squares = (np.dot if whole else np.matmul)(shifted.T, shifted, product).diagonal()
         usable = self.exact or in_range(squares, shifted)
         if weights is not None and self._work.itemsize == 4:
             usable = usable and weights.min() > _LEAST_FLOAT32_WEIGHT

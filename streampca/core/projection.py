@@ -1,7 +1,7 @@
 """Rows to scores and back, a tile at a time. Rows are centred before they are multiplied."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +13,17 @@ from streampca.core.scaling import Scaling
 from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
 from streampca.errors import InputError
 
+# A mean of this many standard deviations costs a float64 score one digit.
+_NEAR_ZERO = 10
+
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(mean) / scale / np.sqrt(variances))
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,27 +35,25 @@ class Centring:
     column_mean: Array
     empty: Array
     missing: str
-    # Columns whose mean exceeds their spread. Only a nearly full sparse column can be one.
-    steady: Array
+    offsets: Array  # each mean over its column's spread; NaN for a column of zeros
     dtype: type = np.float64
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
-        steady = np.abs(model.mean) / model.scale > np.sqrt(model.column_variance)
-        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, steady)
+        offsets = _offsets(model.mean, model.scale, model.column_variance)
+        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, offsets)
 
     @classmethod
     def of_scaling(cls, scaling: Scaling) -> "Centring":
         """For later passes. The first has refused any gap that counts."""
         scatter = scaling.scatter
         missing = "mean" if scatter.missing == "mean" else "drop"
-        steady = np.abs(scaling.mean) / scaling.scale > np.sqrt(scaling.variances)
-        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, steady)
+        offsets = _offsets(scaling.mean, scaling.scale, scaling.variances)
+        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, offsets)
 
     def of_columns(self, columns: slice) -> "Centring":
-        vectors = (self.mean, self.mean_rest, self.column_mean, self.empty)
-        mean, rest, column_mean, empty = (vector[columns] for vector in vectors)
-        return Centring(mean, rest, column_mean, empty, self.missing, self.steady[columns])
+        names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
+        return replace(self, **{name: getattr(self, name)[columns] for name in names})
 
     def of_sparse(self, values: Any) -> Any:
         """The centred block as an operator, if it is sparse and has no gaps."""
@@ -55,7 +61,7 @@ class Centring:
             return None
         from streampca.core.sparse import Centred
 
-        return Centred.of(values, self.mean, self.mean_rest, self.steady)
+        return Centred.of(values, self.mean, self.mean_rest, self.far)
 
     def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
         """Each tile is valid until the next. A row that is dropped is all NaN."""
@@ -85,10 +91,15 @@ class Centring:
         return centred
 
     @cached_property
+    def far(self) -> Array:
+        """The columns that must be centred before a float64 product, not after it."""
+        return np.asarray(self.offsets > _NEAR_ZERO)
+
+    @cached_property
     def _rest(self) -> Array | None:
-        """What the shift leaves. Unless a column is steady, it is below the values' rounding."""
+        """What the shift leaves. Where the mean is small, it is below the values' rounding."""
         rest = (self.mean - self._shift.row) + self.mean_rest
-        return rest.astype(self.dtype) if rest[self.steady].any() else None
+        return rest.astype(self.dtype) if rest[self.offsets > 1].any() else None
 
     @cached_property
     def _ones(self) -> Array:
@@ -133,13 +144,15 @@ class Projection:
         shift, matrix, offset = self._rounded if narrow else self._exact
         has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
+        if values.dtype == np.float64 and not (has_empty or self.centring.far.any()):
+            shift, offset = None, (self.centring.mean + self.centring.mean_rest) @ matrix
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
-                shifted = shift.subtract(tile, buffer)
+                shifted = shift.subtract(tile, buffer) if shift else tile
                 if has_empty:
                     np.copyto(shifted, 0.0, where=self.centring.empty)
-                np.subtract(np.dot(shifted, matrix), offset, out=out)
+                np.subtract(shifted @ matrix, offset, out=out)
                 # A NaN or inf in a row reaches every score of that row.
                 if not np.isfinite(out.sum()):
                     out[:] = self.centring.centre(tile, start, buffer) @ self.matrix
@@ -150,14 +163,14 @@ class Projection:
         return scores
 
     @cached_property
-    def _exact(self) -> tuple[Shift, Array, Array]:
+    def _exact(self) -> tuple[Shift | None, Array, Array]:
         return self._operands(np.dtype(np.float64))
 
     @cached_property
-    def _rounded(self) -> tuple[Shift, Array, Array]:
+    def _rounded(self) -> tuple[Shift | None, Array, Array]:
         return self._operands(self.dtype)
 
-    def _operands(self, dtype: np.dtype) -> tuple[Shift, Array, Array]:
+    def _operands(self, dtype: np.dtype) -> tuple[Shift | None, Array, Array]:
         with np.errstate(all="ignore"):
             shift = Shift(self.centring.mean, dtype)
             rest = (self.centring.mean - shift.row) + self.centring.mean_rest

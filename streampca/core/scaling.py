@@ -75,6 +75,14 @@ class Scaling:
         """1 / scale for the columns that vary, and 0 for the others."""
         return np.where(self.variances > 0, 1 / self.scale, 0.0)
 
+    @property
+    def within_float32(self) -> bool:
+        """Whether the live columns can be centred, scaled and multiplied within its range."""
+        live = self.live
+        sizes = np.array([self.spread[live], self.scale[live]])
+        largest = max(sizes.max(), np.abs(self.scatter.mean).max(), self.scatter.weight)
+        return bool(sizes.min() > 1e-12 and largest < 1e12)
+
     def for_stored_rows(self, vectors: Array) -> Array:
         """From a matrix that multiplies the live z to one that multiplies x - mean."""
         matrix = np.zeros((len(self.scale), vectors.shape[1]))

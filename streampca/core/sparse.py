@@ -67,16 +67,16 @@ class SparseKernel:
 class Centred:
     """A sparse block less its mean, as an operator."""
 
-    def __init__(self, block: Any, mean: Array, mean_rest: Array, steady: Array) -> None:
-        full = np.flatnonzero(steady)
+    def __init__(self, block: Any, mean: Array, mean_rest: Array, far: Array) -> None:
+        full = np.flatnonzero(far)
         shift = np.zeros(len(mean))
         shift[full] = mean[full]
         self._entries = _entries(_shifted(block, shift, full) if len(full) else block)
         self._rest = (mean - shift) + mean_rest
 
     @classmethod
-    def of(cls, block: Any, mean: Array, mean_rest: Array, steady: Array) -> "Centred | None":
-        return cls(block, mean, mean_rest, steady) if _ordinary(block) else None
+    def of(cls, block: Any, mean: Array, mean_rest: Array, far: Array) -> "Centred | None":
+        return cls(block, mean, mean_rest, far) if _ordinary(block) else None
 
     def times(self, matrix: Array) -> Array:
         product = loops.multiply(*self._entries, np.ascontiguousarray(matrix))

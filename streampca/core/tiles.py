@@ -1,5 +1,6 @@
 """Cache-sized tiles of rows, cast and shifted in a reused buffer."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def bands(size: int) -> list[slice]:
     """Rows of a square matrix, few enough for several operations on them to stay in cache."""
     step = max((1 << 16) // size, 16)
     return [slice(start, start + step) for start in range(0, size, step)]
+
+
+def suits_blas(tile: Array) -> bool:
+    """Whether it can be multiplied where it lies: whole rows, or a stretch of each column."""
+    in_columns = tile.strides[0] == tile.itemsize and tile.strides[1] > 0
+    return bool(tile.flags.aligned and (tile.flags.c_contiguous or in_columns))
 
 
 def is_sparse(values: object) -> bool:
@@ -77,12 +84,27 @@ class Shift:
             low = tile & 2047  # float64 holds each of the two halves exactly
             np.subtract(tile - low, self.row, out=out)
             out += low
-        elif tile.flags.c_contiguous and not by_column and len(tile) % self._fold == 0:
+            return out
+        if tile.dtype == np.float16:  # NumPy converts these in software, at a third of the speed
+            flip = np.transpose if by_column else np.asarray
+            _halves(out.dtype).take(flip(tile).view(np.uint16), out=flip(out), mode="wrap")
+            tile = out
+        elif tile.dtype != out.dtype and np.can_cast(tile.dtype, out.dtype):
+            np.copyto(out, tile)  # faster than casting within the subtraction
+            tile = out
+        if tile.flags.c_contiguous and not by_column and len(tile) % self._fold == 0:
             long = (-1, len(self._long_row))
             np.subtract(tile.reshape(long), self._long_row, out=out.reshape(long))
         else:
             np.subtract(tile, self.row, out=out)
         return out
+
+
+@cache
+def _halves(dtype: np.dtype) -> Array:
+    """The value of every float16."""
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(dtype)
 
 
 def near_mean(tile: Array, weights: Array | None, buffer: Buffer) -> Array:

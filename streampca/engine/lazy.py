@@ -1,4 +1,4 @@
-"""A function of each part, as a Dask array that reads nothing until it is computed."""
+"""A function of each run of parts, as a Dask array that reads nothing until it is computed."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.engine.graph import run_fold
-from streampca.io.source import Part, Source
+from streampca.io.source import Part, Source, rows_of
 
 
 def lazy_rows(
     source: Source,
-    parts: Sequence[Part],
+    tasks: Sequence[Sequence[Part]],
     fold: Callable[[Sequence[Part]], Array],
     width: int,
     dtype: np.dtype,
@@ -24,9 +24,9 @@ def lazy_rows(
     name = f"project-{uuid.uuid4().hex}"
     recipe = f"recipe-{name}"
     graph = {**source.graph, recipe: DataNode(recipe, fold)}
-    tasks: list[tuple[Part, ...]] = [(part,) for part in parts] or [()]
+    tasks = tasks or [()]
     for index, task in enumerate(tasks):
         chunks = [TaskRef(need) for part in task for need in part.needs]
         graph[name, index, 0] = Task((name, index, 0), run_fold, TaskRef(recipe), task, *chunks)
-    lengths = tuple(np.nan if part.rows is None else part.rows for part in parts) or (0,)
+    lengths = tuple(np.nan if rows is None else rows for rows in map(rows_of, tasks))
     return dask.array.Array(graph, name, (lengths, (width,)), meta=np.empty((0, width), dtype))

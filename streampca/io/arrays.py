@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -55,7 +55,7 @@ class Axes:
             )
         return axes
 
-    @property
+    @cached_property
     def features(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.shape)) if axis not in self.samples)
 
@@ -72,6 +72,8 @@ class Axes:
         return Features(self.width, dims=sizes if len(sizes) > 1 else {})
 
     def flatten(self, values: Array) -> Array:
+        if self.features == (1,) and values.ndim == 2:
+            return values
         width = prod(values.shape[axis] for axis in self.features)
         return values.transpose(self.samples + self.features).reshape(-1, width)
 
@@ -108,6 +110,9 @@ class StoredArray:
         bands = round(grain.part_bytes / max(self._bytes(_with(whole, axis, 0, step)), 1))
         span = step * max(bands, 1)
         extent = grain.span or range(self.axes.shape[axis] if self.axes.rows else 0)
+        # Where nothing is decoded, a block can be two bands, which spares the interpreter.
+        if not self.chunks and 2 * self._bytes(_with(whole, axis, 0, step)) <= grain.room // 16:
+            step *= 2
         for start in extent[::span]:
             stop = min(start + span, extent.stop)
             yield self._part(_with(whole, axis, start, stop), step)

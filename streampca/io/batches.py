@@ -1,4 +1,4 @@
-"""Iterables of batches, which can be read once."""
+"""Iterables of batches, which can be read once, and gathering small blocks into large ones."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +12,10 @@ from streampca.core.tiles import Array, Buffer, is_sparse
 from streampca.errors import InputError
 from streampca.io.features import Features
 from streampca.io.locations import Location
-from streampca.io.source import Block, Grain, Part, Source, Storage
+from streampca.io.source import WHOLE, Block, Grain, Part, Source, Storage
 
+_SMALL_BYTES = 1 << 18
 _BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
-WHOLE = Grain(1 << 62, 1 << 40, 1 << 62)
 
 
 def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source]) -> Source:
@@ -50,6 +50,21 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
         "the batches", first.features, first.dtype, None, None, Storage.STREAM, parts,
         density=first.density, locations=locations, notes=first.notes, keep=first.keep,
     )  # fmt: skip
+
+
+def gathering(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same rows without their kept columns, small dense blocks joined into fewer."""
+    gathered = Gathered(8 * _SMALL_BYTES)
+    for block in blocks:
+        small = not is_sparse(block.values) and block.values.nbytes < _SMALL_BYTES
+        if small:
+            gathered.add(Block(block.values, block.place, block.weights))
+        if not small or gathered.nbytes > 6 * _SMALL_BYTES:
+            yield from gathered.blocks()
+            gathered.clear()
+        if not small:
+            yield block
+    yield from gathered.blocks()
 
 
 class Gathered:

@@ -37,7 +37,7 @@ def conform(source: Source, wanted: Features, there: str) -> Source:
     positions = source.features.positions_of(wanted, source.name, there)
     if positions is not None:
         source = source.map_blocks(partial(_take, positions, None))
-    return replace(source, features=wanted)
+    return source if source.features is wanted else replace(source, features=wanted)
 
 
 def _take(positions: Array, weights: int | None, block: Block) -> Block:

@@ -122,8 +122,8 @@ class Location:
         return b"".join(pieces)
 
     @contextmanager
-    def create(self) -> Iterator[IO[bytes]]:
-        """Write a file that appears whole or not at all."""
+    def create(self, durable: bool = True) -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all: if `durable`, even after a power cut."""
         if not self.local:
             stream = self.fs.open(self.path, "wb", autocommit=False, block_size=8 << 20)
             try:
@@ -141,8 +141,9 @@ class Location:
         try:
             with open(draft, "wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             os.replace(draft, self.path)
         finally:
             with suppress(FileNotFoundError):

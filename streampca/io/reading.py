@@ -129,7 +129,8 @@ class Reading:
                 f"{earlier.preprocess_name or 'none'}. New data must be prepared in the same way."
             )
         taken = {name: getattr(earlier, name) for name in names if getattr(self, name) is None}
-        merged = replace(self, inherited=self.inherited | set(taken), **taken)
+        taken = {name: value for name, value in taken.items() if value is not None}
+        merged = replace(self, inherited=self.inherited | set(taken), **taken) if taken else self
         if isinstance(merged.preprocess, str) and merged.preprocess.startswith(_FUNCTION):
             name = merged.preprocess.removeprefix(_FUNCTION)
             raise InputError(

@@ -22,6 +22,7 @@ class Layout:
     work: Location
     names: Sequence[str]
     dtype: np.dtype
+    resumable: bool  # whether a later run may rely on the pieces
 
     @property
     def result(self) -> Location:
@@ -62,9 +63,9 @@ class Sink(Protocol):
 
 
 def _write_raw(layout: Layout, part: Part, results: Results) -> int:
-    with layout.piece(part.number).create() as file:
+    with layout.piece(part.number).create(layout.resumable) as file:
         for values, _ in results:
-            file.write(values.tobytes())
+            file.write(np.ascontiguousarray(values).data)
     return 0
 
 

@@ -66,6 +66,14 @@ class Grain:
     span: range | None = None  # only this Band of the rows
 
 
+WHOLE = Grain(1 << 62, 1 << 40, 1 << 62)
+
+
+def rows_of(parts: Sequence[Part]) -> int | None:
+    counts = [part.rows for part in parts if part.rows is not None]
+    return sum(counts) if len(counts) == len(parts) else None
+
+
 @dataclass(frozen=True)
 class Band:
     """Rows of a stored array that can change without the others."""

@@ -93,7 +93,7 @@ def _covariance(source: Source, options: Options, rows: int) -> Candidate:
 def _gram(weighted: bool, source: Source, options: Options, rows: int) -> Candidate:
     width = source.features.width
     per_cell = (
-        5e-9 + (rows / (1 if is_tight(source) else 2) + 2 * (options.count or rows)) / FLOP_RATE
+        3e-9 + (rows / (1 if is_tight(source) else 2) + 2 * (options.count or rows)) / FLOP_RATE
     )
     passes = 2 if gram.scales_slabs(source, options, weighted) else 3 + weighted
     seconds = passes * _reading(source) + rows * width * per_cell + _solving(rows, options)
@@ -107,7 +107,8 @@ def _iterative(source: Source, options: Options, rows: int) -> Candidate:
     block = block_width(count, width)
     step = iterative.largest_step(source, block)
     orthogonalising = 120 * width * block**2 / FLOP_RATE + (6 * block) ** 3 * 2e-10
-    each = _reading(source) + rows * step.flops_per_row / FLOP_RATE + orthogonalising + 3e-3
+    gain = 1.8 if iterative.starts_in_float32(source, options) else 1
+    each = _reading(source) + rows * step.flops_per_row / FLOP_RATE / gain + orthogonalising + 3e-3
     passes = _USUAL_PASSES * (8 if fraction else 1)  # a fraction may turn out to be many
     return Candidate(
         "iterative", step, iterative.solving_bytes(width, count), passes, passes * each

@@ -35,7 +35,7 @@ class Fitted:
 
     @property
     def feature_labels(self) -> list[str]:
-        return list(self.features.names or (f"x{at}" for at in range(self.features.width)))
+        return list(self.features.names or [f"x{at}" for at in range(self.features.width)])
 
     def check_components(self, numbers: Sequence[int]) -> None:
         count = len(self.model.components)

@@ -79,7 +79,11 @@ def self_scaled(
         if len(scaling.live):
             least, most = _FLOAT32_VARIANCES
             narrow = leading is not None and least < scaling.variances.max() < most
-            reader = Slabs(Centring.of_scaling(scaling), scaling.multiplier, np.ones(rows))
+            centring, multiplier = Centring.of_scaling(scaling), scaling.multiplier
+            if narrow and scaling.within_float32:
+                centring = replace(centring, dtype=np.float32)
+                multiplier = multiplier.astype(np.float32)
+            reader = Slabs(centring, multiplier, np.ones(rows))
             accumulator.add(reader.turned(slab, slice(0, width), narrow, buffer))
     return Measured(Scatter.side_by_side(found), accumulator.result())
 

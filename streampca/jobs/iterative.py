@@ -72,7 +72,7 @@ def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PA
         return count
 
     start, first = None, run.passes
-    if starts_in_float32(run.source, options) and _within_float32(scaling):
+    if starts_in_float32(run.source, options) and scaling.within_float32:
         rough = partial(apply, replace(centring, dtype=np.float32))
         start = leading_ritz(rough, len(live), wanted, most_passes - 1, FLOAT32_FLOOR)
         # Beside a far larger variance, float32 tells nothing of those that are discarded.
@@ -92,12 +92,6 @@ def starts_in_float32(source: Source, options: Options) -> bool:
     """Such passes only find where to start. The answer is from float64 ones, usually just one."""
     narrow = source.dtype.itemsize <= (4 if source.dtype.kind == "f" else 2)
     return narrow and source.density is None and options.count is not None
-
-
-def _within_float32(scaling: Scaling) -> bool:
-    sizes = np.hypot(scaling.spread, scaling.scatter.mean)[scaling.live]
-    largest = max(sizes.max(), scaling.scatter.weight)
-    return bool(scaling.spread[scaling.live].min() > 1e-12 and largest < 1e12)
 
 
 def _spectrum(run: Run, scaling: Scaling, ritz: Ritz, total: float) -> Spectrum:
@@ -139,7 +133,8 @@ def _tile_rows(width: int) -> int:
 
 def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
     """(X - mean)ᵀ W (X - mean) @ matrix."""
-    total, cast = np.zeros(matrix.shape), np.asarray(matrix, centring.dtype)
+    total = np.zeros(matrix.shape)
+    cast: Array = matrix.astype(centring.dtype, copy=False)
     for block in blocks(parts):
         weights = None if block.weights is None else block.weights[:, None]
         if sparse := centring.of_sparse(block.values):

@@ -10,14 +10,16 @@ import numpy as np
 from streampca.core.accumulator import Accumulator
 from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, cached_rows
+from streampca.engine.graph import run_fold
 from streampca.engine.lazy import lazy_rows
-from streampca.engine.plan import Mergeable, Plan, Step, Summary
+from streampca.engine.plan import Mergeable, Plan, Step, Summary, Task
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
-from streampca.io.source import Part, Source, Storage
+from streampca.io.source import WHOLE, Part, Source, Storage, rows_of
 from streampca.jobs.steps import accumulate, blocks, named, placed
 
 RESULT_BYTES = 2 << 20
+_SMALL_WORK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -72,33 +74,51 @@ class _Pieces(Mergeable):
     def __add__(self, other: "_Pieces") -> "_Pieces":
         return _Pieces(self.pieces + other.pieces)
 
+    def joined(self, width: int, dtype: np.dtype) -> Array:
+        pieces = self.pieces or (np.empty((0, width), dtype),)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
 
 def _collect(results: Callable[..., Iterator[tuple[Array, Any]]], parts: Sequence[Part]) -> _Pieces:
     return _Pieces(tuple(values for values, _ in results(parts)))
 
 
-def _stack(collected: _Pieces, width: int, dtype: np.dtype) -> Array:
-    pieces = collected.pieces or (np.empty((0, width), dtype),)
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+def _fill(
+    out: Array, results: Callable[..., Iterator[tuple[Array, Any]]], parts: Sequence[Part]
+) -> Array:
+    start = 0
+    for values, _ in results(parts):
+        out[start : (start := start + len(values))] = values
+    return out
 
 
-def _collect_and_stack(fold: Any, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
-    return _stack(fold(parts), width, dtype)
+def _joined(results: Any, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
+    """Where the rows are known, each piece is copied to its place while it is still in cache."""
+    if (rows := rows_of(parts) or 0) * width * dtype.itemsize > RESULT_BYTES:
+        return _fill(np.empty((rows, width), dtype), results, parts)
+    return _collect(results, parts).joined(width, dtype)
 
 
 def apply(row_map: RowMap, resources: Resources) -> Any:
     """A NumPy array or a Dask array, without labels."""
     source, width, dtype = row_map.source, len(row_map.names), row_map.dtype
+    joined = partial(_joined, row_map.results(), width, dtype)
+    if source.storage is Storage.MEMORY and (source.rows or 0) * row_map.matrix_cells < _SMALL_WORK:
+        source.warn()
+        return run_fold(joined, tuple(source.parts(WHOLE)))  # planning would take longer
     step = row_map.step(partial(_collect, row_map.results()), _Pieces, 32 << 20)
     if source.storage is Storage.MEMORY:
         return _in_memory(row_map, step, resources)
     if source.storage is Storage.STREAM:
         with Run(source, replace(resources, checkpoint=None)) as run:
-            return _stack(run.reduce(step), width, dtype)
+            return run.reduce(step).joined(width, dtype)
     source.warn()
-    parts = list(Plan.of(source, step, resources.memory).parts())
-    fold = partial(_collect_and_stack, step.fold, width, dtype)
-    return lazy_rows(source, parts, fold, width, dtype)
+    plan = Plan.of(source, step, resources.memory)
+    if source.storage is Storage.DASK or source.rows is None:  # their parts are large already
+        tasks: list[Task] = [(part,) for part in plan.parts()]
+    else:
+        tasks = list(replace(plan, task_bytes=min(plan.task_bytes, step.most_part_bytes)).tasks())
+    return lazy_rows(source, tasks, joined, width, dtype)
 
 
 def _in_memory(row_map: RowMap, step: Step[_Pieces], resources: Resources) -> Array:
@@ -108,9 +128,7 @@ def _in_memory(row_map: RowMap, step: Step[_Pieces], resources: Resources) -> Ar
         out, results = np.empty((starts[-1], len(row_map.names)), row_map.dtype), row_map.results()
 
         def fill(parts: Sequence[Part]) -> _Pieces:
-            start = starts[parts[0].number] if parts else 0
-            for values, _ in results(parts):
-                out[start : (start := start + len(values))] = values
+            _fill(out[starts[parts[0].number] if parts else 0 :], results, parts)
             return _Pieces(())
 
         run.reduce(replace(step, fold=fill))

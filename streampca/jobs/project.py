@@ -1,8 +1,8 @@
 """What a model can say about each row: scores, reconstructions, outlier statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,14 @@ OUTLIER_NAMES = ("t2", "q", "outlier")
 _FLOAT64 = np.dtype(np.float64)
 
 
-def scoring(fitted: Fitted, given: Input, alpha: float | None = None) -> RowMap:
+def scoring(
+    fitted: Fitted, given: Input, alpha: float | None = None,
+    prepare: Callable[..., Projection] = Projection.of_model,
+) -> RowMap:  # fmt: skip
     """With `alpha`, the outlier statistics follow the scores."""
     source, model, options = fitted.open(given), fitted.model, fitted.options
     dtype, size = score_dtype(source.dtype), model.components.size
-    project = Projection.of_model(model, options.missing, options.whiten, dtype)
+    project = prepare(model, options.missing, options.whiten, dtype)
     if alpha is None:
         return RowMap("scores", source, project, fitted.score_names, dtype, size)
     both = partial(_with_outliers, project, _distances(fitted), limits(model, alpha))
@@ -42,27 +45,31 @@ def _with_outliers(
     return np.hstack([project(values), statistics, flags[:, None]], dtype=project.dtype)
 
 
-def reconstructing(fitted: Fitted, given: Input) -> RowMap:
-    model, names = fitted.model, tuple(fitted.score_names)
-    source = open_scores(given, names)
-    dtype = score_dtype(source.dtype)
-    rebuild = Reconstruction.of_model(model, fitted.options.whiten, dtype)
-    return RowMap(
-        "reconstruction", source, rebuild, fitted.feature_labels, dtype, model.components.size
-    )
+def reconstructing(
+    fitted: Fitted, given: Input, prepare: Callable[..., Reconstruction] = Reconstruction.of_model
+) -> RowMap:
+    model, source = fitted.model, open_scores(given, tuple(fitted.score_names))
+    rebuild = prepare(model, fitted.options.whiten, score_dtype(source.dtype))
+    labels = fitted.feature_labels
+    return RowMap("reconstruction", source, rebuild, labels, rebuild.dtype, model.components.size)
 
 
 def transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
-    if is_stream(given.data):
-        return Batches(transform(fitted, Input(b, given.reading), resources) for b in given.data)
-    return _labelled(scoring(fitted, given), resources)
+    prepare = cache(Projection.of_model)  # once for all the batches
+    return _whole_or_each(given, lambda X: _labelled(scoring(fitted, X, None, prepare), resources))
 
 
 def inverse_transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
-    if is_stream(given.data):
-        each = partial(inverse_transform, fitted, resources=resources)
-        return Batches(each(Input(batch, given.reading)) for batch in given.data)
-    return _labelled(reconstructing(fitted, given), resources, fitted.features)
+    prepare, features = cache(Reconstruction.of_model), fitted.features
+    return _whole_or_each(
+        given, lambda X: _labelled(reconstructing(fitted, X, prepare), resources, features)
+    )
+
+
+def _whole_or_each(given: Input, result: Callable[[Input], Any]) -> Any:
+    if not is_stream(given.data):
+        return result(given)
+    return Batches(_whole_or_each(Input(batch, given.reading), result) for batch in given.data)
 
 
 def log_likelihood(fitted: Fitted, given: Input, resources: Resources) -> Any:

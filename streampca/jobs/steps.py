@@ -21,6 +21,7 @@ from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, cached_rows, product_rows
 from streampca.engine.plan import Step
 from streampca.errors import InputError
+from streampca.io.batches import gathering
 from streampca.io.features import Features
 from streampca.io.source import Block, Part, Source
 
@@ -85,7 +86,7 @@ def accumulate(
     start: Callable[[], Accumulator], change: Callable[[Any], Array] | None, parts: Sequence[Part]
 ) -> Scatter:
     accumulator = start()
-    for whole in blocks(parts):
+    for whole in gathering(blocks(parts)) if len(parts) > 1 else blocks(parts):
         for block in whole.split(_CHANGED_ROWS) if change else [whole]:
             with placed(block):
                 values = change(block.values) if change else block.values

@@ -14,12 +14,12 @@ from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.engine.tree import Tree
 from streampca.errors import InputError
-from streampca.io.batches import WHOLE, Gathered
+from streampca.io.batches import Gathered
 from streampca.io.derived import with_row_weights
 from streampca.io.features import Features
 from streampca.io.opening import listed_input, open_like, open_source
 from streampca.io.reading import Input, Reading
-from streampca.io.source import Source, Storage
+from streampca.io.source import WHOLE, Source, Storage
 from streampca.jobs.choice import require_covariance
 from streampca.jobs.covariance import solving_bytes
 from streampca.jobs.fit import fit_moments

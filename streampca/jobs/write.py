@@ -58,7 +58,8 @@ def write(
         plan = run.plan(step)
         resume_key = digest(run.key, plan.grain) if resources.checkpoint is not None else None
         with staged(target, resume_key) as work:
-            sink = _sink(Layout(work, row_map.names, row_map.dtype), target, plan, request)
+            layout = Layout(work, row_map.names, row_map.dtype, resume_key is not None)
+            sink = _sink(layout, target, plan, request)
             fold = partial(_write_parts, sink, row_map.results(), str(target))
             # The checkpoint counts pieces, so it holds only while the pieces are still there.
             written = run.reduce(replace(step, fold=fold), partial(_pieces_exist, sink))

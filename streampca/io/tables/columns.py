@@ -58,8 +58,17 @@ def side_by_side(columns: list[Any]) -> Array:
         wide = np.array([c.fill_null(0).to_numpy().astype(np.longdouble) for c in columns])
         wide[np.array([c.is_null().to_numpy(zero_copy_only=False) for c in columns])] = np.nan
         return wide.T
-    batch = pa.RecordBatch.from_arrays(same, names=[""] * len(same))
+    return as_matrix(pa.RecordBatch.from_arrays(same, names=[""] * len(same)))
+
+
+def as_matrix(batch: Any) -> Array:
+    """Of columns of one float type. Arrow's other ways to NumPy import pandas."""
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+
+
+def as_vector(batch: Any) -> Array:
+    """Of one float column, without a copy unless it has gaps."""
+    return as_matrix(batch)[:, 0] if batch[0].null_count else np.from_dlpack(batch[0])
 
 
 def embedding(column: Any, name: str, length: int, place: Callable[[int], str]) -> Array:

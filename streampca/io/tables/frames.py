@@ -92,7 +92,7 @@ def _blocks(
 ) -> Iterator[Block]:  # fmt: skip
     for batch in batches():
         if len(batch):
-            columns = batch.columns if names is None else [batch.column(name) for name in names]
+            columns = batch if names is None else batch.select(names)
             yield selection.block(columns, row_place(origin, start))
             start += len(batch)
 

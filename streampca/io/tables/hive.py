@@ -58,13 +58,13 @@ class Keys:
                 stored = stored.append(key)
         return stored
 
-    def columns(self, batch: Any, names: Sequence[str]) -> list[Any]:
+    def columns(self, batch: Any, names: list[str]) -> Any:
+        """A batch of these columns, stored or not."""
         if batch.schema.names == names:
-            return list(batch.columns)
+            return batch
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-        return [
-            stored[name] if name in stored else self._repeat(name, len(batch)) for name in names
-        ]
+        arrays = [stored[n] if n in stored else self._repeat(n, len(batch)) for n in names]
+        return pa.RecordBatch.from_arrays(arrays, names)
 
     def _repeat(self, name: str, rows: int) -> Any:
         return pa.repeat(pa.scalar(self.values[name], self.schema.field(name).type), rows)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from streampca.io.listing import File
 from streampca.io.locations import Location, reading
 from streampca.io.reading import TEXT_OPTIONS, Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, borrowed, row_place
-from streampca.io.tables.columns import feature_dtype
+from streampca.io.tables.columns import as_vector, feature_dtype
 from streampca.io.tables.hive import Keys
 from streampca.io.tables.selection import Header, Selection, select
 
@@ -81,7 +82,7 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
                     files[at].location, selection, keys[at], names, batch_rows, together
                 )
                 memory = together * each + 4 * batch_rows * max(row_bytes, stored // rows)
-                read = partial(reader, groups, start)
+                read = partial(reader, groups, start, rows)
                 yield Part(read, rows * row_bytes, memory, rows, folder=files[at].folder)
                 start += rows
 
@@ -101,24 +102,26 @@ class _Reader:
     batch_rows: int
     together: int  # how many columns' readers fit in memory
 
-    def __call__(self, groups: list[int], start: int) -> Iterator[Block]:
+    def __call__(self, groups: list[int], start: int, rows: int) -> Iterator[Block]:
         with _opened(self.file) as parquet:
             keys = self.keys.values.keys() & set(self.names)
             absent = keys - set(parquet.schema_arrow.names) if keys else keys
             names = [name for name in dict.fromkeys(self.names) if name not in absent]
-            if self._goes_by_column(parquet, groups):
+            if rows >= _LONG_COLUMN and self._goes_by_column(parquet, groups):
                 yield from self._by_column(parquet, groups, start)
                 return
             read = partial(parquet.iter_batches, self.batch_rows, use_threads=False)
-            for group in groups if len(names) > self.together else [None]:
-                if group is None:
-                    batches = read(groups, names)
-                else:
-                    batches = _through_disk(partial(read, [group]), names, self.together)
-                for batch in batches:
-                    columns = self.keys.columns(batch, self.names)
-                    yield self.selection.block(columns, row_place(str(self.file), start))
-                    start += len(batch)
+            if len(names) > self.together:
+                each = (_through_disk(partial(read, [g]), names, self.together) for g in groups)
+                batches = chain.from_iterable(each)
+            elif rows <= self.batch_rows:  # a small file's time goes into setting up its reader
+                batches = parquet.read_row_groups(groups, names, use_threads=False).to_batches()
+            else:
+                batches = read(groups, names)
+            for batch in batches:
+                columns = self.keys.columns(batch, self.names)
+                yield self.selection.block(columns, row_place(str(self.file), start))
+                start += len(batch)
 
     def _goes_by_column(self, parquet: Any, groups: list[int]) -> bool:
         """One column at a time decodes twice as fast, and takes no more memory at this length."""
@@ -137,7 +140,8 @@ class _Reader:
                 rows = parquet.metadata.row_group(group).num_rows
                 values = buffer.take((rows, len(self.names)), dtype, by_column=True)
                 for at, name in enumerate(self.names):
-                    values[:, at] = parquet.read_row_group(group, [name], use_threads=False)[0]
+                    column = parquet.read_row_group(group, [name], use_threads=False)
+                    np.concatenate(list(map(as_vector, column.to_batches())), out=values[:, at])
                 yield Block(values, row_place(str(self.file), start))
                 start += rows
 

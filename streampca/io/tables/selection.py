@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +21,7 @@ from streampca.io.features import Features, listed
 from streampca.io.reading import Reading, match
 from streampca.io.source import Block, row_place
 from streampca.io.tables.columns import (
+    as_matrix,
     as_numbers,
     embedding,
     feature_dtype,
@@ -141,11 +143,20 @@ class Selection:
                 )
         return found
 
+    @cached_property
+    def _plain(self) -> Any:
+        """The schema of a batch that needs no work for each column, if there can be one."""
+        kind = pa.from_numpy_dtype(self.dtype)
+        simple = self.weights is None and not self.keep and not any(self.lengths)
+        return pa.schema([(name, kind) for name in self.columns] if simple else [])
+
     def block(
-        self, arrays: Sequence[Any], place: Callable[[int], str], notation: Notation | None = None
+        self, batch: Any, place: Callable[[int], str], notation: Notation | None = None
     ) -> Block:
-        """`arrays` are the columns that `locate` names."""
-        notation = notation or Notation()
+        """`batch` has the columns that `locate` names."""
+        if batch.schema.equals(self._plain):
+            return Block(as_matrix(batch), place)
+        notation, arrays = notation or Notation(), batch.columns
         pieces: list[Array] = []
         columns = zip(arrays, self.columns, self.lengths, strict=False)
         for plain, run in groupby(columns, lambda column: column[2] is None):
@@ -201,7 +212,7 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
         columns=tuple(columns),
         lengths=tuple(_length(header, *pair) for pair in zip(found, kinds, strict=True)),
         weights=weights,
-        keep=pa.schema([_plain(header.schema.field(name)) for name in keep]) if keep else None,
+        keep=pa.schema([_kept(header.schema.field(name)) for name in keep]) if keep else None,
         dtype=feature_dtype(kinds),
         origin=origin,
         seen=None if seen is None else frozenset(map(_fold, seen)),
@@ -238,7 +249,7 @@ def _choose(header: Header, how: Reading, taken: set[str | None]) -> list[str]:
     return columns
 
 
-def _plain(column: Any) -> Any:
+def _kept(column: Any) -> Any:
     """Each batch has a dictionary of its own, and few functions take string views."""
     kind = column.type.value_type if types.is_dictionary(column.type) else column.type
     return pa.field(column.name, pa.large_string() if types.is_string_view(kind) else kind)

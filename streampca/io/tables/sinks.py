@@ -45,7 +45,7 @@ class TableSink:
             if self.format == "parquet":  # readers take a key from the path, and refuse it twice
                 schema = pa.schema(f for f in schema if f"/{f.name}=" not in f"/{part.folder}")
         tables = (self._table(values, keep).select(schema.names) for values, keep in results)
-        with file.create() as out:
+        with file.create(self.partitioned or self.layout.resumable) as out:
             if self.format == "csv":
                 escaped = self._write_names(out) if self.partitioned else 0
                 return escaped + sum(self._write_csv(out, table) for table in tables)

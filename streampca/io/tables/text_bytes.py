@@ -17,6 +17,7 @@ _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
 # How far ahead a row's end is looked for. It is also the longest quoted field over several lines.
 LOOKAHEAD = 1 << 20
 LONGEST_ROW = 64 << 20
+_USUAL_ROW = 1 << 16
 
 
 def compression(file: Location) -> str | None:
@@ -42,7 +43,7 @@ def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
         yield stream
 
 
-def row_end(data: bytes, position: int, separator: bytes, newline: bytes) -> int | None:
+def row_end(data: bytes | bytearray, position: int, separator: bytes, newline: bytes) -> int | None:
     """Just past the first line end from `position` that is not inside quotes.
 
     Whether `position` is inside quotes shows at the next quote that can only open a field, or
@@ -84,23 +85,29 @@ def next_row(stream: Any, position: int, size: int, separator: bytes, newline: b
 def pieces(
     stream: Any, length: int | None, size: int, separator: bytes, newline: bytes
 ) -> Iterator[tuple[memoryview, bool]]:
-    """The next `length` bytes, or all, in pieces of about `size`, and whether each is the last."""
-    data, wanted = b"", size + 2 * LOOKAHEAD
+    """The next `length` bytes, or all, in pieces of about `size`, and whether each is the last.
+
+    A piece is valid until the next.
+    """
+    data, filled = bytearray(size + _USUAL_ROW), 0
     while True:
-        asked = wanted - len(data) if length is None else min(wanted - len(data), length)
-        more = stream.read(asked) if asked else b""
-        length = None if length is None else length - len(more)
-        data += more
+        room = memoryview(data)[filled : None if length is None else filled + length]
+        more = stream.readinto(room) if len(room) else 0
+        filled, length = filled + more, None if length is None else length - more
         if not more or length == 0:
-            yield memoryview(data), True
+            yield memoryview(data)[:filled], True
             return
-        if len(data) < wanted:
+        if filled < len(data):
             continue
-        if (end := row_end(data, size, separator, newline)) is None:
-            wanted = _longer(wanted)
-            continue
-        yield memoryview(data)[:end], False
-        data = data[end:]
+        # Only with quotes does it take a long look to tell where a row ends.
+        if filled < size + 2 * LOOKAHEAD and b'"' in data:
+            data = data + bytes(size + 2 * LOOKAHEAD - filled)
+        elif (end := row_end(data, size, separator, newline)) is None:
+            data = data + bytes(_longer(filled) - filled)
+        else:
+            yield memoryview(data)[:end], False
+            filled -= end
+            data[:filled] = data[end:]
 
 
 def _longer(length: int) -> int:
@@ -138,9 +145,10 @@ def lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def count_lines(file: Location, encoding: str, newline: bytes, offset: int) -> int:
-    count = 0
+def between(file: Location, encoding: str, start: int, stop: int) -> Iterator[bytes]:
+    """Slowly, from the top, since not every stream can seek. It is for messages."""
     with opened(file, encoding) as stream:
-        while offset > 0 and (data := stream.read(min(offset, 1 << 22))):
-            count, offset = count + data.count(newline), offset - len(data)
-    return count
+        at = 0
+        while at < stop and (data := stream.read(min(stop - at, 1 << 22))):
+            yield data[max(start - at, 0) :]
+            at += len(data)
