@@ -8,7 +8,7 @@ from typing import Any
 
 from streampca.errors import InputError
 from streampca.estimator import PCA
-from streampca.io.locations import extra
+from streampca.io.failures import extra
 from streampca.jobs.sample import Sample, sample
 
 with extra("plot", "streampca.plot"):

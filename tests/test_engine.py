@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import asdict
 
 import dask.array as da
@@ -62,6 +63,12 @@ def test_a_long_lived_cluster_reads_rewritten_data_and_reports_bad_cells(cluster
         zarr.open_array("x.zarr")[333, 7] = np.nan
         with pytest.raises(StreamPCAError, match="x.zarr, row 333: column 7"):
             PCA(2, progress=True).fit("x.zarr")
+
+
+def test_a_function_that_cannot_be_sent_to_the_workers(stored, cluster):
+    lock = threading.Lock()
+    with Client(cluster), pytest.raises(StreamPCAError, match="_thread.lock.* must be picklable"):
+        PCA(2).fit(streampca.open(stored, preprocess=lambda block: lock and block))
 
 
 def test_blas_threads_and_environment_are_left_as_found(stored, cli):

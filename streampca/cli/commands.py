@@ -206,7 +206,8 @@ def drift(**given: Any) -> None:
 @flags.as_json
 def report(**given: Any) -> None:
     """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
-    from streampca.io.locations import Location, extra
+    from streampca.io.failures import extra
+    from streampca.io.locations import Location
     from streampca.io.reading import Reading
 
     with _invoked(given) as call:

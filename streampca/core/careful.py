@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streampca.core.cells import refuse
-from streampca.core.kernel import ShiftedSums, in_range
+from streampca.core.kernel import in_range
 from streampca.core.scatter import ROUNDING, Scatter, unit_for
+from streampca.core.sums import ShiftedSums, squares_of
 from streampca.core.tiles import Array, Buffer, Shift
 from streampca.errors import InputError
 
@@ -85,7 +86,7 @@ class CarefulKernel:
             centred *= np.sqrt(weights)[:, None]
         sums = ShiftedSums(width, self._diagonal)
         if self._diagonal:
-            sums.total = np.einsum("ij,ij->j", centred, centred)
+            sums.total = squares_of(centred)
         else:
             sums.total = np.dot(centred.T, centred)
         if not (in_range(sums.squares, centred) if in_doubt else np.isfinite(sums.squares).all()):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.centring import Centring
 from streampca.core.model import Model
-from streampca.core.projection import Centring
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 

@@ -1,113 +1,23 @@
-"""Rows to scores and back, a tile at a time. Rows are centred before they are multiplied."""
+"""Rows to scores and back, a tile at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streampca.core.cells import refuse
+from streampca.core.centring import Centring
 from streampca.core.model import Model
-from streampca.core.scaling import Scaling
-from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
+from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify
 from streampca.errors import InputError
 
-# A mean of this many standard deviations costs a float64 score one digit.
-_NEAR_ZERO = 10
+# A mean of this many standard deviations, taken out after the product, costs float64 one digit.
+_NEAR_ZERO = 10.0
 
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
-
-
-def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.abs(mean) / scale / np.sqrt(variances))
-
-
-@dataclass(frozen=True, eq=False)
-class Centring:
-    """x - mean, with gaps treated as the fit treated them."""
-
-    mean: Array
-    mean_rest: Array
-    column_mean: Array
-    empty: Array
-    missing: str
-    offsets: Array  # each mean over its column's spread; NaN for a column of zeros
-    dtype: type = np.float64
-
-    @classmethod
-    def of_model(cls, model: Model, missing: str) -> "Centring":
-        offsets = _offsets(model.mean, model.scale, model.column_variance)
-        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, offsets)
-
-    @classmethod
-    def of_scaling(cls, scaling: Scaling) -> "Centring":
-        """For later passes. The first has refused any gap that counts."""
-        scatter = scaling.scatter
-        missing = "mean" if scatter.missing == "mean" else "drop"
-        offsets = _offsets(scaling.mean, scaling.scale, scaling.variances)
-        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, offsets)
-
-    def of_columns(self, columns: slice) -> "Centring":
-        names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
-        return replace(self, **{name: getattr(self, name)[columns] for name in names})
-
-    def of_sparse(self, values: Any) -> Any:
-        """The centred block as an operator, if it is sparse and has no gaps."""
-        if not is_sparse(values):
-            return None
-        from streampca.core.sparse import Centred
-
-        return Centred.of(values, self.mean, self.mean_rest, self.far)
-
-    def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
-        """Each tile is valid until the next. A row that is dropped is all NaN."""
-        step, buffer = step or cached_rows(len(self.mean)), Buffer()
-        for start in range(0, values.shape[0], step):
-            rows = slice(start, start + step)
-            yield rows, self.centre(densify(values[rows]), start, buffer)
-
-    def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
-        with np.errstate(all="ignore"):
-            centred = self._shift.subtract(tile, buffer)
-            if self._rest is not None:
-                centred -= self._rest
-            if self.empty.any():
-                np.copyto(centred, 0.0, where=self.empty)
-            if np.isfinite(np.dot(centred, self._ones).sum()):
-                return centred
-        positions = np.arange(start, start + len(tile))
-        refuse(np.isinf(centred), positions, infinite=True)
-        gaps = np.isnan(centred)
-        if self.missing == "error":
-            refuse(gaps, positions)
-        elif self.missing == "mean":
-            np.copyto(centred, self.column_mean - self.mean, where=gaps)
-        else:
-            centred[gaps.any(axis=1)] = np.nan
-        return centred
-
-    @cached_property
-    def far(self) -> Array:
-        """The columns that must be centred before a float64 product, not after it."""
-        return np.asarray(self.offsets > _NEAR_ZERO)
-
-    @cached_property
-    def _rest(self) -> Array | None:
-        """What the shift leaves. Where the mean is small, it is below the values' rounding."""
-        rest = (self.mean - self._shift.row) + self.mean_rest
-        return rest.astype(self.dtype) if rest[self.offsets > 1].any() else None
-
-    @cached_property
-    def _ones(self) -> Array:
-        return np.ones(len(self.mean), self.dtype)
-
-    @cached_property
-    def _shift(self) -> Shift:
-        return Shift(self.mean, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +27,7 @@ class Projection:
     centring: Centring
     matrix: Array
     dtype: np.dtype
-    may_round: bool = False  # whether products in `dtype` are accurate enough
+    may_round: bool = False  # whether products in `dtype`, or before centring, are accurate enough
 
     @classmethod
     def of_model(cls, model: Model, missing: str, whiten: bool, dtype: np.dtype) -> "Projection":
@@ -137,15 +47,15 @@ class Projection:
         return int(self.matrix.shape[1])
 
     def __call__(self, values: Any) -> Array:
-        scores = np.empty((values.shape[0], self.width), self.dtype)
-        if centred := self.centring.of_sparse(values):
+        if centred := self.centring.of_sparse(values, _NEAR_ZERO if self.may_round else 1.0):
             return np.asarray(centred.times(self.matrix), self.dtype)
-        narrow = self.may_round and self.dtype == score_dtype(values.dtype)
-        shift, matrix, offset = self._rounded if narrow else self._exact
+        scores = np.empty((values.shape[0], self.width), self.dtype)
+        cheap = self.may_round and self.dtype == score_dtype(values.dtype)
+        shift, matrix, offset = self._rounded if cheap else self._exact
         has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
-        if values.dtype == np.float64 and not (has_empty or self.centring.far.any()):
-            shift, offset = None, (self.centring.mean + self.centring.mean_rest) @ matrix
+        if cheap and values.dtype == np.float64 and self._projected_mean is not None:
+            shift, offset = None, self._projected_mean
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
@@ -161,6 +71,14 @@ class Projection:
                             f"A score is too large for {self.dtype}. Rescale the data."
                         )
         return scores
+
+    @cached_property
+    def _projected_mean(self) -> Array | None:
+        """None where rows must be centred first."""
+        centring = self.centring
+        if centring.empty.any() or (centring.offsets > _NEAR_ZERO).any():
+            return None
+        return np.asarray(centring.mean @ self.matrix)
 
     @cached_property
     def _exact(self) -> tuple[Shift | None, Array, Array]:

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streampca.core import sparse_loops as loops
-from streampca.core.kernel import ShiftedSums
 from streampca.core.scatter import ROUNDING, Scatter
+from streampca.core.sums import ShiftedSums
 from streampca.core.tiles import Array, Buffer, near_mean
 
 Entries = tuple[Array, Array, Array]

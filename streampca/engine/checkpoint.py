@@ -7,7 +7,8 @@ from streampca.engine.progress import log
 from streampca.engine.tree import Tree
 from streampca.errors import InputError, PathError
 from streampca.io import archive
-from streampca.io.locations import Location, writing
+from streampca.io.failures import writing
+from streampca.io.locations import Location
 
 _KIND = "checkpoint"
 

@@ -14,7 +14,8 @@ from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
 from streampca.engine.tree import Tree, subtrees
 from streampca.errors import InputError, PathError
-from streampca.io.locations import Location, digest
+from streampca.io.digests import digest
+from streampca.io.locations import Location
 from streampca.io.outputs import check_output
 from streampca.io.source import Source, Storage, release_buffers
 

@@ -146,7 +146,13 @@ class Cluster:
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # one matrix, sent once
-            futures = self._client.get(graph, [*keys, *ticks], sync=False)
+            try:
+                futures = self._client.get(graph, [*keys, *ticks], sync=False)
+            except TypeError as error:
+                raise ClusterError(
+                    f"The work cannot be sent to the cluster ({error.__cause__ or error}). A "
+                    "preprocess function must be picklable: open files and locks inside it."
+                ) from error
         results, pending = futures[: len(keys)], futures[len(keys) :]
         position = {key: index for index, key in enumerate(ticks)}
         try:

@@ -10,7 +10,8 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.errors import InputError, OutputError, PathError, StreamPCAError
-from streampca.io.locations import Location, reading, writing
+from streampca.io.failures import reading, writing
+from streampca.io.locations import Location
 
 FORMAT_VERSION = 1
 Record = TypeVar("Record")

@@ -7,9 +7,10 @@ import numpy as np
 
 from streampca.io import anndata
 from streampca.io.arrays import Axes
+from streampca.io.failures import extra, reading
 from streampca.io.features import Features
 from streampca.io.groups import MARKERS, SCALING, Group
-from streampca.io.locations import Location, extra, reading
+from streampca.io.locations import Location
 from streampca.io.outputs import SIGNATURE
 from streampca.io.reading import Reading
 from streampca.io.source import Source

@@ -12,9 +12,9 @@ import numpy as np
 
 from streampca.core.tiles import Array, densify, is_sparse
 from streampca.errors import InputError
+from streampca.io.digests import content_digest, digest
 from streampca.io.features import Features, spread
-from streampca.io.in_memory import as_numbers, content_digest
-from streampca.io.locations import digest
+from streampca.io.in_memory import as_numbers
 from streampca.io.reading import Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.failures import reading
 from streampca.io.groups import Group
-from streampca.io.locations import Location, reading
+from streampca.io.locations import Location
 from streampca.io.source import Storage, borrowed
 
 

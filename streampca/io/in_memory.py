@@ -1,6 +1,5 @@
 """NumPy arrays, memmaps, and whatever NumPy can turn into an array."""
 
-import hashlib
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.errors import InputError, InputTypeError
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.digests import content_digest
 from streampca.io.features import Features
 from streampca.io.locations import Location
 from streampca.io.reading import Reading
@@ -69,16 +69,6 @@ def open_plain_frame(frame: Any) -> Source:
         raise InputError(f'X: has more than one column named "{repeated}". Rename one of them.')
     features = Features(len(names), tuple(map(str, names)), table=True)
     return replace(source, features=features)
-
-
-def content_digest(*arrays: Array) -> str:
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(repr((array.shape, array.dtype)).encode())
-        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-        for piece in np.nditer(array, flags, buffersize=1 << 16, order="C"):
-            total.update(np.asarray(piece).tobytes())
-    return total.hexdigest()[:32]
 
 
 def _shared_map(array: Any) -> mmap.mmap | None:

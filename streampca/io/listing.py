@@ -9,14 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca.errors import InputError, PathError
-from streampca.io.locations import (
-    Location,
-    PathLike,
-    digest,
-    digest_unordered,
-    natural_order,
-    reading,
-)
+from streampca.io.digests import digest, digest_unordered
+from streampca.io.failures import reading
+from streampca.io.locations import Location, PathLike, natural_order
 
 log = logging.getLogger("streampca")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

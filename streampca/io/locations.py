@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import re
@@ -12,7 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
-from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
+from streampca.errors import InputError, MissingExtraError
+from streampca.io.failures import needs_extra
 
 PathLike = str | os.PathLike[str]
 _REQUEST_BYTES = 4 << 20
@@ -174,63 +174,6 @@ def _walk(folder: str, prefix: str) -> Iterator[tuple[str, int, str]]:
                     yield prefix + entry.name, *_local_stat(entry.stat())
 
 
-def digest(*items: object) -> str:
-    return hashlib.sha256(repr(items).encode()).hexdigest()[:32]
-
-
-def digest_unordered(items: Iterable[object]) -> str:
-    """In constant memory, however long the listing."""
-    return f"{sum(int(digest(item), 16) for item in items) % (1 << 128):032x}"
-
-
 def natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key that puts part.2 before part.10."""
     return [(int(run), "") if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", name)]
-
-
-def needs_extra(extra: str) -> str:
-    return (
-        f'this needs the "{extra}" extra. Install it from a clone of streampca with: '
-        f'pip install ".[{extra}]" (as a requirement: streampca[{extra}])'
-    )
-
-
-@contextmanager
-def extra(name: str, subject: object) -> Iterator[None]:
-    """Around the imports that an optional feature needs."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(f"{subject}: {needs_extra(name)}") from error
-
-
-@contextmanager
-def reading(subject: object) -> Iterator[None]:
-    """Libraries report a damaged file or a failed request in many ways; users get one."""
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{subject}: cannot be read ({_brief(error)}). "
-            "Check that it is complete and undamaged, and that you may read it."
-        ) from error
-
-
-@contextmanager
-def writing(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:
-        raise OutputError(
-            f"{subject}: cannot be written ({_brief(error)}). "
-            "Check the free space, the permissions and the connection."
-        ) from error
-
-
-def _brief(error: Exception) -> str:
-    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    return re.sub(r"(?<=://)[^/@\s]*@|\?\S*=\S*", "", str(text).splitlines()[0])[:300]

@@ -12,8 +12,9 @@ import xarray
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.failures import reading
 from streampca.io.groups import Group
-from streampca.io.locations import Location, reading
+from streampca.io.locations import Location
 
 
 @contextmanager

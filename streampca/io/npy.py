@@ -10,7 +10,8 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
-from streampca.io.locations import Location, reading
+from streampca.io.failures import reading
+from streampca.io.locations import Location
 from streampca.io.reading import Reading
 from streampca.io.source import Source, borrowed, check_real
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from streampca.errors import OutputError
-from streampca.io.locations import Location, writing
+from streampca.io.failures import writing
+from streampca.io.locations import Location
 
 # A folder is published by its marker, written last, and is ours if the marker says so.
 ZARR_MARKER, FOLDER_MARKER = "zarr.json", "_SUCCESS"

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from streampca.errors import InputError
+from streampca.io.digests import digest
 from streampca.io.listing import HIVE_NULL, File, Listing
-from streampca.io.locations import digest, natural_order
+from streampca.io.locations import natural_order
 from streampca.io.source import Band
 
 _CALENDAR = ("year", "month", "date", "dt", "day", "hour", "minute")

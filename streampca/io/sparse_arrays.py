@@ -15,9 +15,9 @@ from scipy import sparse
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes
+from streampca.io.digests import content_digest
+from streampca.io.failures import reading
 from streampca.io.features import Features
-from streampca.io.in_memory import content_digest
-from streampca.io.locations import reading
 from streampca.io.reading import Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, check_real, row_place
 

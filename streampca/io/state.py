@@ -13,7 +13,8 @@ from typing import Any
 
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.io.archive import FORMAT_VERSION, check_version
-from streampca.io.locations import Location, reading, writing
+from streampca.io.failures import reading, writing
+from streampca.io.locations import Location
 from streampca.io.outputs import locked
 
 _FORMAT = "streampca state"

@@ -19,9 +19,11 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.digests import digest, digest_unordered
+from streampca.io.failures import reading
 from streampca.io.groups import Group
 from streampca.io.listing import is_store
-from streampca.io.locations import Location, digest, digest_unordered, reading
+from streampca.io.locations import Location
 from streampca.io.source import Band, Source, Storage
 from streampca.io.zarr_chunks import PREFETCH_BYTES, ChunkReader
 

@@ -44,6 +44,8 @@ def candidates(run: Run, options: Options, weighted: bool, by_row: bool) -> list
     }
     if options.solver != "auto":
         names = [options.solver]
+        if options.solver == "gram" and source.rows is None:
+            guessed = min(guessed, width)  # a guess must not refuse it; the first pass counts them
     elif width <= _NARROW or source.storage is Storage.STREAM:
         names = ["covariance"]
     else:

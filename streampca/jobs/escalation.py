@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from streampca.core.accumulator import Accumulator
+from streampca.core.centring import Centring
 from streampca.core.kernel import Leading
 from streampca.core.options import Options
-from streampca.core.projection import Centring, Projection
+from streampca.core.projection import Projection
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import ROUNDING, Scatter
 from streampca.core.spectrum import Spectrum, rotation_noise, solve
 from streampca.core.tiles import Array
 from streampca.engine.run import Run
+from streampca.io.digests import content_digest
 from streampca.io.features import Features
-from streampca.io.in_memory import content_digest
 from streampca.io.source import Source, Storage
 from streampca.jobs.steps import accumulate, accumulating
 

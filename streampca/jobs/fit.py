@@ -1,6 +1,7 @@
 """Fitting: from an input to a model, by whichever solver suits it."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from streampca.core.model import Model
@@ -96,22 +97,25 @@ def _solve(
     run: Run, options: Options, choices: list[Candidate], weighted: bool
 ) -> tuple[Model, Scatter | None]:
     statistics = accumulating(run.source, options.missing, diagonal=True)
-    scaling = None
+
+    @cache
+    def scaling() -> Scaling:
+        return Scaling.of(run.reduce(statistics), options, run.source.features.weights)
+
     choices = sorted(choices, key=lambda choice: not run.has_begun(choice.step))
     for choice, fallback in zip(choices, [*choices[1:], None], strict=True):
         if choice.solver == "covariance":
             return covariance.fit(run, options)
-        self_served = choice.solver == "gram" and gram.scales_slabs(run.source, options, weighted)
-        if scaling is None and (not self_served or run.has_begun(statistics)):
-            scaling = Scaling.of(run.reduce(statistics), options, run.source.features.weights)
         try:
-            if choice.solver == "gram" or scaling is None:
-                return gram.fit(run, options, scaling, weighted), None
+            if choice.solver == "gram":
+                at_hand = run.passes or run.has_begun(statistics)
+                needed = at_hand or not gram.scales_slabs(run.source, options, weighted)
+                return gram.fit(run, options, scaling() if needed else None, weighted), None
             # A flat spectrum takes many passes. Stop when the next solver would have been done.
             passes = iterative.MOST_PASSES
             if fallback:
                 passes = min(passes, int(1.5 * choice.passes * fallback.seconds / choice.seconds))
-            return iterative.fit(run, options, scaling, max(passes, 2)), None
+            return iterative.fit(run, options, scaling(), max(passes, 2)), None
         except (ConvergenceError, MemoryLimitError):
             if fallback is None:
                 raise

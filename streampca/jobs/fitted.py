@@ -12,11 +12,13 @@ from streampca.core.model import Model
 from streampca.core.options import Options
 from streampca.errors import InputError
 from streampca.io import archive
+from streampca.io.failures import extra
 from streampca.io.features import Features
-from streampca.io.locations import Location, PathLike, extra
+from streampca.io.locations import Location, PathLike
 from streampca.io.opening import open_like
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Source
+from streampca.jobs.described import description, write_described
 from streampca.jobs.moments import whole_if_possible
 
 _KIND = "model"
@@ -81,22 +83,17 @@ class Fitted:
         self.write(target)
 
     def write(self, target: Location) -> None:
-        features, arrays = self.features.to_archive()
-        header = {
-            "options": asdict(self.options),
-            "features": features,
-            "reading": self.reading.to_json(),
-        }
-        archive.save(target, _KIND, header, arrays | archive.flatten(self.model))
+        options = asdict(self.options)
+        write_described(target, _KIND, self.model, self.features, self.reading, options=options)
 
     @classmethod
     def read(cls, source: Location) -> Fitted:
         with archive.opened(source, _KIND) as (header, arrays):
             model = archive.restore(Model, arrays)
-            features = Features.from_archive(header["features"], arrays)
+            features, reading = description(header, arrays)
             shapes = {model.mean.shape, model.scale.shape, model.components.shape[1:]}
             if shapes != {(features.width,)} or len(model.components) != len(
                 model.explained_variance
             ):
                 raise ValueError("its arrays do not fit together")
-            return cls(model, Options(**header["options"]), features, Reading(**header["reading"]))
+            return cls(model, Options(**header["options"]), features, reading)

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from streampca.core.accumulator import scatter_bytes, working_bytes
+from streampca.core.centring import Centring
 from streampca.core.kernel import Leading
 from streampca.core.model import Model
 from streampca.core.options import Options
-from streampca.core.projection import Centring
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, product_rows
 from streampca.engine.plan import Step, Summary, unbound
+from streampca.engine.resources import require
 from streampca.engine.run import Run
-from streampca.io.in_memory import content_digest
+from streampca.io.digests import content_digest
 from streampca.io.slabs import slabs
 from streampca.io.source import Source
 from streampca.jobs import covariance, gram_folds
@@ -42,6 +43,10 @@ def scales_slabs(source: Source, options: Options, weighted: bool) -> bool:
 
 def fit(run: Run, options: Options, scaling: Scaling | None, weighted: bool) -> Model:
     """`scaling` may be None where `scales_slabs`, which saves a pass."""
+    if scaling and run.source.rows is None:
+        count = scaling.scatter.rows
+        what = f"{run.source.name}: the gram solver, for {count:,} rows,"
+        require(solving_bytes(count, len(scaling.scale), options), run.resources.memory, what)
     passes = _Passes(run, options, scaling, weighted)
     rows = len(passes.weights)
     leading = None if is_tight(run.source) else may_round(run.source, options, rows, False)

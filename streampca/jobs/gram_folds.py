@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampca.core.accumulator import Accumulator
+from streampca.core.centring import Centring
 from streampca.core.kernel import Leading
 from streampca.core.options import Options
-from streampca.core.projection import Centring
 from streampca.core.scaling import Scaling
 from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, Buffer, product_rows
-from streampca.io.batches import Gathered
 from streampca.io.features import Features
+from streampca.io.gathered import Gathered
 from streampca.io.source import Block, Part
 from streampca.jobs.steps import Stacked, blocks, placed
 

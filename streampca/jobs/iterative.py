@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from streampca.core.centring import Centring
 from streampca.core.krylov import BASIS_BLOCKS, FLOAT32_FLOOR, Ritz, block_width, leading_ritz
 from streampca.core.model import Model
 from streampca.core.options import Options
-from streampca.core.projection import Centring
 from streampca.core.scaling import Scaling
 from streampca.core.spectrum import LOOSE_DOWN_TO, Spectrum, how_many
 from streampca.core.tiles import Array, cached_rows
@@ -17,7 +17,7 @@ from streampca.engine.plan import Step, unbound
 from streampca.engine.resources import require
 from streampca.engine.run import Run
 from streampca.errors import ConvergenceError
-from streampca.io.in_memory import content_digest
+from streampca.io.digests import content_digest
 from streampca.io.source import Part, Source
 from streampca.jobs.escalation import rotated_covariance, solve_rotated
 from streampca.jobs.steps import blocks, placed

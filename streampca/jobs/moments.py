@@ -18,12 +18,13 @@ from streampca.engine.tree import Tree
 from streampca.errors import InputError
 from streampca.io import archive
 from streampca.io.derived import with_row_weights
+from streampca.io.digests import content_digest, digest
 from streampca.io.features import Features
-from streampca.io.in_memory import content_digest
 from streampca.io.listing import Listing
-from streampca.io.locations import Location, PathLike, digest
+from streampca.io.locations import Location, PathLike
 from streampca.io.opening import listed_input, open_source
 from streampca.io.reading import ROW_OPTIONS, Input, Reading, as_selectors, match
+from streampca.jobs.described import description, write_described
 from streampca.jobs.steps import accumulating, named
 
 _KIND = "moments"
@@ -152,13 +153,8 @@ class Moments:
         self.write(target)
 
     def write(self, target: Location) -> None:
-        features, arrays = self.features.to_archive()
-        header = {
-            "features": features,
-            "reading": self.reading.to_json(),
-            "origins": sorted(self.origins),
-        }
-        archive.save(target, _KIND, header, arrays | archive.flatten(self.scatter))
+        origins = sorted(self.origins)
+        write_described(target, _KIND, self.scatter, self.features, self.reading, origins=origins)
 
     @classmethod
     def load(cls, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Moments:
@@ -167,12 +163,8 @@ class Moments:
     @classmethod
     def read(cls, source: Location) -> Moments:
         with archive.opened(source, _KIND) as (header, arrays):
-            return cls(
-                archive.restore(Scatter, arrays),
-                Features.from_archive(header["features"], arrays),
-                Reading(**header["reading"]),
-                frozenset(header["origins"]),
-            )
+            scatter = archive.restore(Scatter, arrays)
+            return cls(scatter, *description(header, arrays), frozenset(header["origins"]))
 
 
 def whole_if_possible(count: float) -> float:

@@ -10,10 +10,9 @@ from streampca.core.options import Options
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.errors import InputError
+from streampca.io.digests import content_digest, digest
 from streampca.io.features import Features, listed
-from streampca.io.in_memory import content_digest
 from streampca.io.listing import Listing
-from streampca.io.locations import digest
 from streampca.io.opening import open_like, open_source
 from streampca.io.partitions import Partition, in_window, only, partitions_of
 from streampca.io.reading import Input

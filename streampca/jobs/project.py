@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.centring import Centring
 from streampca.core.outliers import Distances, limits
-from streampca.core.projection import Centring, Projection, Reconstruction, score_dtype
+from streampca.core.projection import Projection, Reconstruction, score_dtype
 from streampca.core.tiles import Array
 from streampca.engine.resources import Resources
 from streampca.errors import InputError

@@ -21,8 +21,8 @@ from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, cached_rows, product_rows
 from streampca.engine.plan import Step
 from streampca.errors import InputError
-from streampca.io.batches import gathering
 from streampca.io.features import Features
+from streampca.io.gathered import gathering
 from streampca.io.source import Block, Part, Source
 
 _CHANGED_ROWS = 4096

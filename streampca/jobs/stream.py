@@ -14,9 +14,9 @@ from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.engine.tree import Tree
 from streampca.errors import InputError
-from streampca.io.batches import Gathered
 from streampca.io.derived import with_row_weights
 from streampca.io.features import Features
+from streampca.io.gathered import Gathered
 from streampca.io.opening import listed_input, open_like, open_source
 from streampca.io.reading import Input, Reading
 from streampca.io.source import WHOLE, Source, Storage

@@ -12,9 +12,9 @@ from streampca.engine.run import Run
 from streampca.engine.tree import Tree
 from streampca.errors import InputError
 from streampca.io.derived import concatenate
+from streampca.io.digests import digest
 from streampca.io.features import Features
 from streampca.io.listing import Listing
-from streampca.io.locations import digest
 from streampca.io.opening import open_like
 from streampca.io.partitions import Partition, only
 from streampca.io.reading import Input, Reading

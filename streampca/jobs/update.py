@@ -7,8 +7,10 @@ from streampca.core.axes import follow
 from streampca.core.options import Options
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
+from streampca.io.digests import digest
+from streampca.io.failures import writing
 from streampca.io.listing import Listing
-from streampca.io.locations import Location, digest, writing
+from streampca.io.locations import Location
 from streampca.io.opening import listed_input
 from streampca.io.outputs import check_output
 from streampca.io.reading import Input

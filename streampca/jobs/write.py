@@ -14,8 +14,9 @@ from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import OutputError
 from streampca.io.archive import flatten
-from streampca.io.in_memory import content_digest
-from streampca.io.locations import Location, digest, writing
+from streampca.io.digests import content_digest, digest
+from streampca.io.failures import writing
+from streampca.io.locations import Location
 from streampca.io.outputs import check_output, staged
 from streampca.io.reading import Input
 from streampca.io.sinks import CHUNK_BYTES, Layout, NpySink, Sink, ZarrSink

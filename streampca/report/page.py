@@ -11,7 +11,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from streampca.engine.resources import Resources
-from streampca.io.locations import Location, writing
+from streampca.io.failures import writing
+from streampca.io.locations import Location
 from streampca.io.reading import Input
 from streampca.jobs.fitted import Fitted
 from streampca.jobs.sample import Sample, sample

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import InputTypeError
+from streampca.io.digests import content_digest, digest
+from streampca.io.failures import reading
 from streampca.io.features import Features
-from streampca.io.in_memory import content_digest
-from streampca.io.locations import Location, digest, reading
+from streampca.io.locations import Location
 from streampca.io.reading import Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, row_place
 from streampca.io.tables.selection import Header, Selection, select

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.io.failures import reading
 from streampca.io.features import Features
 from streampca.io.listing import File
-from streampca.io.locations import Location, reading
+from streampca.io.locations import Location
 from streampca.io.reading import TEXT_OPTIONS, Reading
 from streampca.io.source import Block, Grain, Part, Source, Storage, borrowed, row_place
 from streampca.io.tables.columns import as_vector, feature_dtype

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import InputError
-from streampca.io.locations import Location, reading
+from streampca.io.failures import reading
+from streampca.io.locations import Location
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
 # How far ahead a row's end is looked for. It is also the longest quoted field over several lines.
