@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import data
-from benchmarks.runner import common_arguments, run
+from benchmarks.runner import common_arguments, lead, run
 from benchmarks.workloads import HEADLINE, SURVEY
 
 HEADER = (
@@ -54,11 +54,6 @@ def cell(runs, names):
     error = "" if found["error"] is None else f", error {found['error']:.0e}"
     label = "" if name == "threads" else f"{name} "
     return f"{label}{found['seconds']:.3g} s, {found['memory'] / 1e6:.0f} MB{error}"
-
-
-def lead(runs, names):
-    seconds = [runs[name]["seconds"] for name in names if name in runs]
-    return min(seconds) / runs["threads"]["seconds"] if seconds else None
 
 
 def row(workload, runs):

@@ -10,40 +10,35 @@ from itertools import groupby
 from statistics import geometric_mean
 
 from benchmarks import data
-from benchmarks.runner import common_arguments, run
+from benchmarks.runner import common_arguments, lead, run
 from benchmarks.stores import STORES
 from benchmarks.workloads import MATRIX, OPERATIONS
 from tests.servers import as_environment, s3_server
 
-OURS = ("threads", "cluster", "cli")
+OURS, PEERS = ("threads", "cluster", "cli"), ("sklearn", "in_pieces")
 
 
 def race(workloads, arguments):
     """One process for each contender, which goes through all the operations on one source."""
-    store, seconds = STORES[workloads[0].store], {workload: {} for workload in workloads}
+    store, runs = STORES[workloads[0].store], {workload: {} for workload in workloads}
     references = {workload: data.make(workload, arguments.data) for workload in workloads}
-    for name in (*OURS, *(("sklearn", "in_pieces") if arguments.peers else ())):
+    for name in (*OURS, *(PEERS if arguments.peers else ())):
         serves = {"cluster": store.on_workers, "cli": store.is_path, "in_pieces": store.pieces}
         if serves.get(name, True):
             python = sys.executable if name in OURS else arguments.peers
             for workload, found in run(python, name, references, arguments.data).items():
                 assert name not in OURS or (found["error"] or 0) < 1e-6, workload.name
-                seconds[workload][name] = found["seconds"]
-    return seconds
-
-
-def lead(seconds, peers=("sklearn", "in_pieces")):
-    theirs = [seconds[name] for name in peers if name in seconds]
-    return min(theirs) / seconds["threads"] if theirs else None
+                runs[workload][name] = found
+    return runs
 
 
 def _milliseconds(seconds):
     return f"{1000 * seconds:.0f}" if seconds >= 0.01 else f"{1000 * seconds:.2g}"
 
 
-def cell(seconds):
-    times = " / ".join(_milliseconds(seconds[name]) for name in OURS if name in seconds)
-    return times + (f" ({lead(seconds):.1f}×)" if lead(seconds) else "")
+def cell(runs):
+    times = " / ".join(_milliseconds(runs[name]["seconds"]) for name in OURS if name in runs)
+    return times + (f" ({lead(runs, PEERS):.1f}×)" if lead(runs, PEERS) else "")
 
 
 def show(results):
@@ -51,7 +46,7 @@ def show(results):
     for store, workloads in groupby(results, lambda workload: workload.store):
         cells = {workload.operation: cell(results[workload]) for workload in workloads}
         print(f"| {store} | {' | '.join(cells.get(name, '') for name in OPERATIONS)} |")
-    if leads := list(filter(None, map(lead, results.values()))):
+    if leads := list(filter(None, (lead(runs, PEERS) for runs in results.values()))):
         print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
 
 
@@ -70,12 +65,12 @@ def main():
                 options = stack.enter_context(s3_server(folder))[1]
                 os.environ.update(as_environment(options), AWS_EC2_METADATA_DISABLED="true")
             results |= race(list(workloads), arguments)
-    large = {workload: seconds for workload, seconds in results.items() if workload.rows > 1000}
+    large = {workload: runs for workload, runs in results.items() if workload.rows > 1000}
     show(large)
-    streamed = {workload.name: lead(seconds, ["in_pieces"]) for workload, seconds in large.items()}
+    streamed = {workload.name: lead(runs, ["in_pieces"]) for workload, runs in large.items()}
     lost = [f"{name} {ratio:.2f}×" for name, ratio in streamed.items() if ratio and ratio < 1]
     print(f"Slower than the peer that reads in pieces: {', '.join(lost) or 'none'}")
-    show({workload: seconds for workload, seconds in results.items() if workload not in large})
+    show({workload: runs for workload, runs in results.items() if workload not in large})
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import ours, peers
+from benchmarks import limit, ours, peers
 from benchmarks.stores import STORES, path_of
 from benchmarks.workloads import BY_NAME
 
@@ -50,7 +50,7 @@ def measure(contender, workload, folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     name, folder, *workloads = sys.argv[1:]
-    contender = getattr(ours, name, None) or getattr(peers, name)
+    contender = (vars(limit) | vars(ours) | vars(peers))[name]
     for workload in map(BY_NAME.get, workloads):
         _warm_page_cache(path_of(workload, folder))
         if name != "cli":

@@ -1,12 +1,10 @@
-"""streampca through each interface, and the machine's limit. Each returns what is to be timed."""
+"""streampca through each interface. Each returns what is to be timed."""
 
 import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 
@@ -84,72 +82,6 @@ def cli(workload, X, scratch):
         words += [] if operation == "transform" else [f"--{operation}"]
     command = [sys.executable, "-m", "streampca", *words, "--json"]
     return lambda: json.loads(subprocess.check_output(command)).get("explained_variance")
-
-
-def limit(workload, X, scratch):
-    """A pass that only reads and decodes, plus the bare SYRK in the cheapest type that could do."""
-    from threadpoolctl import threadpool_limits
-
-    narrow = np.dtype(workload.dtype).itemsize == 1 or workload.dtype in ("float16", "float32")
-    rows = 4096 if workload.width > 64 else 1024
-    tile = np.ones((rows, workload.width), np.float32 if narrow else np.float64)
-    read = _reader(workload, X)
-
-    def share(core):
-        read(core)
-        out = np.empty((workload.width,) * 2, tile.dtype)
-        for _ in range(round(workload.rows / rows / CORES)):
-            np.matmul(tile.T, tile, out=out)
-
-    def job():
-        with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(share, range(CORES)))
-
-    threadpool_limits(1)
-    return job
-
-
-def _reader(workload, X):
-    if workload.store == "memory":
-        return lambda core: np.array_split(X, CORES)[core].view(np.uint8).max()
-    if workload.store == "npy":
-        return lambda core: _read_range(X, core)
-    if workload.store == "parquet":
-        from pyarrow import parquet
-
-        files = sorted(Path(X).iterdir())
-
-        def decode(core):
-            for file in map(parquet.ParquetFile, files[core::CORES]):
-                long = file.metadata.num_rows > 30_000  # then one column at a time is faster
-                for names in [[name] for name in file.schema.names] if long else [None]:
-                    file.read(names, use_threads=False)
-
-        return decode
-    import numcodecs
-    import zarr
-
-    files = sorted(file for file in Path(X, "c").rglob("*") if file.is_file())
-    size = int(np.prod(zarr.open_array(X, mode="r").chunks)) * np.dtype(workload.dtype).itemsize
-    codec = None if workload.codec == "none" else numcodecs.get_codec({"id": workload.codec})
-
-    def read(core):
-        raw, out = np.empty(size + 65536, np.uint8), np.empty(size, np.uint8)
-        for file in files[core::CORES]:
-            with open(file, "rb", buffering=0) as stream:
-                stored = raw[: stream.readinto(raw)]
-            if codec:
-                codec.decode(stored, out)
-
-    return read
-
-
-def _read_range(path, core):
-    share, buffer = os.path.getsize(path) // CORES, np.empty(1 << 19, np.uint8)
-    with open(path, "rb", buffering=0) as stream:
-        stream.seek(core * share)
-        for _ in range(share // len(buffer)):
-            stream.readinto(buffer)
 
 
 def some_rows(workload):

@@ -30,3 +30,8 @@ def run(python, contender, references, folder):
         found = figures.pop("variances")
         figures["error"] = found and float(np.abs(found / references[workload] - 1).max())
     return runs
+
+
+def lead(runs, names):
+    seconds = [runs[name]["seconds"] for name in names if name in runs]
+    return min(seconds) / runs["threads"]["seconds"] if seconds else None

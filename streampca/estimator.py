@@ -94,6 +94,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._stream = Stream.of(
             *fit(Input.of(X), self._options(), self._resources(), sample_weight)
         )
+        self._missing_at_fit = self.missing
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -102,6 +103,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         given = self._checked(X) if stream else Input.of(X)
         options, resources = self._options(), self._resources()
         self._stream = Stream.extended(stream, given, options, resources, sample_weight)
+        self._missing_at_fit = self.missing
         return self
 
     def transform(self, X: Any) -> Any:
@@ -230,7 +232,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         except InputError as error:
             raise _NotSolvable(str(error)) from None
         # These two act on new rows, so they may be changed after the fit.
-        missing = self.missing if self.missing != "error" else fitted.options.missing
+        # Moments bring their own `missing`, which holds until the parameter is changed.
+        changed = self.missing != getattr(self, "_missing_at_fit", fitted.options.missing)
+        missing = self.missing if changed or self.missing != "error" else fitted.options.missing
         if (self.whiten, missing) == (fitted.options.whiten, fitted.options.missing):
             return fitted
         return replace(fitted, options=replace(fitted.options, whiten=self.whiten, missing=missing))
@@ -256,8 +260,11 @@ def _lazy_stays_lazy(method: Any) -> Any:
 
     @wraps(method.__wrapped__)
     def choose(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
-        chosen = method if is_in_memory(Input.of(X).data) else method.__wrapped__
-        return chosen(self, X, *args, **kwargs)
+        data = Input.of(X).data
+        result = (method if is_in_memory(data) else method.__wrapped__)(self, X, *args, **kwargs)
+        if is_frame(data) and hasattr(data, "iloc") and hasattr(result, "iloc"):
+            result.index = data.index  # which it cannot see inside streampca.open
+        return result
 
     return choose
 

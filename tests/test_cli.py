@@ -138,3 +138,10 @@ def test_commands_import_only_what_they_use(command, unwanted):
     imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr
     assert "click" in imports
     assert unwanted not in imports
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("name", ["pipe", "pipe.csv", "pipe.npy"])
+def test_a_pipe_is_refused_because_it_would_lose_its_first_rows(cli, name):
+    os.mkfifo(name)
+    assert "is a pipe" in cli("fit", name, "-o", "m.npz", code=2).stderr

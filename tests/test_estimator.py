@@ -2,6 +2,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -11,7 +12,7 @@ from sklearn.utils import estimator_checks
 import streampca
 from streampca import PCA, StreamPCAError
 from streampca.jobs import stream
-from tests.reference import assert_right, assert_same, correlated, save_zarr
+from tests.reference import assert_right, assert_same, correlated, save_zarr, with_gaps
 
 X = correlated()
 
@@ -139,3 +140,25 @@ def test_a_preprocess_function_must_be_given_again():
         loaded.transform(X)
     again = loaded.transform(streampca.open(X, preprocess=squares))
     np.testing.assert_array_equal(again, pca.transform(X))
+
+
+def test_an_opened_frame_keeps_its_index():
+    table = pd.DataFrame(correlated(20, 3), columns=list("abc")).assign(note="text")[::-1]
+    scores = PCA(2).set_output(transform="pandas").fit_transform(streampca.open(table))
+    assert scores.index.equals(table.index)
+
+
+def test_new_rows_need_the_function_that_the_fit_had():
+    rows = correlated(20, 3)
+    pca = PCA(2).fit(streampca.open(rows, preprocess=lambda block: block**2))
+    again = pca.transform(streampca.open(rows, preprocess=lambda block: block * block))
+    np.testing.assert_allclose(again, PCA(2).fit_transform(rows**2), atol=1e-12)
+    with pytest.raises(StreamPCAError, match="different results"):
+        pca.transform(streampca.open(rows, preprocess=lambda block: block**3))
+
+
+def test_gaps_can_be_refused_again_after_the_fit():
+    rows = with_gaps(correlated(50, 3))
+    assert np.isfinite(PCA(2).fit(streampca.Moments.of(rows, missing="mean")).transform(rows)).all()
+    with pytest.raises(StreamPCAError, match="is missing"):
+        PCA(2, missing="mean").fit(rows).set_params(missing="error").transform(rows)

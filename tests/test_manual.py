@@ -40,13 +40,11 @@ def test_python_in_the_manual(name):
 @pytest.mark.parametrize("page", ["README.md", "docs/scheduling.md"])
 def test_commands_in_the_manual(page, cli):
     X = correlated(400, 20)
-    save_zarr("data.zarr", X)
+    save_zarr("vectors.zarr", X)
     table = pd.DataFrame(X).add_prefix("x").assign(user_id=range(400), date="2025-01-24")
     table.assign(day=table["date"]).to_parquet("events", partition_cols="day")
     commands = re.findall(r"^    streampca ([^|\n]*)", (ROOT / page).read_text("utf-8"), re.M)
     for command in commands:
-        if command.startswith("fit"):
-            Path("model.npz").unlink(missing_ok=True)
         cli(*shlex.split(command))
     assert len(commands) >= 2
 

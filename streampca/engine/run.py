@@ -14,10 +14,11 @@ from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
 from streampca.engine.tree import Tree, subtrees
 from streampca.errors import InputError, PathError
+from streampca.io.buffers import release_buffers
 from streampca.io.digests import digest
 from streampca.io.locations import Location
 from streampca.io.outputs import check_output
-from streampca.io.source import Source, Storage, release_buffers
+from streampca.io.source import Source, Storage
 
 _WAVE_TASKS = 1024
 _CHECKPOINT_SECONDS = 40.0

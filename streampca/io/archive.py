@@ -50,7 +50,8 @@ def kind_of(source: Location) -> str | None:
         with source.open() as file:
             try:
                 with np.lib.npyio.NpzFile(file) as arrays:
-                    return str(arrays["format"]).removeprefix("streampca ")
+                    maker, _, kind = str(arrays["format"]).partition(" ")
+                    return kind if maker == "streampca" else None
             except Exception:  # every way of not being ours has the same answer
                 return None
 

@@ -81,8 +81,11 @@ class Features:
         same_stored = mine.stored and theirs.stored and mine.stored.width == theirs.stored.width
         if same_stored and not np.array_equal(np.asarray(mine.chosen), np.asarray(theirs.chosen)):
             raise InputError(f"{here} and {there} hold different columns. Choose the same in both.")
+        self.check_prepared_alike(first, here, there, 1e-5)
+
+    def check_prepared_alike(self, first: Features, here: str, there: str, rtol: float) -> None:
         if None not in (self.signature, first.signature) and not np.isclose(
-            self.signature or 0, first.signature or 0, rtol=1e-5, atol=0
+            self.signature or 0, first.signature or 0, rtol=rtol, atol=0
         ):
             raise InputError(
                 f"The preprocess functions of {here} and {there} give different results. "

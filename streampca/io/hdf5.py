@@ -12,10 +12,11 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.buffers import borrowed
 from streampca.io.failures import reading
 from streampca.io.groups import Group
 from streampca.io.locations import Location
-from streampca.io.source import Storage, borrowed
+from streampca.io.source import Storage
 
 
 @contextmanager

@@ -101,6 +101,14 @@ class Location:
     def open(self, cache: bool = True) -> IO[bytes]:
         """Without `cache`, a store is asked for no more than is read."""
         if self.local:
+            # Each reader of a pipe would take its start away from the next.
+            if os.path.exists(self.path) and not os.path.isfile(self.path):
+                if self.is_folder():
+                    raise InputError(f"{self}: is a folder. Give the name of a file.")
+                raise InputError(
+                    f"{self}: is a pipe or a device, which cannot be read twice. Give the name of "
+                    "a file (it may be compressed), or pass batches from Python."
+                )
             return open(self.path, "rb")
         ahead = {"block_size": 2 * _REQUEST_BYTES} if cache else {"cache_type": "none"}
         return cast(IO[bytes], self.fs.open(self.path, "rb", **ahead))

@@ -10,10 +10,11 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
+from streampca.io.buffers import borrowed
 from streampca.io.failures import reading
 from streampca.io.locations import Location
 from streampca.io.reading import Reading
-from streampca.io.source import Source, borrowed, check_real
+from streampca.io.source import Source, check_real
 
 _REMOTE_BYTES = 16 << 20
 

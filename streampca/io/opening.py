@@ -51,6 +51,9 @@ def open_like(given: Input, features: Features, earlier: Reading, to_fit: bool =
     source = with_preprocess(conform(source, raw, "the model"), how.preprocess)
     if to_fit:
         source.features.check_made_alike(features, source.name, "the model")
+    elif how.given("preprocess") and how.preprocess is not earlier.preprocess:
+        # Loosely, because the function may be given float16 now and float64 then.
+        source.features.check_prepared_alike(features, source.name, "the model", 1e-2)
     return conform(source, features, "the model")
 
 

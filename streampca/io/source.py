@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.tiles import Array, Buffer
+from streampca.core.tiles import Array
 from streampca.errors import DataWarning, InputTypeError
 from streampca.io.features import Features
 from streampca.io.locations import Location
@@ -163,24 +162,3 @@ def check_real(dtype: np.dtype, origin: object) -> None:
         raise InputTypeError(f"{origin}: Complex data not supported. Pass real numbers.")
     if dtype.kind not in "biuf":
         raise InputTypeError(f"{origin}: holds {dtype} values, not numbers. Pass real numbers.")
-
-
-_spare: list[Buffer] = []
-
-
-@contextmanager
-def borrowed() -> Iterator[Buffer]:
-    """Read buffers outlive their task, because touching fresh pages costs as much as reading."""
-    try:
-        buffer = _spare.pop()
-    except IndexError:
-        buffer = Buffer()
-    try:
-        yield buffer
-    finally:
-        if buffer.nbytes <= 64 << 20:
-            _spare.append(buffer)
-
-
-def release_buffers() -> None:
-    _spare.clear()

@@ -17,9 +17,9 @@ import numpy as np
 
 from streampca.core.tiles import Array, Buffer
 from streampca.io.arrays import Box
+from streampca.io.buffers import borrowed
 from streampca.io.failures import reading
 from streampca.io.locations import Location
-from streampca.io.source import borrowed
 
 _BYTE_CODECS = ("zstd", "blosc", "gzip", "crc32c")
 _DECODE_IN_PLACE = ("zstd", "blosc")

@@ -18,10 +18,11 @@ from streampca.io.opening import listed_input, open_source
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Source
 from streampca.jobs import covariance, gram, iterative
+from streampca.jobs.bad_cells import named
 from streampca.jobs.choice import Candidate, candidates, require_covariance
 from streampca.jobs.fitted import Fitted
 from streampca.jobs.moments import Moments, already_accumulated
-from streampca.jobs.steps import accumulating, named
+from streampca.jobs.steps import accumulating
 
 
 def fit(

@@ -18,7 +18,8 @@ from streampca.core.tiles import Array, Buffer, product_rows
 from streampca.io.features import Features
 from streampca.io.gathered import Gathered
 from streampca.io.source import Block, Part
-from streampca.jobs.steps import Stacked, blocks, placed
+from streampca.jobs.bad_cells import placed
+from streampca.jobs.steps import Stacked, blocks
 
 _FLOAT32_VARIANCES = (1e-30, 1e30)
 

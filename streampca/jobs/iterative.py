@@ -19,8 +19,9 @@ from streampca.engine.run import Run
 from streampca.errors import ConvergenceError
 from streampca.io.digests import content_digest
 from streampca.io.source import Part, Source
+from streampca.jobs.bad_cells import placed
 from streampca.jobs.escalation import rotated_covariance, solve_rotated
-from streampca.jobs.steps import blocks, placed
+from streampca.jobs.steps import blocks
 
 MOST_PASSES = 300
 FIRST_GUESS = 16  # of the count, for a fraction of the variance

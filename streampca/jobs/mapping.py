@@ -16,7 +16,8 @@ from streampca.engine.plan import Mergeable, Plan, Step, Summary, Task
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.io.source import WHOLE, Part, Source, Storage, rows_of
-from streampca.jobs.steps import accumulate, blocks, named, placed
+from streampca.jobs.bad_cells import named, placed
+from streampca.jobs.steps import accumulate, blocks
 
 RESULT_BYTES = 2 << 20
 _SMALL_WORK = 1 << 22

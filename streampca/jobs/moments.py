@@ -24,8 +24,9 @@ from streampca.io.listing import Listing
 from streampca.io.locations import Location, PathLike
 from streampca.io.opening import listed_input, open_source
 from streampca.io.reading import ROW_OPTIONS, Input, Reading, as_selectors, match
+from streampca.jobs.bad_cells import named
 from streampca.jobs.described import description, write_described
-from streampca.jobs.steps import accumulating, named
+from streampca.jobs.steps import accumulating
 
 _KIND = "moments"
 

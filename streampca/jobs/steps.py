@@ -1,7 +1,6 @@
-"""The accumulating pass, and the wording of bad cells, which every job shares."""
+"""The accumulating pass, which every job shares."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,15 +14,13 @@ from streampca.core.accumulator import (
     scatter_bytes,
     working_bytes,
 )
-from streampca.core.cells import BadCell
 from streampca.core.kernel import Leading
 from streampca.core.scatter import Scatter
 from streampca.core.tiles import Array, cached_rows, product_rows
 from streampca.engine.plan import Step
-from streampca.errors import InputError
-from streampca.io.features import Features
 from streampca.io.gathered import gathering
 from streampca.io.source import Block, Part, Source
+from streampca.jobs.bad_cells import placed
 
 _CHANGED_ROWS = 4096
 
@@ -40,25 +37,6 @@ class Stacked:
 
 def blocks(parts: Sequence[Part]) -> Iterator[Block]:
     return (block for part in parts for block in part.read())
-
-
-@contextmanager
-def placed(block: Block, first_column: int = 0) -> Iterator[None]:
-    """Turn a bad cell's row within a block into its place in the input."""
-    try:
-        yield
-    except BadCell as cell:
-        place = cell.place if isinstance(cell.place, str) else block.place(cell.place)
-        raise BadCell(place, first_column + cell.column, cell.infinite) from None
-
-
-@contextmanager
-def named(features: Features) -> Iterator[None]:
-    """Turn a bad cell into the user's error, with the name of its column."""
-    try:
-        yield
-    except BadCell as cell:
-        raise InputError(cell.message(str(cell.place), features.describe(cell.column))) from None
 
 
 def accumulating(

@@ -20,12 +20,13 @@ from streampca.io.gathered import Gathered
 from streampca.io.opening import listed_input, open_like, open_source
 from streampca.io.reading import Input, Reading
 from streampca.io.source import WHOLE, Source, Storage
+from streampca.jobs.bad_cells import named
 from streampca.jobs.choice import require_covariance
 from streampca.jobs.covariance import solving_bytes
 from streampca.jobs.fit import fit_moments
 from streampca.jobs.fitted import Fitted
 from streampca.jobs.moments import Moments, already_accumulated
-from streampca.jobs.steps import accumulating, named
+from streampca.jobs.steps import accumulating
 
 _GATHER_BYTES = 16 << 20
 _flushing = threading.Lock()

@@ -20,8 +20,9 @@ from streampca.io.partitions import Partition, only
 from streampca.io.reading import Input, Reading
 from streampca.io.source import Grain, Part, Source
 from streampca.io.state import State
+from streampca.jobs.bad_cells import named
 from streampca.jobs.moments import Moments
-from streampca.jobs.steps import accumulating, named
+from streampca.jobs.steps import accumulating
 
 _MOST_AT_ONCE = 512
 _USUAL_GROUP = 12

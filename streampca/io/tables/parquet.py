@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.io.buffers import borrowed
 from streampca.io.failures import reading
 from streampca.io.features import Features
 from streampca.io.listing import File
 from streampca.io.locations import Location
 from streampca.io.reading import TEXT_OPTIONS, Reading
-from streampca.io.source import Block, Grain, Part, Source, Storage, borrowed, row_place
+from streampca.io.source import Block, Grain, Part, Source, Storage, row_place
 from streampca.io.tables.columns import as_vector, feature_dtype
 from streampca.io.tables.hive import Keys
 from streampca.io.tables.selection import Header, Selection, select

@@ -94,7 +94,7 @@ def _numbers_as_names(rows: list[Row], numeric: list[int]) -> bool | None:
         if not values:
             return False
     top, *rest = values
-    if not rest or len(top) < 2 or not _in_order(top):
+    if not rest or len(top) < 2 or len(set(top)) < len(top):
         return False
     whole = all(INTEGER.fullmatch(first[at]) for at in places)
     fractions = any(value % 1 for row in rest for value in row)
@@ -106,6 +106,8 @@ def _numbers_as_names(rows: list[Row], numeric: list[int]) -> bool | None:
         for value, column in zip(top, zip(*rest, strict=True), strict=True)
     )
     unnamed_labels = not first[0] and all(row.cells[0] for row in rows[1:_SAMPLE_ROWS])
+    if not _in_order(top):  # codes or years, perhaps
+        return None if whole and (apart or years or unnamed_labels) else False
     counting = from_zero and (fractions or even)
     if counting or (even and whole and apart) or (years and apart) or (unnamed_labels and whole):
         return True

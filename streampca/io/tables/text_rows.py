@@ -63,7 +63,9 @@ def parse_rows(lines: Sequence[str], separator: str, first: int = 0) -> list[Row
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    return Counter(len(row.cells) for row in rows[len(rows) // 3 :][::-1]).most_common(1)[0][0]
+    """In a tie the wider rows are right, since a last row may be cut short."""
+    counts = Counter(len(row.cells) for row in rows[len(rows) // 3 :])
+    return max(counts, key=lambda width: (counts[width], width))
 
 
 def columns_of(rows: Sequence[Row], width: int) -> list[list[str]]:
