@@ -6,6 +6,7 @@ from scipy import sparse
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.core.krylov import leading_ritz
 from streampca.jobs import iterative
 from tests.reference import (
     assert_right,
@@ -172,6 +173,35 @@ def test_auto_takes_a_solver_that_serves_the_options_and_fits():
         PCA("mle", memory_limit="30MB").fit(square)
     with pytest.raises(StreamPCAError, match="mle"):
         PCA("mle", solver="iterative").fit(square)
+
+
+def test_a_rough_operator_hands_over_when_its_rounding_stalls_it():
+    values, rng = np.geomspace(1, 1e-3, 20).repeat([1] * 19 + [381]), np.random.default_rng(0)
+
+    def apply(vectors):
+        return values[:, None] * vectors + 1e-7 * rng.standard_normal(vectors.shape)
+
+    found = leading_ritz(apply, 400, lambda _: 15, most_passes=12, rough=True)
+    assert found.settled
+    np.testing.assert_allclose(found.values[:15], values[:15], rtol=1e-3)
+
+
+def test_auto_soon_gives_up_iterating_on_a_flat_spectrum(caplog):
+    noise = np.random.default_rng(0).standard_normal((3000, 2800), np.float32)
+    with caplog.at_level("INFO", "streampca"):
+        pca = PCA(2).fit(noise)
+    assert "iterative solver gives way" in caplog.text
+    assert pca.n_passes_ <= 12
+    expected = np.linalg.eigvalsh(np.cov(noise.T))[:-3:-1]
+    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", TOLERANCE)
+def test_rows_of_no_weight_may_hold_a_fill_value(solver):
+    data, weights = (1e-4 * correlated(400, 60)).astype(np.float32), np.arange(400) % 9 > 0
+    data[~weights] = -3.4e38
+    pca = PCA(3, solver=solver).fit(data, sample_weight=weights)
+    assert_right(pca, data[weights], rtol=1e-6, atol=1e-5)
 
 
 def test_wide_data_that_is_read_once_is_refused_at_once():

@@ -72,7 +72,8 @@ class Accumulator:
             step = kernel.tile_rows if is_sparse(values) else kernel.rows_at_once(values)
             rows = slice(start, start + (left if left < 1.5 * step and not kernel.exact else step))
             if not kernel.add(densify(values[rows]), _pick(weights, rows)):
-                rows = slice(start, start + self._careful_rows(kernel.tile_rows))
+                step = self._careful.rows_at_once(values, start, kernel.tile_rows)
+                rows = slice(start, start + step)
                 at = np.arange(start, min(rows.stop, length))
                 at = at if positions is None else positions[at]
                 part = self._careful.scatter(densify(values[rows]), _pick(weights, rows), at)
@@ -95,10 +96,6 @@ class Accumulator:
         if part is not None:
             part = replace(part, missing=self._missing, first_row=first_row)
             self._done = part if self._done is None else self._done + part
-
-    def _careful_rows(self, tile_rows: int) -> int:
-        """With narrow rows, merging the sums over the gaps costs as much as a tile."""
-        return tile_rows * (2 if self._missing == "mean" and self._width <= 256 else 1)
 
     def _dense_kernel(self, dtype: np.dtype, weighted: bool) -> DenseKernel:
         if (dtype, weighted) not in self._dense:

@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 
 from streampca.core.cells import refuse
+from streampca.core.gaps import FewGaps, Gaps, are_few
 from streampca.core.kernel import in_range
 from streampca.core.scatter import ROUNDING, Scatter, unit_for
 from streampca.core.sums import ShiftedSums, squares_of
-from streampca.core.tiles import Array, Buffer, Shift
+from streampca.core.tiles import Array, Buffer, Shift, is_sparse
 from streampca.errors import InputError
-
-Places = tuple[Array, Array]  # rows, rising, and columns
-# Below this share of the cells, gaps are multiplied as a sparse matrix, unless the tile is so
-# small that SciPy's import would be all of the work.
-_FEW_GAPS, _LARGE_TILE = 0.05, 1 << 17
 
 
 class CarefulKernel:
@@ -23,6 +19,12 @@ class CarefulKernel:
         self._width, self._missing, self._diagonal = width, missing, diagonal
         self._may_be_empty = may_be_empty
         self._buffer = Buffer()
+
+    def rows_at_once(self, values: Any, start: int, usual: int) -> int:
+        """Merging the sums over the gaps costs as much as a narrow tile. Few gaps leave room
+        for a longer one."""
+        longer = self._missing == "mean" and self._width <= 256 and not is_sparse(values)
+        return usual * (2 if longer and are_few(np.isnan(values[start : start + 2 * usual])) else 1)
 
     def scatter(self, values: Array, weights: Array | None, positions: Array) -> Scatter:
         """`positions` are the rows' places in their block, for errors."""
@@ -62,25 +64,25 @@ class CarefulKernel:
     ) -> Scatter | None:
         """None if the squares are out of range, or merely near it while the unit is `in_doubt`."""
         width, each = values.shape[1], np.ones(len(values)) if weights is None else weights
-        rows, columns = places = np.divmod(np.flatnonzero(gaps), width)
-        cells, absent = (np.bincount(columns, w, width) for w in (None, each[rows]))
+        marked = FewGaps(gaps) if are_few(gaps) else Gaps(gaps)
+        cells, absent = marked.counts(weights)
         seen = len(values) - cells if weights is None else np.einsum("i,ij->j", weights, ~gaps)
         # It starts as one of each column's values, which is exact for a constant column.
         mean, late = values[0].astype(np.float64), np.flatnonzero(gaps[0])
         mean[late] = np.nan_to_num(values[gaps[:, late].argmin(axis=0), late])
-        rest = np.zeros(width)
+        rest = zeros = np.zeros(width)
         for _ in range(2):
             mean = mean + rest
             centred = Shift(mean).subtract(values, self._buffer)
-            centred[places] = 0.0
+            marked.fill(centred, zeros)
             rest = np.dot(each, centred) / np.where(seen > 0, seen, 1.0)
-        centred[places] = rest[columns]
+        marked.fill(centred, rest)
 
         more: dict[str, Any] = {}
-        if self._missing == "mean" and len(rows):
+        if self._missing == "mean" and cells.any():
             more = {"gap_cells": cells, "gap_weight": absent}
             if not self._diagonal:
-                cross, more["gap_pairs"] = _gap_sums(centred, places, cells > 0, weights)
+                cross, more["gap_pairs"] = marked.products(centred, cells > 0, weights)
                 more["gap_cross"] = cross - np.multiply.outer(rest, absent[cells > 0])
         if weights is not None:
             centred *= np.sqrt(weights)[:, None]
@@ -93,23 +95,3 @@ class CarefulKernel:
             return None
         sums.count(len(values), float(each.sum()), mean, rest * each.sum())
         return replace(sums.centre(ROUNDING), **more)
-
-
-def _gap_sums(
-    centred: Array, places: Places, gappy: Array, weights: Array | None
-) -> tuple[Array, Array]:
-    """ZᵀWU and UᵀWU, where U marks the gaps of the `gappy` columns."""
-    rows, slots = places[0], (np.cumsum(gappy) - 1)[places[1]]
-    shape = (len(centred), int(gappy.sum()))
-    if len(rows) < _FEW_GAPS * shape[0] * shape[1] and centred.size >= _LARGE_TILE:
-        from scipy.sparse import csr_array
-
-        pattern = (slots, np.searchsorted(rows, np.arange(len(centred) + 1)))
-        marks = csr_array((np.ones(len(rows)), *pattern), shape)
-        turned = (marks if weights is None else csr_array((weights[rows], *pattern), shape)).T
-        return (turned @ centred).T, (turned @ marks).toarray()
-    # float32 is exact for counts, and twice as fast.
-    marks = np.zeros(shape, np.float32 if weights is None else np.float64)
-    marks[rows, slots] = 1.0
-    weighted = marks if weights is None else marks * weights[:, None]
-    return np.dot(centred.T, weighted), np.dot(marks.T, weighted).astype(np.float64)

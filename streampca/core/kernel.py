@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core.scatter import ROUNDING, Scatter
 from streampca.core.sums import ShiftedSums, squares_of
 from streampca.core.tiles import (
+    NEAR_ZERO,
     Array,
     Buffer,
     Shift,
@@ -22,9 +23,8 @@ _EXACT_ROWS = 1024
 # A shift is moved when its distance from a tile's mean makes up this share of the squares.
 _FAR = 0.03
 _TILES_PER_PROBE = 8
-# Unshifted, a squared mean of this many variances costs two digits. Column sums, which BLAS adds
-# up less carefully than products, then matter too.
-_NEAR_ZERO, _UNSHIFTED_ROUNDING = 100, 16 * ROUNDING
+# Column sums, which BLAS adds up less carefully than products, matter when rows are not shifted.
+_UNSHIFTED_ROUNDING = 16 * ROUNDING
 # The least error that float32 products are assumed to have, whatever the probes measure.
 FLOAT32_NOISE = 2e-8
 _LEAST_FLOAT32_WEIGHT = 1e-12
@@ -148,7 +148,7 @@ class DenseKernel:
         if not (self.exact or self._unshifted):
             sums = self._follow(shift, shifted, roots, weight, sums, squares, self._sums)
         if leading := self._may_skip_shift:
-            near_zero = (shift.row**2 * len(tile) <= _NEAR_ZERO * squares).all()
+            near_zero = (shift.row**2 * len(tile) <= NEAR_ZERO**2 * squares).all()
             self._may_skip_shift, self._unshifted = None, near_zero and leading.is_strong(product)
             self._shift = Shift(np.zeros(self._width)) if self._unshifted else self._shift
         self._sums.count(len(tile), weight, shift.row, sums)

@@ -11,8 +11,10 @@ import numpy as np
 from streampca.core.tiles import Array
 
 BASIS_BLOCKS = 8
+_RESIDUAL = 1e-5  # what usually settles a value, relative to it
+_TELLING_PASSES = 6  # before this, even an easy spectrum converges slowly
 # Residuals cannot be measured below these fractions of the largest value.
-FLOAT64_FLOOR, FLOAT32_FLOOR = 2e-14, 1e-7
+_FLOAT64_FLOOR, FLOAT32_FLOOR = 2e-14, 1e-7
 
 
 def block_width(count: int, size: int) -> int:
@@ -41,10 +43,16 @@ def leading_ritz(
     size: int,
     how_many: Callable[[Array], int],
     most_passes: int,
-    floor: float = FLOAT64_FLOOR,
+    rough: bool = False,
     start: Ritz | None = None,
+    hasty: bool = False,
 ) -> Ritz:
-    """`how_many` may ask for more as the values become known."""
+    """`how_many` may ask for more as the values become known.
+
+    A `rough` operator is in float32, and settles where its rounding may be what holds the
+    residuals up. If `hasty`, this stops as soon as they fall too slowly for `most_passes`.
+    """
+    floor = FLOAT32_FLOOR if rough else _FLOAT64_FLOOR
     rng = np.random.default_rng(0 if start is None else 1)
     if start is None:
         probes = rng.standard_normal((size, block_width(how_many(np.zeros(0)), size)))
@@ -53,7 +61,7 @@ def leading_ritz(
         fresh, probed = start.vectors, start.probed
     width = fresh.shape[1]
     basis = images = np.zeros((size, 0))
-    projected = np.zeros((0, 0))
+    projected, worst = np.zeros((0, 0)), []
     for done in range(most_passes):
         image = apply(fresh)
         if start is None and not done:
@@ -65,13 +73,20 @@ def leading_ritz(
         count = min(how_many(values[:width]), size)
         vectors = basis @ rotation[:, :width]
         residuals = images @ rotation[:, :width] - vectors * values[:width]
-        settled = _settled(values[:width], np.linalg.norm(residuals, axis=0), floor)
+        sizes = np.linalg.norm(residuals, axis=0)
+        settled = _settled(values[:width], sizes, floor)
         wider = block_width(count, size) - width
         if len(values) == size:
             return Ritz(values, basis @ rotation, count, True, probed)
-        enough = wider <= 0 and bool(settled[:count].all())
-        found = Ritz(values[:width], vectors, count, enough, probed)
-        if enough:
+        waiting = np.flatnonzero(~settled[:count])
+        enough = wider <= 0 and not len(waiting)
+        if wider <= 0 and not enough:
+            worst.append((sizes / np.maximum(values[:width], floor * values[0]))[waiting].max())
+            rate = worst[-1] / worst[-2] if len(worst) > 1 else 0.0
+            enough = rough and rate > 0.7 and sizes[waiting].max() < 300 * floor * values[0]
+            hopeless = worst[-1] * min(rate, 1.0) ** (most_passes - done) > 10 * _RESIDUAL
+        found = Ritz(values[:width], vectors, count, bool(enough), probed)
+        if enough or (hasty and len(worst) >= _TELLING_PASSES and wider <= 0 and hopeless):
             break
         if len(values) + width > BASIS_BLOCKS * width and size > BASIS_BLOCKS * width:
             kept = rotation[:, : BASIS_BLOCKS // 2 * width]
@@ -85,7 +100,7 @@ def leading_ritz(
 def _settled(values: Array, residuals: Array, floor: float) -> Array:
     """A value is off by no more than its residual, or than its square over the gap to the rest."""
     gaps = values - values[-1] - residuals[-1]
-    by_gap = (residuals <= 1e-5 * values) & (residuals**2 <= 1e-8 * values * gaps)
+    by_gap = (residuals <= _RESIDUAL * values) & (residuals**2 <= 1e-8 * values * gaps)
     return np.asarray(by_gap | (residuals <= np.maximum(5e-7 * values, floor * values[0])))
 
 

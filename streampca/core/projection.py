@@ -9,11 +9,8 @@ import numpy as np
 from streampca.core.cells import refuse
 from streampca.core.centring import Centring
 from streampca.core.model import Model
-from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify
+from streampca.core.tiles import NEAR_ZERO, Array, Buffer, Shift, cached_rows, densify
 from streampca.errors import InputError
-
-# A mean of this many standard deviations, taken out after the product, costs float64 one digit.
-_NEAR_ZERO = 10.0
 
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
@@ -47,19 +44,19 @@ class Projection:
         return int(self.matrix.shape[1])
 
     def __call__(self, values: Any) -> Array:
-        if centred := self.centring.of_sparse(values, _NEAR_ZERO if self.may_round else 1.0):
+        if centred := self.centring.of_sparse(values, NEAR_ZERO if self.may_round else 1.0):
             return np.asarray(centred.times(self.matrix), self.dtype)
         scores = np.empty((values.shape[0], self.width), self.dtype)
         cheap = self.may_round and self.dtype == score_dtype(values.dtype)
         shift, matrix, offset = self._rounded if cheap else self._exact
         has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
-        if cheap and values.dtype == np.float64 and self._projected_mean is not None:
-            shift, offset = None, self._projected_mean
+        afterwards = self._projected_mean if cheap and values.dtype == np.float64 else None
+        offset = offset if afterwards is None else afterwards
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
-                shifted = shift.subtract(tile, buffer) if shift else tile
+                shifted = shift.subtract(tile, buffer) if afterwards is None else tile
                 if has_empty:
                     np.copyto(shifted, 0.0, where=self.centring.empty)
                 np.subtract(shifted @ matrix, offset, out=out)
@@ -76,19 +73,19 @@ class Projection:
     def _projected_mean(self) -> Array | None:
         """None where rows must be centred first."""
         centring = self.centring
-        if centring.empty.any() or (centring.offsets > _NEAR_ZERO).any():
+        if centring.empty.any() or (centring.offsets > NEAR_ZERO).any():
             return None
         return np.asarray(centring.mean @ self.matrix)
 
     @cached_property
-    def _exact(self) -> tuple[Shift | None, Array, Array]:
+    def _exact(self) -> tuple[Shift, Array, Array]:
         return self._operands(np.dtype(np.float64))
 
     @cached_property
-    def _rounded(self) -> tuple[Shift | None, Array, Array]:
+    def _rounded(self) -> tuple[Shift, Array, Array]:
         return self._operands(self.dtype)
 
-    def _operands(self, dtype: np.dtype) -> tuple[Shift | None, Array, Array]:
+    def _operands(self, dtype: np.dtype) -> tuple[Shift, Array, Array]:
         with np.errstate(all="ignore"):
             shift = Shift(self.centring.mean, dtype)
             rest = (self.centring.mean - shift.row) + self.centring.mean_rest

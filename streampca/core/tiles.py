@@ -12,6 +12,8 @@ Array = NDArray[Any]
 _CACHED_CELLS = 1 << 18
 _MOST_PRODUCT_ROWS = 4096
 _LONG_LOOP = 1024
+# Left unshifted, a mean of this many standard deviations costs a score one digit, a square two.
+NEAR_ZERO = 10.0
 
 
 def _power_of_two(at_most: int) -> int:

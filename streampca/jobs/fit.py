@@ -109,14 +109,16 @@ def _solve(
             return covariance.fit(run, options)
         try:
             if choice.solver == "gram":
+                # Statistics that are at hand, from this run or a checkpoint, are not found again.
                 at_hand = run.passes or run.has_begun(statistics)
                 needed = at_hand or not gram.scales_slabs(run.source, options, weighted)
                 return gram.fit(run, options, scaling() if needed else None, weighted), None
             # A flat spectrum takes many passes. Stop when the next solver would have been done.
-            passes = iterative.MOST_PASSES
+            passes = None
             if fallback:
-                passes = min(passes, int(1.5 * choice.passes * fallback.seconds / choice.seconds))
-            return iterative.fit(run, options, scaling(), max(passes, 2)), None
+                passes = int(1.5 * choice.passes * fallback.seconds / choice.seconds)
+                passes = min(max(passes, 2), iterative.MOST_PASSES)
+            return iterative.fit(run, options, scaling(), passes), None
         except (ConvergenceError, MemoryLimitError):
             if fallback is None:
                 raise

@@ -91,7 +91,13 @@ class _Passes:
         step = _step(source, rows, "Gram matrix and column statistics", fold, gram_folds.Measured)
         # Unlike the other passes, this one cannot be told apart by the scaling that it was given.
         weights = None if features.weights is None else content_digest(features.weights)
-        found = self._run.reduce(replace(step, identity=repr((options, leading, weights))))
+        step = replace(
+            step, identity=repr((options, leading, weights)),
+            # The statistics of all the columns, and their copy in a merge.
+            shared_bytes=2 * scatter_bytes(features.width, options.missing, diagonal=True),
+            work_bytes=step.work_bytes + 24 * rows * min(product_rows(rows), features.width),
+        )  # fmt: skip
+        found = self._run.reduce(step)
         scaling = Scaling.of(found.columns, options, features.weights)
         return scaling, second_moments(found.products, False, rows - 1)
 

@@ -21,8 +21,6 @@ from streampca.io.source import Block, Part
 from streampca.jobs.bad_cells import placed
 from streampca.jobs.steps import Stacked, blocks
 
-_FLOAT32_VARIANCES = (1e-30, 1e30)
-
 
 @dataclass(frozen=True, eq=False)
 class Slabs:
@@ -78,10 +76,8 @@ def self_scaled(
         weights = None if features.weights is None else features.weights[columns]
         scaling = Scaling.of(found[-1], options, weights, whole=False)
         if len(scaling.live):
-            least, most = _FLOAT32_VARIANCES
-            narrow = leading is not None and least < scaling.variances.max() < most
             centring, multiplier = Centring.of_scaling(scaling), scaling.multiplier
-            if narrow and scaling.within_float32:
+            if narrow := leading is not None and scaling.within_float32:
                 centring = replace(centring, dtype=np.float32)
                 multiplier = multiplier.astype(np.float32)
             reader = Slabs(centring, multiplier, np.ones(rows))

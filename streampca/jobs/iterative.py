@@ -49,7 +49,8 @@ def largest_step(source: Source, block: int) -> Step["_Sum"]:
     )  # fmt: skip
 
 
-def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PASSES) -> Model:
+def fit(run: Run, options: Options, scaling: Scaling, most_passes: int | None = None) -> Model:
+    """`most_passes` is given where another solver stands by."""
     live, total = scaling.live, float(scaling.variances.sum())
     if not len(live):
         return Model.finish(scaling, Spectrum.empty(scaling), "iterative", run.passes)
@@ -72,14 +73,16 @@ def fit(run: Run, options: Options, scaling: Scaling, most_passes: int = MOST_PA
         require(solving_bytes(len(live), count), run.resources.memory, what, ", or ask for fewer")
         return count
 
-    start, first = None, run.passes
+    hasty, most_passes, ritz = most_passes is not None, most_passes or MOST_PASSES, None
+    solve = partial(
+        leading_ritz, size=len(live), how_many=wanted, most_passes=most_passes, hasty=hasty
+    )
     if starts_in_float32(run.source, options) and scaling.within_float32:
-        rough = partial(apply, replace(centring, dtype=np.float32))
-        start = leading_ritz(rough, len(live), wanted, most_passes - 1, FLOAT32_FLOOR)
+        ritz = solve(partial(apply, replace(centring, dtype=np.float32)), rough=True)
         # Beside a far larger variance, float32 tells nothing of those that are discarded.
-        start = start if start.values[-1] > 100 * FLOAT32_FLOOR * start.values[0] else None
-    left = most_passes - (run.passes - first)
-    ritz = leading_ritz(partial(apply, centring), len(live), wanted, left, start=start)
+        ritz = ritz if ritz.values[-1] > 100 * FLOAT32_FLOOR * ritz.values[0] else None
+    if ritz is None or ritz.settled:
+        ritz = solve(partial(apply, centring), start=ritz)
     if not ritz.settled:
         raise ConvergenceError(
             f"The iterative solver did not converge in {most_passes} passes: the variances near "
@@ -144,7 +147,10 @@ def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
             continue
         with placed(block):
             for rows, centred in centring.tiles(block.values, _tile_rows(len(matrix))):
-                centred[np.isnan(centred[:, 0])] = 0.0  # dropped
+                # Rows that do not count may hold anything, such as a huge fill value.
+                centred[
+                    np.isnan(centred[:, 0]) | (weights is not None and weights[rows, 0] == 0)
+                ] = 0.0
                 scores = centred @ cast
                 if weights is not None:
                     scores *= weights[rows]
