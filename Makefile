@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCH ?= benchmarks
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
@@ -17,7 +18,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev .venv-peers/.installed
-	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(ARGS)
+	$(BIN)/python -m $(BENCH) --peers .venv-peers/bin/python $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -102,7 +102,7 @@ class Location:
         """Without `cache`, a store is asked for no more than is read."""
         if self.local:
             # Each reader of a pipe would take its start away from the next.
-            if os.path.exists(self.path) and not os.path.isfile(self.path):
+            if not os.path.isfile(self.path) and os.path.exists(self.path):
                 if self.is_folder():
                     raise InputError(f"{self}: is a folder. Give the name of a file.")
                 raise InputError(

@@ -49,9 +49,8 @@ class Part:
     rows: int | None
     needs: tuple[Any, ...] = ()  # keys of Source.graph, whose values are passed to `read`
     folder: str = ""  # its partition, relative to the input
-    columns: slice = field(
-        default_factory=lambda: slice(0, 0)
-    )  # of a slab, the features that it holds
+    # Of a slab, the features that it holds.
+    columns: slice = field(default_factory=lambda: slice(0, 0))
     number: int = 0  # its position in the pass, set by the engine
 
 
