@@ -208,6 +208,18 @@ def test_feature_weights_by_name():
     assert_right(PCA().fit(streampca.open(flat(X), feature_weights=weights)), X * [1, 2, 3, 4])
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "npy"])
+def test_lazy_scores_of_a_file_that_now_has_another_shape(suffix):
+    def store(values):
+        flat(values)[NAMES].to_parquet("x.parquet"), np.save("x.npy", values)
+
+    store(X)
+    scores = PCA(2).fit(f"x.{suffix}").transform(f"x.{suffix}")
+    store(X[:200] if suffix == "parquet" else np.asfortranarray(X))
+    with pytest.raises(StreamPCAError, match="has changed since it was opened"):
+        scores.compute()
+
+
 def test_long_row_groups_with_nulls():
     long = with_gaps(correlated(100_000, 4))
     flat(long)[NAMES].to_parquet("x.parquet", row_group_size=50_000)

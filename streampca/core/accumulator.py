@@ -69,7 +69,7 @@ class Accumulator:
         while start < length:
             # A short last tile would cost as much to add up as a full one.
             left = length - start
-            step = kernel.tile_rows if is_sparse(values) else kernel.rows_at_once(values)
+            step = kernel.rows_at_once(values)
             rows = slice(start, start + (left if left < 1.5 * step and not kernel.exact else step))
             if not kernel.add(densify(values[rows]), _pick(weights, rows)):
                 step = self._careful.rows_at_once(values, start, kernel.tile_rows)

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core.cells import refuse
 from streampca.core.centring import Centring
 from streampca.core.model import Model
-from streampca.core.tiles import NEAR_ZERO, Array, Buffer, Shift, cached_rows, densify
+from streampca.core.tiles import NEAR_ZERO, Array, Buffer, Shift, cached_rows, densify, suits_blas
 from streampca.errors import InputError
 
 
@@ -51,7 +51,8 @@ class Projection:
         shift, matrix, offset = self._rounded if cheap else self._exact
         has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
-        afterwards = self._projected_mean if cheap and values.dtype == np.float64 else None
+        as_it_is = cheap and values.dtype == np.float64 and suits_blas(values)
+        afterwards = self._projected_mean if as_it_is else None
         offset = offset if afterwards is None else afterwards
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):

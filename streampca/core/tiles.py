@@ -37,9 +37,11 @@ def bands(size: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
-def suits_blas(tile: Array) -> bool:
+def suits_blas(tile: Any) -> bool:
     """Whether it can be multiplied where it lies: whole rows, or a stretch of each column."""
-    in_columns = tile.strides[0] == tile.itemsize and tile.strides[1] > 0
+    if is_sparse(tile):
+        return False
+    in_columns = tile.strides[0] == tile.itemsize and tile.strides[1] >= tile[:, 0].nbytes
     return bool(tile.flags.aligned and (tile.flags.c_contiguous or in_columns))
 
 

@@ -23,9 +23,11 @@ def open_npy(file: Location, how: Reading) -> Source:
     how.refuse(file, "a .npy file", "key")
     with reading(file), file.open() as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
-        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = header(stream)
+        read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, by_column, dtype = read(stream)
         offset, size = stream.tell(), stream.seek(0, 2)
+        stream.seek(0)
+        header = stream.read(offset)
     check_real(dtype, file)
     if size < (needed := offset + prod(shape) * dtype.itemsize):
         raise InputError(
@@ -36,7 +38,7 @@ def open_npy(file: Location, how: Reading) -> Source:
     # Rows that are not contiguous cost one read for each column, so take many at a time.
     scattered = axes.samples[0] != (len(shape) - 1 if by_column else 0)
     return StoredArray(
-        str(file), dtype, axes, _Reader(file, offset, shape, dtype, by_column),
+        str(file), dtype, axes, _Reader(file, header, shape, dtype, by_column),
         copies=1 if file.local else 3,
         least_bytes=_REMOTE_BYTES if scattered or not file.local else 0,
     ).source()  # fmt: skip
@@ -45,7 +47,7 @@ def open_npy(file: Location, how: Reading) -> Source:
 @dataclass(frozen=True)
 class _Reader:
     file: Location
-    offset: int
+    header: bytes
     shape: tuple[int, ...]
     dtype: np.dtype
     by_column: bool
@@ -53,6 +55,8 @@ class _Reader:
     def __call__(self, boxes: Sequence[Box]) -> Iterator[Array]:
         step = -1 if self.by_column else 1
         with borrowed() as buffer, reading(self.file), self.file.open() as stream:
+            if self.file.local and stream.read(len(self.header)) != self.header:
+                raise InputError(f"{self.file}: has changed since it was opened. Open it again.")
             for box in boxes:
                 sides = box[::step]
                 values = buffer.take(tuple(side.stop - side.start for side in sides), self.dtype)
@@ -77,5 +81,5 @@ class _Reader:
             range(side.start * step, side.stop * step, step)
             for side, step in zip(box[:last], steps, strict=False)
         ]
-        first = self.offset + box[last].start * steps[last]
+        first = len(self.header) + box[last].start * steps[last]
         return [first + sum(offsets) for offsets in product(*outer)]

@@ -148,9 +148,8 @@ def _apply(centring: Centring, matrix: Array, parts: Sequence[Part]) -> _Sum:
         with placed(block):
             for rows, centred in centring.tiles(block.values, _tile_rows(len(matrix))):
                 # Rows that do not count may hold anything, such as a huge fill value.
-                centred[
-                    np.isnan(centred[:, 0]) | (weights is not None and weights[rows, 0] == 0)
-                ] = 0.0
+                weightless = weights is not None and weights[rows, 0] == 0
+                centred[np.isnan(centred[:, 0]) | weightless] = 0.0
                 scores = centred @ cast
                 if weights is not None:
                     scores *= weights[rows]

@@ -19,6 +19,7 @@ from streampca.io.source import WHOLE, Part, Source, Storage, rows_of
 from streampca.jobs.bad_cells import named, placed
 from streampca.jobs.steps import accumulate, blocks
 
+Results = Callable[[Sequence[Part]], Iterator[tuple[Array, Any]]]
 RESULT_BYTES = 2 << 20
 _SMALL_WORK = 1 << 22
 
@@ -36,7 +37,7 @@ class RowMap:
     def row_bytes(self) -> int:
         return len(self.names) * self.dtype.itemsize
 
-    def results(self) -> Callable[[Sequence[Part]], Iterator[tuple[Array, Any]]]:
+    def results(self) -> Results:
         """Picklable: yields the values and the kept columns of some parts, in bounded pieces."""
         rows = max(RESULT_BYTES // self.row_bytes, 1)
         return partial(_results, self.function, self.source.features, rows)
@@ -80,21 +81,19 @@ class _Pieces(Mergeable):
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def _collect(results: Callable[..., Iterator[tuple[Array, Any]]], parts: Sequence[Part]) -> _Pieces:
+def _collect(results: Results, parts: Sequence[Part]) -> _Pieces:
     return _Pieces(tuple(values for values, _ in results(parts)))
 
 
-def _fill(
-    out: Array, results: Callable[..., Iterator[tuple[Array, Any]]], parts: Sequence[Part]
-) -> Array:
+def _fill(out: Array, results: Results, parts: Sequence[Part]) -> Array:
+    """Each piece is copied to its place while it is still in cache."""
     start = 0
     for values, _ in results(parts):
         out[start : (start := start + len(values))] = values
     return out
 
 
-def _joined(results: Any, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
-    """Where the rows are known, each piece is copied to its place while it is still in cache."""
+def _joined(results: Results, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
     if (rows := rows_of(parts) or 0) * width * dtype.itemsize > RESULT_BYTES:
         return _fill(np.empty((rows, width), dtype), results, parts)
     return _collect(results, parts).joined(width, dtype)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.errors import InputError
 from streampca.io.buffers import borrowed
 from streampca.io.failures import reading
 from streampca.io.features import Features
@@ -106,6 +107,8 @@ class _Reader:
 
     def __call__(self, groups: list[int], start: int, rows: int) -> Iterator[Block]:
         with _opened(self.file) as parquet:
+            if sum(parquet.metadata.row_group(group).num_rows for group in groups) != rows:
+                raise InputError(f"{self.file}: has changed since it was opened. Open it again.")
             keys = self.keys.values.keys() & set(self.names)
             absent = keys - set(parquet.schema_arrow.names) if keys else keys
             names = [name for name in dict.fromkeys(self.names) if name not in absent]
