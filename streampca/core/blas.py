@@ -1,5 +1,6 @@
 """One BLAS thread a task: faster than sharing a pool, and the same bits on any number of cores."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_found: list[int] = []
+_found: dict[str, tuple[Any, int]] = {}  # by file: each library, and its threads before we came
 _holders = 0
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries(with_scipy: bool) -> list[Any]:
+    """SciPy brings a BLAS of its own, so the scan is repeated once it is there."""
     import numpy  # noqa: F401  (its BLAS must be loaded before the scan)
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
@@ -25,24 +27,23 @@ def one_blas_thread() -> Iterator[None]:
     """The limit may be process-wide, so only the last task to leave restores it."""
     global _holders
     with _lock:
-        if not _holders:
-            _found[:] = [library.num_threads for library in _libraries()]
-        _set_threads([1] * len(_found))
+        for library in _libraries("scipy.linalg" in sys.modules):
+            _found.setdefault(library.filepath, (library, library.num_threads))
+            _set_threads(library, 1)
         _holders += 1
     try:
         yield
     finally:
         with _lock:
             _holders -= 1
-            if not _holders:
-                _set_threads(_found)
+            while _found and not _holders:
+                _set_threads(*_found.popitem()[1])
 
 
-def _set_threads(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
-        if library.num_threads != count:
-            # From 3.8, threadpoolctl silently ignores all but the first thread to set OpenBLAS.
-            release = getattr(library, "clear_controlling_thread", lambda force: None)
-            release(force=True)
-            library.set_num_threads(count)
-            release(force=True)
+def _set_threads(library: Any, count: int) -> None:
+    if library.num_threads != count:
+        # From 3.8, threadpoolctl silently ignores all but the first thread to set OpenBLAS.
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(count)
+        release(force=True)

@@ -1,6 +1,6 @@
 """Eigenpairs of a positive semi-definite matrix: values falling, vectors as columns."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 
@@ -11,6 +11,7 @@ Pairs = tuple[Array, Array]
 
 # Up to here, solving for every pair takes less time than importing SciPy.
 _SMALL = 400
+_CACHED = 1600
 # Each method is the fastest for up to one pair in this many.
 LANCZOS_SHARE, SUBSET_SHARE = 15, 5
 
@@ -22,8 +23,7 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
     """
     size = len(matrix)
     if size <= _SMALL:
-        # Threads gain nothing here, and then spin for a while, slowing the next pass.
-        with one_blas_thread() if size > 32 else nullcontext():
+        with _threads_for(size):
             values, vectors = np.linalg.eigh(matrix)
     elif count is None or count > size // SUBSET_SHARE:
         values, vectors = np.linalg.eigh(matrix)
@@ -35,6 +35,11 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
         wanted = (size - count - 1, size - 1)
         values, vectors = eigh(matrix, subset_by_index=wanted, check_finite=False)
     return values[::-1], vectors[:, ::-1]
+
+
+def _threads_for(size: int) -> AbstractContextManager[None]:
+    """On a matrix in cache, threads gain nothing and then spin, which slows what comes next."""
+    return one_blas_thread() if 32 < size <= _CACHED else nullcontext()
 
 
 def _lanczos(matrix: Array, count: int) -> Pairs | None:
@@ -60,7 +65,7 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
         )
         return values / scale, vectors
 
-    try:
+    with suppress(ArpackError), _threads_for(len(matrix)):
         values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-10)
         # What is left must lie below them all. A wide gap shows that sooner than a narrow one.
         for margin in (3e-3, 1e-4, 1e-6):
@@ -68,8 +73,6 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
             if next_value * (1 + 2 * margin) < values[0]:
                 return np.append(next_value, values), np.hstack([rest, vectors])
             starts[1] = rest[:, 0]
-    except ArpackError:
-        pass
     return None
 
 

@@ -94,7 +94,7 @@ def _residual(matrix: Array, values: Array, count: int) -> tuple[float, float, f
         rest = shares[count:]
         return float(rest.sum()), float((rest**2).sum()), float((rest**3).sum())
     first, largest = max(1 - float(shares[:count].sum()), 0.0), float(shares[count])
-    second = (np.linalg.norm(matrix) / total) ** 2 - (shares[:count] ** 2).sum()
+    second = np.einsum("ij,ij", matrix, matrix) / total / total - (shares[:count] ** 2).sum()
     # Where little is left the difference cancels, but it cannot leave these bounds.
     least = max(largest**2, first**2 / (len(matrix) - count))
     return first, float(max(min(second, 1.02 * largest * first), least)), np.nan
