@@ -162,6 +162,20 @@ def test_an_unwritable_folder_is_found_before_any_work(cli):
         assert "cannot be written" in cli("fit", "x.npy", *flags, code=2).stderr
 
 
+def test_a_worker_dies_while_our_cluster_is_starting():
+    words = ["fit", save_zarr("x.zarr", X[:500]), "-k", "2", "-o", "m.npz", "--workers", "2"]
+    process = subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True)
+
+    def workers():
+        return [
+            c for c in psutil.Process(process.pid).children() if "spawn_main" in str(c.cmdline())
+        ]
+
+    wait_until(workers)[0].kill()
+    faults.finish(process)
+    assert_right(streampca.load("m.npz"), X[:500])
+
+
 def test_a_scheduler_that_is_not_there(cli):
     np.save("x.npy", X[:9])
     address = f"tcp://127.0.0.1:{free_port()}"

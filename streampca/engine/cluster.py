@@ -13,6 +13,7 @@ from streampca.errors import ClusterError, InputError
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 600
+_STARTS = 3
 
 
 @contextmanager
@@ -58,25 +59,37 @@ def _close(client: Any) -> None:
 
 @contextmanager
 def _local_cluster(workers: int) -> Iterator[Any]:
-    from dask.system import CPU_COUNT
-    from distributed import LocalCluster
-
     before = dict(os.environ)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="streampca-") as scratch,
-            # The scheduler's web server listens on every interface unless it is told otherwise.
-            LocalCluster(
-                n_workers=workers, threads_per_worker=max(CPU_COUNT // workers, 1),
-                host="127.0.0.1", dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
-                local_directory=scratch, silence_logs=logging.CRITICAL,
-            ) as cluster,
-        ):  # fmt: skip
+            _started(workers, scratch) as cluster,
+        ):
             yield cluster
     finally:  # a nanny leaves its workers' settings in this process's environment
         os.environ.clear()
         os.environ.update(before)
+
+
+def _started(workers: int, scratch: str) -> Any:
+    """Dask replaces a worker that dies, unless it dies while the cluster is starting."""
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+
+    for _ in range(_STARTS):
+        try:
+            # The scheduler's web server listens on every interface unless it is told otherwise.
+            return LocalCluster(
+                n_workers=workers, threads_per_worker=max(CPU_COUNT // workers, 1),
+                host="127.0.0.1", dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
+                local_directory=scratch, silence_logs=logging.CRITICAL,
+            )  # fmt: skip
+        except RuntimeError as error:
+            failure = error
+    raise ClusterError(
+        f"The workers did not start ({failure}). Ask for fewer, or use threads (--jobs)."
+    ) from failure
 
 
 def _written(file: str) -> str:
