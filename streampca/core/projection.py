@@ -108,10 +108,6 @@ class Reconstruction:
             matrix *= np.sqrt(model.explained_variance)[:, None]
         return cls(matrix, np.where(model.empty, np.nan, model.mean), dtype)
 
-    @property
-    def width(self) -> int:
-        return len(self.mean)
-
     def __call__(self, scores: Any) -> Array:
         scores = densify(scores)
         refuse(np.isinf(scores), np.arange(len(scores)), infinite=True)

@@ -16,7 +16,7 @@ from streampca.io.digests import content_digest, digest
 from streampca.io.features import Features, spread
 from streampca.io.in_memory import as_numbers
 from streampca.io.reading import Reading
-from streampca.io.source import Block, Grain, Part, Source, Storage
+from streampca.io.source import Block, Grain, Part, Source, Storage, rows_of
 
 _LATITUDES = ("lat", "latitude", "nav_lat", "xlat", "tlat")
 
@@ -164,7 +164,6 @@ def concatenate(sources: Sequence[Source]) -> Source:
     if len(kinds) > 1 and Storage.DASK in kinds:
         raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
     stamps = [source.stamp for source in sources if source.stamp]
-    rows = [source.rows for source in sources if source.rows is not None]
     labels: list[Any] = [source.label for source in sources]
     joinable = all(hasattr(each, "followed_by") for each in labels)
     label = labels[0].followed_by(labels[1:]) if joinable else None
@@ -176,7 +175,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
         f"{first.name} and {len(sources) - 1:,} more",
         first.features,
         np.result_type(*{source.dtype for source in sources}),
-        sum(rows) if len(rows) == len(sources) else None,
+        rows_of(sources),
         sum(source.nbytes or 0 for source in sources),
         kinds.pop() if len(kinds) == 1 else Storage.PRIVATE,
         lambda grain: chain.from_iterable(source.parts(grain) for source in sources),

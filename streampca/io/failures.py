@@ -50,6 +50,10 @@ def writing(subject: object) -> Iterator[None]:
         ) from error
 
 
+def changed(subject: object) -> InputError:
+    return InputError(f"{subject}: has changed since it was opened. Open it again.")
+
+
 def _brief(error: Exception) -> str:
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return re.sub(r"(?<=://)[^/@\s]*@|\?\S*=\S*", "", str(text).splitlines()[0])[:300]

@@ -11,7 +11,7 @@ from streampca.core.tiles import Array
 from streampca.errors import InputError
 from streampca.io.arrays import Axes, Box, StoredArray
 from streampca.io.buffers import borrowed
-from streampca.io.failures import reading
+from streampca.io.failures import changed, reading
 from streampca.io.locations import Location
 from streampca.io.reading import Reading
 from streampca.io.source import Source, check_real
@@ -56,7 +56,7 @@ class _Reader:
         step = -1 if self.by_column else 1
         with borrowed() as buffer, reading(self.file), self.file.open() as stream:
             if self.file.local and stream.read(len(self.header)) != self.header:
-                raise InputError(f"{self.file}: has changed since it was opened. Open it again.")
+                raise changed(self.file)
             for box in boxes:
                 sides = box[::step]
                 values = buffer.take(tuple(side.stop - side.start for side in sides), self.dtype)

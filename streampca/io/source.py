@@ -67,7 +67,7 @@ class Grain:
 WHOLE = Grain(1 << 62, 1 << 40, 1 << 62)
 
 
-def rows_of(parts: Sequence[Part]) -> int | None:
+def rows_of(parts: Sequence[Part | Source]) -> int | None:
     counts = [part.rows for part in parts if part.rows is not None]
     return sum(counts) if len(counts) == len(parts) else None
 

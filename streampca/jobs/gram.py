@@ -102,13 +102,12 @@ class _Passes:
         return scaling, second_moments(found.products, False, rows - 1)
 
     def _products(
-        self, label: str, scaling: Scaling, leading: Leading | None, *rotation: Array
+        self, label: str, scaling: Scaling, leading: Leading | None, rotation: Array | None = None
     ) -> tuple[Array, Array]:
-        fold = partial(gram_folds.products, leading, *rotation or [None])
+        fold = partial(gram_folds.products, leading, rotation)
         divisor = (scaling.scatter.weight - 1) / self.weights.max() / _total(scaling)
-        return second_moments(
-            self._reduce(label, scaling, fold, Scatter, *rotation), False, divisor
-        )
+        given = () if rotation is None else (rotation,)
+        return second_moments(self._reduce(label, scaling, fold, Scatter, *given), False, divisor)
 
     def _reduce(
         self, label: str, scaling: Scaling, fold: Callable[..., Summary], summary: type[Summary],

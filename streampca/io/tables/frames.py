@@ -18,6 +18,7 @@ from streampca.io.source import Block, Grain, Part, Source, Storage, row_place
 from streampca.io.tables.selection import Header, Selection, select
 
 _BATCH_BYTES = 4 << 20
+_SCAN_ROWS = 65_536
 _UNKNOWN_BYTES = 32 << 20
 
 
@@ -35,7 +36,7 @@ def open_frame(library: str, data: Any, how: Reading, like: Features | None, nam
     labels += (table.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(
         name, table.schema, lambda names, rows: table.select(names)[:rows], _names(labels),
-        scan=lambda names: table.select(names).to_batches(65536),
+        scan=lambda names: table.select(names).to_batches(_SCAN_ROWS),
     )  # fmt: skip
     selection, features, note = select(header, how, like)
     table = table.select(selection.locate(header))
@@ -122,7 +123,7 @@ def _open_lazy_polars(frame: Any, how: Reading, like: Features | None) -> Source
     def peek(names: list[str], rows: int) -> Any:
         return frame.select(_literals(names)).head(rows).collect().to_arrow()
 
-    def scan(names: list[str], rows: int = 65536) -> Iterator[Any]:
+    def scan(names: list[str], rows: int = _SCAN_ROWS) -> Iterator[Any]:
         for batch in frame.select(_literals(names)).collect_batches(chunk_size=rows):
             yield from batch.to_arrow().to_batches()
 
@@ -161,7 +162,7 @@ def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
     index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(
         name, dataset.schema, lambda c, n: dataset.head(n, columns=c), keys | _names(index),
-        scan=partial(_scan, dataset.to_batches, name, rows=65536),
+        scan=partial(_scan, dataset.to_batches, name, rows=_SCAN_ROWS),
     )  # fmt: skip
     selection, features, note = select(header, how, like)
     names = selection.locate(header)

@@ -13,9 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.errors import InputError
 from streampca.io.buffers import borrowed
-from streampca.io.failures import reading
+from streampca.io.failures import changed, reading
 from streampca.io.features import Features
 from streampca.io.listing import File
 from streampca.io.locations import Location
@@ -107,13 +106,14 @@ class _Reader:
 
     def __call__(self, groups: list[int], start: int, rows: int) -> Iterator[Block]:
         with _opened(self.file) as parquet:
-            if sum(parquet.metadata.row_group(group).num_rows for group in groups) != rows:
-                raise InputError(f"{self.file}: has changed since it was opened. Open it again.")
+            lengths = {group: parquet.metadata.row_group(group).num_rows for group in groups}
+            if sum(lengths.values()) != rows:
+                raise changed(self.file)
             keys = self.keys.values.keys() & set(self.names)
             absent = keys - set(parquet.schema_arrow.names) if keys else keys
             names = [name for name in dict.fromkeys(self.names) if name not in absent]
-            if rows >= _LONG_COLUMN and self._goes_by_column(parquet, groups):
-                yield from self._by_column(parquet, groups, start)
+            if self._goes_by_column(parquet, list(lengths.values())):
+                yield from self._by_column(parquet, lengths, start)
                 return
             read = partial(parquet.iter_batches, self.batch_rows, use_threads=False)
             if len(names) > self.together:
@@ -128,21 +128,19 @@ class _Reader:
                 yield self.selection.block(columns, row_place(str(self.file), start))
                 start += len(batch)
 
-    def _goes_by_column(self, parquet: Any, groups: list[int]) -> bool:
+    def _goes_by_column(self, parquet: Any, rows: list[int]) -> bool:
         """One column at a time decodes twice as fast, and takes no more memory at this length."""
-        rows = [parquet.metadata.row_group(group).num_rows for group in groups]
         if not _LONG_COLUMN <= min(rows) <= max(rows) <= _COLUMN_BYTES // 8:
             return False
         kinds = dict(zip((schema := parquet.schema_arrow).names, schema.types, strict=True))
         floats = all(kinds.get(name) in (pa.float32(), pa.float64()) for name in self.names)
         return floats and len(self.selection.columns) == len(self.names) == self.together
 
-    def _by_column(self, parquet: Any, groups: list[int], start: int) -> Iterator[Block]:
+    def _by_column(self, parquet: Any, lengths: dict[int, int], start: int) -> Iterator[Block]:
         schema = parquet.schema_arrow
         dtype = feature_dtype([schema.field(name).type for name in self.names])
         with borrowed() as buffer:
-            for group in groups:
-                rows = parquet.metadata.row_group(group).num_rows
+            for group, rows in lengths.items():
                 values = buffer.take((rows, len(self.names)), dtype, by_column=True)
                 for at, name in enumerate(self.names):
                     column = parquet.read_row_group(group, [name], use_threads=False)
