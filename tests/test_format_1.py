@@ -58,3 +58,63 @@ def test_checkpoints_are_still_resumed(solver, caplog):
     with caplog.at_level("INFO", "streampca"):
         assert_right(pca.set_params(checkpoint="checkpoint").fit(data), data, rtol=1e-8, atol=1e-5)
     assert caplog.text.count("resuming after") == passes
+
+
+MODELS = {
+    "model-table": "table.parquet",
+    "model-grid": "grid.nc",
+    "model-time-last": "time-last.nc",
+    "model-scalar-time": "scalar-time.nc",
+    "model-sparse": "cells.h5ad",
+    "model-lognorm-genes": "cells.h5ad",
+    "model-lognorm-positions": "counts.npy",
+}
+COUNTS = np.load(FILES / "inputs/counts.npy").astype(np.float64)
+GENES = [6, 2, 5, 7]
+
+
+def lognorm_of_the_chosen(counts):
+    """Version 1 took each row's total over the chosen columns only."""
+    chosen = counts[:, GENES]
+    return np.log1p(chosen / chosen.sum(axis=1, keepdims=True) * 10_000)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_give_the_scores_that_they_gave_when_stored(name):
+    expected, data = np.load(FILES / "scores.npz")[name], FILES / "inputs" / MODELS[name]
+    tolerance = 100 * np.finfo(expected.dtype).eps * np.abs(expected).max()
+    pca = streampca.load(FILES / f"{name}.npz")
+    pca.save("again.npz")
+    for model in (pca, streampca.load("again.npz")):
+        np.testing.assert_allclose(np.asarray(model.transform(data)), expected, 0, tolerance)
+
+
+def test_moments_with_gaps():
+    values = np.load(FILES / "inputs/gaps.npy")
+    assert_right(PCA().fit(FILES / "moments-gaps-mean.npz"), mean_filled(values))
+    assert_right(PCA().fit(FILES / "moments-gaps-drop.npz"), values[~np.isnan(values).any(axis=1)])
+
+
+def test_lognorm_moments_give_a_model_that_prepares_rows_as_they_were_prepared():
+    pca, prepared = PCA(2).fit(FILES / "moments-lognorm.npz"), lognorm_of_the_chosen(COUNTS)
+    assert_right(pca, prepared)
+    scores = centred(prepared) @ pca.components_.T
+    np.testing.assert_allclose(pca.transform(COUNTS), scores, atol=1e-10)
+
+
+def test_state_keeps_its_deleted_partition():
+    shutil.copytree(FILES / "state-deleted", "state")
+    days = np.load(FILES / "inputs/days.npy")
+    Path("events/day=3").mkdir(parents=True)
+    pd.DataFrame(days[1] + 1, columns=list("abc")).to_parquet("events/day=3/part.parquet")
+    pca = streampca.update("state", "events", PCA(2), keep_deleted=True)
+    assert_right(pca, np.vstack([*days, days[1] + 1]))
+
+
+def test_lognorm_state_goes_on_as_it_began():
+    shutil.copytree(FILES / "state-lognorm", "state")
+    Path("events/day=2").mkdir(parents=True)
+    np.save("events/day=2/part.npy", COUNTS[5:30] + 1)
+    data = streampca.open("events", columns=GENES, preprocess="lognorm")
+    pca = streampca.update("state", data, PCA(2), keep_deleted=True)
+    assert_right(pca, lognorm_of_the_chosen(np.vstack([COUNTS, COUNTS[5:30] + 1])))
