@@ -16,14 +16,14 @@ import psutil
 import zarr
 from distributed import Client
 
-from streampca.core.options import Options
-from streampca.core.scatter import Scatter
+from streampca.core.model.options import Options
+from streampca.core.stats.scatter import Scatter
+from streampca.data.options import Input
 from streampca.engine.graph import Wave
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
-from streampca.io.opening import open_source
-from streampca.io.reading import Input
-from streampca.jobs.covariance import largest_step
+from streampca.formats.opening import open_source
+from streampca.solvers.covariance import largest_step
 
 WIDTH, WORKERS = 256, 16
 

@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from streampca.errors import DataWarning, StreamPCAError
 
 if TYPE_CHECKING:
-    from streampca.estimator import PCA, load
-    from streampca.io.reading import open
-    from streampca.jobs.moments import Moments
-    from streampca.nightly import drift, update
+    from streampca.api.estimator import PCA, load
+    from streampca.api.monitoring import drift, update
+    from streampca.data.options import open
+    from streampca.jobs.accumulate import Moments
 
 __version__ = "0.2.0"
 __all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "open", "update"]
 
 # Imported on first use: scikit-learn alone takes a second, and the CLI and workers never need it.
 _HOMES = {
-    "PCA": "estimator",
-    "load": "estimator",
-    "Moments": "jobs.moments",
-    "open": "io.reading",
-    "drift": "nightly",
-    "update": "nightly",
+    "PCA": "api.estimator",
+    "load": "api.estimator",
+    "Moments": "jobs.accumulate",
+    "open": "data.options",
+    "drift": "api.monitoring",
+    "update": "api.monitoring",
 }
 
 

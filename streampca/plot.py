@@ -6,9 +6,9 @@ Components count from 1, as in pc1. Those that show rows read X once, in bounded
 from collections.abc import Sequence
 from typing import Any
 
+from streampca.api.estimator import PCA
 from streampca.errors import InputError
-from streampca.estimator import PCA
-from streampca.io.failures import extra
+from streampca.fs.failures import extra
 from streampca.jobs.sample import Sample, sample
 
 with extra("plot", "streampca.plot"):

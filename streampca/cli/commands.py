@@ -46,7 +46,7 @@ def main() -> None:
 def fit(**given: Any) -> None:
     """Fit a model to data, or to files made by accumulate."""
     from streampca.cli import text
-    from streampca.core.options import Options
+    from streampca.core.model.options import Options
     from streampca.jobs import fit as job
 
     with _invoked(given) as call:
@@ -117,8 +117,8 @@ def inspect(**given: Any) -> None:
 def accumulate(**given: Any) -> None:
     """Sum up data into a small file. fit merges any number of them."""
     from streampca.cli import text
-    from streampca.core.options import Options
-    from streampca.jobs import moments as job
+    from streampca.core.model.options import Options
+    from streampca.jobs import accumulate as job
 
     with _invoked(given) as call:
         missing, resources, data = call.build(Options).missing, call.resources, call.input()
@@ -151,10 +151,10 @@ def accumulate(**given: Any) -> None:
 def update(**given: Any) -> None:
     """Refit from the partitions that are new or changed. Safe to retry at any moment."""
     from streampca.cli import text
-    from streampca.core.options import Options
-    from streampca.io.locations import Location
-    from streampca.jobs import update as job
-    from streampca.jobs.night import Retention
+    from streampca.core.model.options import Options
+    from streampca.fs.locations import Location
+    from streampca.jobs.update import run as job
+    from streampca.jobs.update.night import Retention
 
     with _invoked(given) as call:
         task = (
@@ -185,8 +185,8 @@ def update(**given: Any) -> None:
 def drift(**given: Any) -> None:
     """Compare data, moments or another model with MODEL. Exit code 3 means drift."""
     from streampca.cli import text
-    from streampca.core.drift import Thresholds
-    from streampca.jobs import compare
+    from streampca.core.model.drift import Thresholds
+    from streampca.jobs import drift as compare
 
     with _invoked(given) as call, call.cluster():
         result = compare.drift(call.model(), call.input(), call.build(Thresholds), call.resources)
@@ -206,9 +206,9 @@ def drift(**given: Any) -> None:
 @flags.as_json
 def report(**given: Any) -> None:
     """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
-    from streampca.io.failures import extra
-    from streampca.io.locations import Location
-    from streampca.io.reading import Reading
+    from streampca.data.options import Reading
+    from streampca.fs.failures import extra
+    from streampca.fs.locations import Location
 
     with _invoked(given) as call:
         call.require_for("inputs", "missing", *vars(Reading()))

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 
 import click
 
+from streampca.data.options import Input, Reading
 from streampca.engine.cluster import connected
 from streampca.engine.resources import Resources
 from streampca.errors import InputError, OutputError, StreamPCAError
-from streampca.io.locations import Location
-from streampca.io.opening import listed_input
-from streampca.io.outputs import check_output
-from streampca.io.reading import Input, Reading
-from streampca.jobs.fitted import Fitted
+from streampca.formats.opening import listed_input
+from streampca.fs.locations import Location
+from streampca.fs.outputs import check_output
+from streampca.results.model import Fitted
 
 Record = TypeVar("Record")
 

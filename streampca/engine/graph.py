@@ -9,9 +9,9 @@ from functools import partial, reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
-from streampca.core.blas import one_blas_thread
+from streampca.core.linalg.blas import one_blas_thread
+from streampca.data.source import Part
 from streampca.engine.plan import Step, Task
-from streampca.io.source import Part
 
 Key = tuple[str, int, int]
 _gates: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.source import Part, Source, rows_of
 from streampca.engine.graph import run_fold
-from streampca.io.source import Part, Source, rows_of
 
 
 def lazy_rows(

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from streampca.data.source import Grain, Part, Source, Storage
 from streampca.engine.resources import require
-from streampca.io.source import Grain, Part, Source, Storage
 
 
 class Mergeable(Protocol):

@@ -6,19 +6,19 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, Self
 
-from streampca.engine.checkpoint import Checkpoint
+from streampca.core.stats.tree import Tree, subtrees
+from streampca.data.buffers import release_buffers
+from streampca.data.source import Source, Storage
 from streampca.engine.graph import Wave, run_fold
 from streampca.engine.plan import Plan, Step, Summary, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
-from streampca.engine.tree import Tree, subtrees
 from streampca.errors import InputError, PathError
-from streampca.io.buffers import release_buffers
-from streampca.io.digests import digest
-from streampca.io.locations import Location
-from streampca.io.outputs import check_output
-from streampca.io.source import Source, Storage
+from streampca.fs.digests import digest
+from streampca.fs.locations import Location
+from streampca.fs.outputs import check_output
+from streampca.store.checkpoint import Checkpoint
 
 _WAVE_TASKS = 1024
 _CHECKPOINT_SECONDS = 40.0

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from streampca.data.source import Source, Storage
 from streampca.engine.graph import Key, Wave
 from streampca.engine.resources import DEFAULT_SHARE, Resources
 from streampca.errors import ClusterError, StreamPCAError
-from streampca.io.locations import Location
-from streampca.io.source import Source, Storage
+from streampca.fs.locations import Location
 
 OnLeaf = Callable[[int], None] | None
 _ATTEMPTS = 4

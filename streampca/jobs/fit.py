@@ -4,25 +4,25 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from streampca.core.model import Model
-from streampca.core.options import Options
-from streampca.core.scaling import Scaling
-from streampca.core.scatter import Scatter
+from streampca.core.model.model import Model
+from streampca.core.model.options import Options
+from streampca.core.model.scaling import Scaling
+from streampca.core.stats.scatter import Scatter
+from streampca.data.bad_cells import named
+from streampca.data.derived.weights import with_row_weights
+from streampca.data.options import Input, Reading
+from streampca.data.source import Source
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import ConvergenceError, MemoryLimitError
-from streampca.io.derived import with_row_weights
-from streampca.io.locations import Location
-from streampca.io.opening import listed_input, open_source
-from streampca.io.reading import Input, Reading
-from streampca.io.source import Source
-from streampca.jobs import covariance, gram, iterative
-from streampca.jobs.bad_cells import named
-from streampca.jobs.choice import Candidate, candidates, require_covariance
-from streampca.jobs.fitted import Fitted
-from streampca.jobs.moments import Moments, already_accumulated
-from streampca.jobs.steps import accumulating
+from streampca.formats.opening import listed_input, open_source
+from streampca.fs.locations import Location
+from streampca.jobs.accumulate import Moments, already_accumulated
+from streampca.results.model import Fitted
+from streampca.solvers import covariance, gram, iterative
+from streampca.solvers.select import Candidate, candidates, require_covariance
+from streampca.solvers.steps import accumulating
 
 
 def fit(

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.centring import Centring
-from streampca.core.outliers import Distances, limits
-from streampca.core.projection import Projection, Reconstruction, score_dtype
+from streampca.core.model.centring import Centring
+from streampca.core.model.outliers import Distances, limits
+from streampca.core.model.projection import Projection, Reconstruction, score_dtype
 from streampca.core.tiles import Array
+from streampca.data.options import Input
+from streampca.data.schema import Features
+from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
-from streampca.io.features import Features
-from streampca.io.opening import is_stream, open_scores
-from streampca.io.reading import Input
-from streampca.io.source import Source
-from streampca.jobs.fitted import Fitted
-from streampca.jobs.mapping import RowMap, apply, summarise
+from streampca.formats.opening import is_stream, open_scores
+from streampca.jobs.map_rows import RowMap, apply, summarise
+from streampca.results.model import Fitted
 
 OUTLIER_NAMES = ("t2", "q", "outlier")
 _FLOAT64 = np.dtype(np.float64)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.outliers import limits
+from streampca.core.model.outliers import limits
 from streampca.core.tiles import Array
+from streampca.data.options import Input
+from streampca.data.source import Part
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import InputError
-from streampca.io.reading import Input
-from streampca.io.source import Part
-from streampca.jobs.fitted import Fitted
 from streampca.jobs.project import scoring
+from streampca.results.model import Fitted
 
 _WORST = 200
 

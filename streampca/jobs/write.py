@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.options import Input
+from streampca.data.source import Part, Source, Storage
 from streampca.engine.plan import Plan, unbound
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import OutputError
-from streampca.io.archive import flatten
-from streampca.io.digests import content_digest, digest
-from streampca.io.failures import writing
-from streampca.io.locations import Location
-from streampca.io.outputs import check_output, staged
-from streampca.io.reading import Input
-from streampca.io.sinks import CHUNK_BYTES, Layout, NpySink, Sink, ZarrSink
-from streampca.io.source import Part, Source, Storage
-from streampca.jobs.fitted import Fitted
-from streampca.jobs.mapping import RowMap
+from streampca.fs.digests import content_digest, digest
+from streampca.fs.failures import writing
+from streampca.fs.locations import Location
+from streampca.fs.outputs import check_output, staged
+from streampca.jobs.map_rows import RowMap
 from streampca.jobs.project import reconstructing, scoring
+from streampca.results.model import Fitted
+from streampca.sinks.arrays import CHUNK_BYTES, Layout, NpySink, Sink, ZarrSink
+from streampca.store.archive import flatten
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _sink(layout: Layout, target: Location, plan: Plan[Written], request: Reques
         return NpySink(layout)
     if _suffix(target) == "zarr":
         return ZarrSink(layout, _even_rows(plan.source, plan.parts(), layout.row_bytes))
-    from streampca.io.tables.sinks import TableSink
+    from streampca.sinks.tables import TableSink
 
     source = plan.source
     partitioned = source.storage is Storage.FILES and any(part.folder for part in plan.parts())

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streampca.core.tiles import Array
-from streampca.jobs.fitted import Fitted
 from streampca.jobs.sample import Sample
+from streampca.results.model import Fitted
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#c2410c", "#555555"
 _MOST_BARS = 60

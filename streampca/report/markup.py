@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from streampca.jobs.fitted import Fitted
+from streampca.results.model import Fitted
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

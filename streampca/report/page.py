@@ -10,13 +10,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from streampca.data.options import Input
 from streampca.engine.resources import Resources
-from streampca.io.failures import writing
-from streampca.io.locations import Location
-from streampca.io.reading import Input
-from streampca.jobs.fitted import Fitted
+from streampca.fs.failures import writing
+from streampca.fs.locations import Location
 from streampca.jobs.sample import Sample, sample
 from streampca.report import figures, markup
+from streampca.results.model import Fitted
 
 _ALPHA, _POINTS = 0.01, 5000
 _STYLE = """

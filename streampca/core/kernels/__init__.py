@@ -1,0 +1,1 @@
+"""Kernels add blocks of rows to running sums."""

@@ -1,0 +1,1 @@
+"""Eigensolvers, and control of the BLAS threads."""

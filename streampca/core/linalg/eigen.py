@@ -1,0 +1,120 @@
+"""Eigenpairs of a positive semi-definite matrix: values falling, vectors as columns."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+import numpy as np
+
+from streampca.core.linalg.blas import one_blas_thread
+from streampca.core.tiles import Array
+
+Pairs = tuple[Array, Array]
+
+# Up to here, solving for every pair takes less time than importing SciPy.
+_SMALL = 400
+_CACHED = 1600
+# Each method is the fastest for up to one pair in this many.
+LANCZOS_SHARE, SUBSET_SHARE = 15, 5
+
+
+def leading_pairs(matrix: Array, count: int | None) -> Pairs:
+    """At least `count` pairs, with errors of a few roundings of the largest value.
+
+    The pair after them comes too, if only roughly: it shows the gap at the cut.
+    """
+    size = len(matrix)
+    if size <= _SMALL:
+        with _threads_for(size):
+            values, vectors = np.linalg.eigh(matrix)
+    elif count is None or count > size // SUBSET_SHARE:
+        values, vectors = np.linalg.eigh(matrix)
+    elif count <= size // LANCZOS_SHARE and (found := _lanczos(matrix, count)):
+        values, vectors = found
+    else:
+        from scipy.linalg import eigh
+
+        wanted = (size - count - 1, size - 1)
+        values, vectors = eigh(matrix, subset_by_index=wanted, check_finite=False)
+    return values[::-1], vectors[:, ::-1]
+
+
+def _threads_for(size: int) -> AbstractContextManager[None]:
+    """On a matrix in cache, threads gain nothing and then spin, which slows what comes next."""
+    return one_blas_thread() if 32 < size <= _CACHED else nullcontext()
+
+
+def _lanczos(matrix: Array, count: int) -> Pairs | None:
+    """None where it is slow to converge or has missed a copy of a repeated value."""
+    from scipy.linalg.blas import dsymv
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+    by_column = matrix if matrix.flags.f_contiguous else matrix.T
+    scale = 1 / matrix.diagonal().max()  # ARPACK's tolerance is absolute for small values
+    starts = np.random.default_rng(0).standard_normal((2, len(matrix)))
+
+    def solve(found: Array, wanted: int, start: Array, tolerance: float) -> Pairs:
+        def apply(vector: Array) -> Array:
+            image = dsymv(scale, by_column, vector)
+            # Not @: NumPy's BLAS threads would compete with SciPy's.
+            return np.asarray(image - np.einsum("ij,j", found, np.einsum("ij,i", found, image)))
+
+        operator = LinearOperator(matrix.shape, apply, dtype=np.float64)
+        basis = max(2 * wanted + 10, 20)
+        restarts = max(len(matrix) // (basis - wanted), 3)
+        values, vectors = eigsh(
+            operator, wanted, which="LA", v0=start, ncv=basis, maxiter=restarts, tol=tolerance
+        )
+        return values / scale, vectors
+
+    with suppress(ArpackError), _threads_for(len(matrix)):
+        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-10)
+        # What is left must lie below them all. A wide gap shows that sooner than a narrow one.
+        for margin in (3e-3, 1e-4, 1e-6):
+            (next_value,), rest = solve(vectors, 1, starts[1], margin)
+            if next_value * (1 + 2 * margin) < values[0]:
+                return np.append(next_value, values), np.hstack([rest, vectors])
+            starts[1] = rest[:, 0]
+    return None
+
+
+def graded_pairs(matrix: Array, noise: Array) -> Pairs:
+    """Every pair, each as accurate as the entries allow, however the columns are scaled.
+
+    Scaled by its noise, the matrix has errors of one size, so pivoted Cholesky finds its
+    numerical rank. Pivoted QR then grades the factor, which lets the SVD keep small values.
+    """
+    from scipy.linalg import qr, svd
+    from scipy.linalg.lapack import dpstrf
+
+    scale = np.sqrt(np.maximum(noise, np.finfo(np.float64).tiny))
+    scaled = matrix / scale
+    scaled /= scale[:, None]
+    factor, pivots, rank, _ = dpstrf(scaled.T, tol=0.25, overwrite_a=True)
+    values, vectors = np.zeros(len(matrix)), np.zeros((len(matrix), rank))
+    if rank:
+        pivots -= 1
+        factor = np.triu(factor[:rank]) * scale[pivots]
+        graded, order = qr(factor, mode="r", pivoting=True, overwrite_a=True, check_finite=False)
+        # Divide and conquer is far faster, but only accurate relative to the largest value.
+        driver = "gesdd" if abs(graded[-1, rank - 1] / graded[0, 0]) > 1e-7 else "gesvd"
+        left, roots, _ = svd(graded.T, full_matrices=False, lapack_driver=driver)
+        values[:rank], vectors[pivots[order]] = roots**2, left
+    return values, complete_basis(vectors, len(matrix))
+
+
+def complete_basis(vectors: Array, count: int) -> Array:
+    """Extend orthonormal columns to `count`, in a way that depends on their span alone."""
+    size, have = vectors.shape
+    if have >= count:
+        return vectors
+    extra = np.random.default_rng(0).standard_normal((count - have, size)).T
+    for _ in range(2):
+        extra = np.linalg.qr(extra - vectors @ (vectors.T @ extra))[0]
+    return np.hstack([vectors, extra])
+
+
+def fix_signs(components: Array) -> Array:
+    """Make the largest loading of each row positive. Of loadings that tie, the first decides."""
+    sizes = np.abs(components)
+    first = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-6), axis=1)
+    signs = np.where(components[np.arange(len(components)), first] < 0, -1.0, 1.0)
+    return np.ascontiguousarray(components * signs[:, None] + 0.0)

@@ -1,0 +1,1 @@
+"""From a summary to a model, and what a model says about rows."""

@@ -1,0 +1,100 @@
+"""Taking the fitted mean from new rows, or from the same rows in a later pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streampca.core.cells import refuse
+from streampca.core.model.model import Model
+from streampca.core.model.scaling import Scaling
+from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
+
+
+def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(mean) / scale / np.sqrt(variances))
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """x - mean, with gaps treated as the fit treated them."""
+
+    mean: Array
+    mean_rest: Array
+    column_mean: Array
+    empty: Array
+    missing: str
+    offsets: Array  # each mean over its column's spread; NaN for a column of zeros
+    dtype: type = np.float64
+
+    @classmethod
+    def of_model(cls, model: Model, missing: str) -> "Centring":
+        offsets = _offsets(model.mean, model.scale, model.column_variance)
+        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, offsets)
+
+    @classmethod
+    def of_scaling(cls, scaling: Scaling) -> "Centring":
+        """For later passes. The first has refused any gap that counts."""
+        scatter = scaling.scatter
+        missing = "mean" if scatter.missing == "mean" else "drop"
+        offsets = _offsets(scaling.mean, scaling.scale, scaling.variances)
+        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, offsets)
+
+    def of_columns(self, columns: slice) -> "Centring":
+        names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
+        return replace(self, **{name: getattr(self, name)[columns] for name in names})
+
+    def of_sparse(self, values: Any, near_zero: float = 1.0) -> Any:
+        """The centred block as an operator, if it is sparse and has no gaps.
+
+        A mean within `near_zero` standard deviations is subtracted after the product.
+        """
+        if not is_sparse(values):
+            return None
+        from streampca.core.kernels.sparse import Centred
+
+        return Centred.of(values, self.mean, self.mean_rest, self.offsets > near_zero)
+
+    def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
+        """Each tile is valid until the next. A row that is dropped is all NaN."""
+        step, buffer = step or cached_rows(len(self.mean)), Buffer()
+        for start in range(0, values.shape[0], step):
+            rows = slice(start, start + step)
+            yield rows, self.centre(densify(values[rows]), start, buffer)
+
+    def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
+        with np.errstate(all="ignore"):
+            centred = self._shift.subtract(tile, buffer)
+            if self._rest is not None:
+                centred -= self._rest
+            if self.empty.any():
+                np.copyto(centred, 0.0, where=self.empty)
+            if np.isfinite(np.dot(centred, self._ones).sum()):
+                return centred
+        positions = np.arange(start, start + len(tile))
+        refuse(np.isinf(centred), positions, infinite=True)
+        gaps = np.isnan(centred)
+        if self.missing == "error":
+            refuse(gaps, positions)
+        elif self.missing == "mean":
+            np.copyto(centred, self.column_mean - self.mean, where=gaps)
+        else:
+            centred[gaps.any(axis=1)] = np.nan
+        return centred
+
+    @cached_property
+    def _rest(self) -> Array | None:
+        """What the shift leaves. Where the mean is small, it is below the values' rounding."""
+        rest = (self.mean - self._shift.row) + self.mean_rest
+        return rest.astype(self.dtype) if rest[self.offsets > 1].any() else None
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.ones(len(self.mean), self.dtype)
+
+    @cached_property
+    def _shift(self) -> Shift:
+        return Shift(self.mean, self.dtype)

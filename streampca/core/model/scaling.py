@@ -1,0 +1,123 @@
+"""From a scatter and the options to the variables that PCA sees: z = (x - mean) / scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.model.options import Options
+from streampca.core.stats.scatter import ROUNDING, Scatter
+from streampca.core.tiles import Array
+from streampca.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    scatter: Scatter
+    options: Options
+    mean: Array
+    mean_rest: Array
+    scale: Array
+    # Of each z, about zero when uncentred. Exactly 0 for a constant or empty column.
+    variances: Array
+    noise: Array
+    spread: Array  # of each x, about its mean
+
+    @classmethod
+    def of(
+        cls, scatter: Scatter, options: Options, feature_weights: Array | None, whole: bool = True
+    ) -> "Scaling":
+        """Unless these are the `whole` of the columns, they may be too few or too faint alone."""
+        if whole:
+            _check_size(scatter, options)
+        noise, divisor = scatter.error_scale(), scatter.weight - 1
+        varies = (scatter.squares > noise) & ~scatter.empty
+        spread = scatter.unit * np.sqrt(np.where(varies, scatter.squares, 0.0) / divisor)
+        error = scatter.unit * np.sqrt(np.where(varies, noise, 0.0) / divisor)
+        mean, rest = (np.where(scatter.empty, 0.0, v) for v in (scatter.mean, scatter.mean_rest))
+        about_mean = spread
+        if not options.center:
+            offset = mean * np.sqrt(scatter.weight / divisor)
+            spread, error = np.hypot(spread, offset), np.hypot(error, offset * ROUNDING**0.5)
+            mean = rest = np.zeros(len(mean))
+        scale = np.where(spread > 0, spread, 1.0) if options.standardize else np.ones(len(mean))
+        if feature_weights is not None:
+            with np.errstate(divide="ignore"):
+                scale = scale / feature_weights
+        largest = (spread / scale).max()
+        if largest > 1e150 or (whole and 0 < largest < 1e-140):
+            raise InputError(
+                f"A standard deviation of {largest:.0e} has a variance that float64 cannot hold. "
+                "Use standardize=True (--standardize), or rescale the data."
+            )
+        variances, noise = (spread / scale) ** 2, (error / scale) ** 2
+        return cls(scatter, options, mean, rest, scale, variances, noise, about_mean)
+
+    @property
+    def live(self) -> Array:
+        """The columns that vary. The solvers see no others."""
+        return np.flatnonzero(self.variances)
+
+    @property
+    def samples(self) -> int:
+        """Weights are frequencies, but a row of small weight still adds a dimension."""
+        return max(self.scatter.rows, int(self.scatter.weight))
+
+    @property
+    def most_components(self) -> int:
+        return min(self.samples, int(np.count_nonzero(~self.scatter.empty)))
+
+    @property
+    def most_rank(self) -> int:
+        return min(self.scatter.rows - self.options.center, len(self.live))
+
+    @property
+    def multiplier(self) -> Array:
+        """1 / scale for the columns that vary, and 0 for the others."""
+        return np.where(self.variances > 0, 1 / self.scale, 0.0)
+
+    @property
+    def within_float32(self) -> bool:
+        """Whether the live columns can be centred, scaled and multiplied within its range."""
+        live = self.live
+        sizes = np.array([self.spread[live], self.scale[live]])
+        largest = max(sizes.max(), np.abs(self.scatter.mean).max(), self.scatter.weight)
+        return bool(sizes.min() > 1e-12 and largest < 1e12)
+
+    def for_stored_rows(self, vectors: Array) -> Array:
+        """From a matrix that multiplies the live z to one that multiplies x - mean."""
+        matrix = np.zeros((len(self.scale), vectors.shape[1]))
+        matrix[self.live] = vectors / self.scale[self.live, None]
+        return matrix
+
+    def matrix(self) -> Array:
+        """The covariance of the live z."""
+        scatter, live = self.scatter, self.live
+        root = np.sqrt(scatter.weight - 1)
+        varies = scatter.squares > scatter.error_scale()
+        factor = (np.where(varies, scatter.unit, 0.0) / self.scale)[live] / root
+        whole = len(live) == len(self.scale)
+        matrix = (scatter.products if whole else scatter.products[np.ix_(live, live)]) * factor
+        matrix *= factor[:, None]
+        if not self.options.center:
+            offset = (scatter.mean / self.scale)[live] * (np.sqrt(scatter.weight) / root)
+            matrix += np.multiply.outer(offset, offset)
+        return np.asarray(matrix)
+
+
+def _check_size(scatter: Scatter, options: Options) -> None:
+    features = int(np.count_nonzero(~scatter.empty))
+    if scatter.rows and not features:
+        raise InputError("Every value of the input is missing (NaN), so there is nothing to fit.")
+    if scatter.dropped and scatter.rows < 2:
+        raise InputError(
+            f'missing="drop" left {scatter.rows} of {scatter.rows + scatter.dropped:,} rows. '
+            'Use missing="mean" (--missing mean), or exclude the columns with many gaps.'
+        )
+    if scatter.weight <= 1 and scatter.weight != scatter.rows:
+        raise InputError(
+            f"The weights total {scatter.weight:g}. Weights are frequencies, so their total must "
+            "be more than 1: multiply them by the number of rows."
+        )
+    if not scatter.rows:
+        raise InputError("The input has no rows, or all of its weights are zero (0 samples).")
+    options.check_shape(max(scatter.rows, int(scatter.weight), 1 + (scatter.weight > 1)), features)

@@ -1,0 +1,100 @@
+"""Solving a covariance or Gram matrix, and judging the answer against the accuracy promise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.linalg.eigen import graded_pairs, leading_pairs
+from streampca.core.model.mle import most_likely_rank
+from streampca.core.model.scaling import Scaling
+from streampca.core.tiles import Array
+
+# The promise: a relative error for the variances down to a fraction of the largest.
+LOOSE, LOOSE_DOWN_TO = 1e-6, 1e-18
+TIGHT, TIGHT_DOWN_TO = 1e-9, 1e-6
+# Down to this fraction of the largest value, an ordinary eigensolver keeps the promise.
+_PLAIN_DOWN_TO = 1e-5
+# Squared error of rotating a row in float64, relative to the squares of its terms, with margin.
+_ROTATION_NOISE = 1e-27
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    values: Array  # falling; 0 where a direction cannot be told from rounding
+    vectors: Array  # as columns
+    errors: Array  # estimated, absolute
+    count: int  # how many were asked for
+    judged: int  # how many the answer depends on
+    # Sums of the first three powers of the values past `count`; NaN where not known.
+    residual: tuple[float, float, float]
+
+    @classmethod
+    def empty(cls, scaling: Scaling) -> "Spectrum":
+        """Of data that does not vary."""
+        none = np.zeros(0)
+        return cls(none, np.zeros((0, 0)), none, how_many(none, scaling), 0, (0.0, 0.0, 0.0))
+
+    def keeps_promise(self, tight: bool, error_factor: float = 1.0) -> bool:
+        values, errors = self.values[: self.judged], self.errors[: self.judged] * error_factor
+        if not len(values):
+            return True
+        strict = tight & (values >= TIGHT_DOWN_TO * values[0])
+        negligible = values + errors < LOOSE_DOWN_TO * values[0]
+        return bool((negligible | (errors <= np.where(strict, TIGHT, LOOSE) * values)).all())
+
+
+def solve(matrix: Array, noise: Array, scaling: Scaling, graded: bool = False) -> Spectrum:
+    """`noise` is as in Scatter. With `graded`, go straight to the slower, accurate method."""
+    if not len(scaling.live):
+        return Spectrum.empty(scaling)
+    if graded:
+        values, vectors = graded_pairs(matrix, noise)
+    else:
+        values, vectors = leading_pairs(matrix, scaling.options.count)
+    # Errors of random sign, plus errors that columns alike in their values have in common.
+    squared = vectors**2
+    relative = noise / np.maximum(matrix.diagonal(), noise + np.finfo(np.float64).tiny)
+    errors = np.maximum(noise @ squared, values * (relative @ squared))
+    values = np.where(values > errors, values, 0.0)
+    values[scaling.most_rank :] = 0.0
+    if (np.diff(values) > 0).any():
+        order = np.argsort(-values, kind="stable")
+        values, vectors, errors = values[order], vectors[:, order], errors[order]
+
+    count = how_many(values, scaling)
+    judged = min(len(values) if scaling.options.n_components == "mle" else count, scaling.most_rank)
+    if not graded and judged and values[judged - 1] < _PLAIN_DOWN_TO * values[0]:
+        return solve(matrix, noise, scaling, graded=True)
+    residual = _residual(matrix, values, count)
+    return Spectrum(values, vectors, errors, count, judged, residual)
+
+
+def rotation_noise(variances: Array, rotation: Array) -> Array:
+    """The variance that rounding alone gives each rotated variable."""
+    return np.asarray(_ROTATION_NOISE * (variances @ rotation**2))
+
+
+def how_many(values: Array, scaling: Scaling) -> int:
+    wanted, most = scaling.options.n_components, scaling.most_components
+    if wanted is None:
+        return most
+    if isinstance(wanted, int):
+        return wanted
+    if isinstance(wanted, str):
+        return most_likely_rank(np.append(values, np.zeros(most))[:most], scaling.scatter.weight)
+    enough = np.searchsorted(np.cumsum(values), wanted * scaling.variances.sum(), side="right") + 1
+    return max(min(int(enough), int(np.count_nonzero(values))), 1)
+
+
+def _residual(matrix: Array, values: Array, count: int) -> tuple[float, float, float]:
+    """Relative to the total variance, which keeps the powers within range."""
+    total = float(matrix.trace())
+    shares = values / total
+    if len(values) == len(matrix):
+        rest = shares[count:]
+        return float(rest.sum()), float((rest**2).sum()), float((rest**3).sum())
+    first, largest = max(1 - float(shares[:count].sum()), 0.0), float(shares[count])
+    second = np.einsum("ij,ij", matrix, matrix) / total / total - (shares[:count] ** 2).sum()
+    # Where little is left the difference cancels, but it cannot leave these bounds.
+    least = max(largest**2, first**2 / (len(matrix) - count))
+    return first, float(max(min(second, 1.02 * largest * first), least)), np.nan

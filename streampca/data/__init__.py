@@ -1,0 +1,1 @@
+"""What every input becomes: a Source of blocks, with its schema and provenance."""

@@ -1,0 +1,108 @@
+"""Copies of small blocks, joined so that they are multiplied together."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array, Buffer, is_sparse
+from streampca.data.schema import Features
+from streampca.data.source import WHOLE, Block, Grain, Part, Source, Storage
+
+_SMALL_BYTES = 1 << 18
+_BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
+
+
+def gathering(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same rows without their kept columns, small dense blocks joined into fewer."""
+    gathered = Gathered(8 * _SMALL_BYTES)
+    for block in blocks:
+        small = not is_sparse(block.values) and block.values.nbytes < _SMALL_BYTES
+        if small:
+            gathered.add(Block(block.values, block.place, block.weights))
+        if not small or gathered.nbytes > 6 * _SMALL_BYTES:
+            yield from gathered.blocks()
+            gathered.clear()
+        if not small:
+            yield block
+    yield from gathered.blocks()
+
+
+class Gathered:
+    """Copies of small blocks, side by side in one buffer. Producers may reuse their memory."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._buffer = capacity, Buffer()
+        self.clear()
+
+    def clear(self) -> None:
+        """Keeps the buffer, so nothing that was taken may still be in use."""
+        self._runs: list[_Run | Block] = []
+        self._used = self.nbytes = 0
+
+    def add(self, block: Block) -> None:
+        values = block.values
+        weights = None if block.weights is None else block.weights.copy()
+        size = _size(values)
+        self.nbytes += size + _BOOKKEEPING_BYTES
+        if is_sparse(values) or block.keep is not None or self._used + size + 16 > self._capacity:
+            self._runs.append(Block(values.copy(), block.place, weights, block.keep))
+            return
+        memory = self._buffer.take((self._capacity,), np.uint8)
+        run = self._runs[-1] if self._runs else None
+        if not (isinstance(run, _Run) and run.takes(block)):
+            self._used += -self._used % 16
+            self._runs.append(run := _Run(memory[self._used :], values.dtype, values.shape[1]))
+        run.add(values, block.place, weights)
+        self._used += size
+
+    def blocks(self) -> list[Block]:
+        return [run.block() if isinstance(run, _Run) else run for run in self._runs]
+
+    def parts(self, grain: Grain) -> Iterator[Part]:
+        for whole in self.blocks():
+            rows, size = whole.values.shape[0], max(_size(whole.values), 1)
+            step = max(rows * grain.part_bytes // size, grain.block_rows)
+            for block in whole.split(step):
+                nbytes = _size(block.values)
+                yield Part(partial(iter, [block]), nbytes, nbytes, block.values.shape[0])
+
+    def source(self, features: Features) -> Source:
+        parts = list(self.parts(WHOLE))
+        rows, nbytes = sum(part.rows or 0 for part in parts), sum(part.nbytes for part in parts)
+        dtype = np.dtype(np.float64)
+        return Source("the batches", features, dtype, rows, nbytes, Storage.MEMORY, self.parts)
+
+
+class _Run:
+    """Blocks of one dtype that follow each other in the buffer."""
+
+    def __init__(self, memory: Array, dtype: np.dtype, width: int) -> None:
+        rows = len(memory) // (dtype.itemsize * width)
+        self._rows: Array = np.ndarray((rows, width), dtype, memory.data)
+        self._ends, self._places = [0], list[Callable[[int], str]]()
+        self._weights: list[Array] = []
+
+    def takes(self, block: Block) -> bool:
+        weighted = block.weights is not None
+        return bool(block.values.dtype == self._rows.dtype and weighted == bool(self._weights))
+
+    def add(self, values: Array, place: Callable[[int], str], weights: Array | None) -> None:
+        self._ends.append(self._ends[-1] + len(values))
+        self._rows[self._ends[-2] : self._ends[-1]] = values
+        self._places.append(place)
+        self._weights += [] if weights is None else [weights]
+
+    def block(self) -> Block:
+        weights = np.concatenate(self._weights) if self._weights else None
+        return Block(self._rows[: self._ends[-1]], self._place, weights)
+
+    def _place(self, row: int) -> str:
+        index = bisect_right(self._ends, row) - 1
+        return self._places[index](row - self._ends[index])
+
+
+def _size(values: Any) -> int:
+    return int(2 * values.data.nbytes if is_sparse(values) else values.nbytes)

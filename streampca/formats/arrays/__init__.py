@@ -1,0 +1,1 @@
+"""Dense and sparse arrays, and the files that hold them."""

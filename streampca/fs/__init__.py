@@ -1,0 +1,1 @@
+"""Paths, URLs, stamps, and writing files all or nothing. Knows no formats."""

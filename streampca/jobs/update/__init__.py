@@ -1,0 +1,1 @@
+"""The nightly update of a model from the partitions that changed."""

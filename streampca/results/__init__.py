@@ -1,0 +1,1 @@
+"""What a job leaves behind: a fitted model, or accumulated rows."""

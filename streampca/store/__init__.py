@@ -1,0 +1,1 @@
+"""The files that streampca stores: models, moments, checkpoints and state folders."""
