@@ -7,9 +7,9 @@ from streampca.errors import DataWarning, StreamPCAError
 
 if TYPE_CHECKING:
     from streampca.api.estimator import PCA, load
+    from streampca.api.moments import Moments
     from streampca.api.monitoring import drift, update
     from streampca.data.options import open
-    from streampca.jobs.accumulate import Moments
 
 __version__ = "0.2.0"
 __all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "open", "update"]
@@ -18,7 +18,7 @@ __all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "
 _HOMES = {
     "PCA": "api.estimator",
     "load": "api.estimator",
-    "Moments": "jobs.accumulate",
+    "Moments": "api.moments",
     "open": "data.options",
     "drift": "api.monitoring",
     "update": "api.monitoring",

@@ -1,5 +1,7 @@
 """Errors that a user can mend, and the one warning."""
 
+from collections.abc import Sequence
+
 
 class StreamPCAError(Exception):
     """Something that the user can mend. The message says what, where and how."""
@@ -39,3 +41,9 @@ class MissingExtraError(StreamPCAError, ImportError):
 
 class DataWarning(UserWarning):
     """The result is right for what was read, but the data may not be what was meant."""
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """Join names for a message, and count those past the first `most`."""
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -36,9 +36,14 @@ def scores(
 
 
 def biplot(
-    pca: PCA, X: Any, components: Sequence[int] = (1, 2), *, top: int = 8, max_points: int = 5000,
+    pca: PCA,
+    X: Any,
+    components: Sequence[int] = (1, 2),
+    *,
+    top: int = 8,
+    max_points: int = 5000,
     ax: Any = None,
-) -> Any:  # fmt: skip
+) -> Any:
     """The scores, with an arrow for each of the features that they show best."""
     drawn = _sample(pca, X, _pair(components), max_points)
     return figures.biplot(_axes(ax), pca._fitted(), drawn, components, top)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from streampca.api.moments import as_input
 from streampca.core.model.options import Options
 from streampca.data.options import Input
 from streampca.engine.resources import Resources
@@ -17,12 +18,14 @@ from streampca.errors import InputError
 from streampca.formats.opening import is_frame, is_in_memory, is_stream
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs import project
-from streampca.jobs.accumulate import Moments, whole_if_possible
 from streampca.jobs.fit import fit
 from streampca.jobs.partial_fit import Stream
 from streampca.jobs.write import Request, write
 from streampca.report import markup
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
+from streampca.results.moments import Accumulated, whole_if_possible
+from streampca.store.model import read_model, save_model
+from streampca.upstream import without_set_output
 
 
 class _NotSolvable(InputError, NotFittedError):
@@ -92,7 +95,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X. Weights are frequencies: weight 3 equals the row three times."""
         self._stream = Stream.of(
-            *fit(Input.of(X), self._options(), self._resources(), sample_weight)
+            *fit(as_input(X), self._options(), self._resources(), sample_weight)
         )
         self._missing_at_fit = self.missing
         return self
@@ -100,7 +103,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The model is solved when it is next used."""
         stream = getattr(self, "_stream", None)
-        given = self._checked(X) if stream else Input.of(X)
+        given = self._checked(X) if stream else as_input(X)
         options, resources = self._options(), self._resources()
         self._stream = Stream.extended(stream, given, options, resources, sample_weight)
         self._missing_at_fit = self.missing
@@ -111,8 +114,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return project.transform(self._fitted(), self._checked(X), self._resources())
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        data = Input.of(X).data
-        if is_stream(data) or isinstance(data, Moments):
+        data = as_input(X).data
+        if is_stream(data) or isinstance(data, Accumulated):
             raise InputError(
                 "fit_transform reads X twice, which this input does not allow. Call fit, then "
                 "call transform with the rows again."
@@ -121,7 +124,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def inverse_transform(self, X: Any) -> Any:
         """Rows rebuilt from their scores. A `preprocess` is not undone."""
-        return project.inverse_transform(self._fitted(), Input.of(X), self._resources())
+        return project.inverse_transform(self._fitted(), as_input(X), self._resources())
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row under probabilistic PCA."""
@@ -158,11 +161,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def component_maps(self) -> Any:
         """The components as an xarray DataArray on the fitted grid, with NaN on land."""
-        return self._fitted().component_maps()
+        return project.component_maps(self._fitted())
 
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as one .npz file, all or nothing. It replaces an earlier model only."""
-        self._fitted().save(path, storage_options)
+        save_model(self._fitted(), Location.of(path, storage_options))
 
     components_ = _of_model(lambda m: m.components, "The axes, one a row, by falling variance.")
     explained_variance_ = _of_model(lambda m: m.explained_variance, "With the divisor n - 1.")
@@ -185,11 +188,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return self._state().features.width
+        return self._state().schema.width
 
     @property
     def feature_names_in_(self) -> Any:
-        if (names := self._state().features.names) is None:
+        if (names := self._state().schema.names) is None:
             raise AttributeError("The fitted data had no feature names.")
         return np.array(names, dtype=object)
 
@@ -226,7 +229,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise NotFittedError("This PCA instance is not fitted yet. Call fit or partial_fit.")
         return self._stream
 
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedModel:
         try:
             fitted = self._state().solved()
         except InputError as error:
@@ -241,27 +244,27 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Input:
         """scikit-learn's rules on names and width, for the inputs that scikit-learn takes."""
-        features, reading = self._state().features, self._state().reading
+        schema, reading = self._state().schema, self._state().reading
         plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
-        as_fitted = not (
-            features.stored or reading.columns or reading.exclude or reading.preprocess
-        )
+        as_fitted = not (schema.subset or reading.columns or reading.exclude or reading.preprocess)
         checkable = plain and as_fitted and len(X.shape) == 2
-        if checkable and (is_frame(X) or features.names or X.shape[1] != features.width):
+        if checkable and (is_frame(X) or schema.names or X.shape[1] != schema.width):
             try:
                 validate_data(self, X, reset=False, skip_check_array=True)
             except ValueError as error:
                 raise InputError(str(error)) from None
-        return Input.of(X)
+        return as_input(X)
 
 
 def _lazy_stays_lazy(method: Any) -> Any:
     """scikit-learn's set_output wrapper would compute a lazy result to put it in a frame."""
 
-    @wraps(method.__wrapped__)
+    @wraps(without_set_output(method))
     def choose(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
-        data = Input.of(X).data
-        result = (method if is_in_memory(data) else method.__wrapped__)(self, X, *args, **kwargs)
+        data = as_input(X).data
+        result = (method if is_in_memory(data) else without_set_output(method))(
+            self, X, *args, **kwargs
+        )
         if is_frame(data) and hasattr(data, "iloc") and hasattr(result, "iloc"):
             result.index = data.index  # which it cannot see inside streampca.open
         return result
@@ -275,7 +278,7 @@ for _name in ("transform", "fit_transform"):
 
 def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> PCA:
     """A model written by `PCA.save` or by the command line."""
-    fitted = Fitted.read(Location.of(path, storage_options))
+    fitted = read_model(Location.of(path, storage_options))
     pca = PCA(**asdict(fitted.options))
     pca._stream = Stream.of(fitted, None)
     return pca

@@ -206,12 +206,12 @@ def drift(**given: Any) -> None:
 @flags.as_json
 def report(**given: Any) -> None:
     """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
-    from streampca.data.options import Reading
+    from streampca.data.options import ReadOptions
     from streampca.fs.failures import extra
     from streampca.fs.locations import Location
 
     with _invoked(given) as call:
-        call.require_for("inputs", "missing", *vars(Reading()))
+        call.require_for("inputs", "missing", *vars(ReadOptions()))
         with extra("plot", "report"):
             from streampca.report.page import write_report
         fitted, data, model = (

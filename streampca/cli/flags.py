@@ -35,6 +35,16 @@ def _names(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]
     return [name for row in rows for name in row if name] or None
 
 
+def _numbers(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    words = [word.strip() for word in text.split(",") if word.strip()]
+    try:
+        return [int(word) if word.lstrip("+-").isdecimal() else float(word) for word in words]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of numbers, such as -1,-9999.") from None
+
+
 def _list(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="A,B", multiple=True, callback=_names, help=help)
 
@@ -81,6 +91,17 @@ reading = _group(
     _list("--exclude", "Columns to leave out."),
     click.option("--key", help="The array, variable or layer inside a group."),
     _list("--sample-dims", "The dimensions that count as rows."),
+    click.option(
+        "--na-values",
+        metavar="N,N",
+        callback=_numbers,
+        help="Stored values that mark a gap, in place of the file's own. Empty for none.",
+    ),
+    click.option(
+        "--absent",
+        type=click.Choice(["error", "fill", "gap"], case_sensitive=False),
+        help="What an unwritten or lost chunk is. Default: a gap if its fill value marks one.",
+    ),
     click.option("--sep", help=r"Text files: the separator; \t for tabs, ' ' for aligned spaces."),
     click.option("--decimal", type=click.Choice([".", ","]), help="Text files: the decimal mark."),
     click.option("--encoding", help="Text files: the character encoding."),

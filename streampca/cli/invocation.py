@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 
 import click
 
-from streampca.data.options import Input, Reading
+from streampca.data.options import Input, ReadOptions
 from streampca.engine.cluster import connected
 from streampca.engine.resources import Resources
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.formats.opening import listed_input
 from streampca.fs.locations import Location
-from streampca.fs.outputs import check_output
-from streampca.results.model import Fitted
+from streampca.fs.outputs import OutputFile
+from streampca.results.model import FittedModel
+from streampca.store.model import read_model
 
 Record = TypeVar("Record")
 
@@ -37,19 +38,22 @@ class Invocation:
         return self.build(Resources)
 
     def input(self) -> Input:
-        return listed_input(Input(list(self.flags["inputs"]), self.build(Reading)))
+        return listed_input(Input(list(self.flags["inputs"]), self.build(ReadOptions)))
 
-    def model(self) -> Fitted:
-        fitted = Fitted.read(Location.of(self.flags["model"]))
+    def model(self) -> FittedModel:
+        fitted = read_model(Location.of(self.flags["model"]))
         missing = self.flags.get("missing", fitted.options.missing)
         return replace(fitted, options=replace(fitted.options, missing=missing))
 
-    def output(self, given: Input | None, suffix: str = ".npz") -> Location:
+    def output(self, given: Input | None, suffix: str = ".npz") -> OutputFile:
         """The output file, checked before any work is done."""
-        target = self.target(suffix)
-        inputs = given.data.roots if given else ()
-        check_output(target, inputs, self.flags.get("overwrite", False), folder=False)
-        return target
+        output = OutputFile(
+            location=self.target(suffix), overwrite=self.flags.get("overwrite", False)
+        )
+        listing = given.data if given else None
+        return output.clear_of(
+            [*listing.roots, *(file.location for file in listing.files)] if listing else ()
+        )
 
     def target(self, suffix: str = "") -> Location:
         target = Location.of(self.flags["output"])

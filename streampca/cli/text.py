@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from streampca.data.schema import listed
 from streampca.engine.resources import format_bytes
+from streampca.errors import listed
 
 Result = Mapping[str, Any]
 _MOST_ROWS = 50

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from streampca.core.cells import BadCell
-from streampca.data.schema import Features
+from streampca.data.schema import Schema
 from streampca.data.source import Block
 from streampca.errors import InputError
 
@@ -20,9 +20,9 @@ def placed(block: Block, first_column: int = 0) -> Iterator[None]:
 
 
 @contextmanager
-def named(features: Features) -> Iterator[None]:
+def named(schema: Schema) -> Iterator[None]:
     """Turn a bad cell into the user's error, with the name of its column."""
     try:
         yield
     except BadCell as cell:
-        raise InputError(cell.message(str(cell.place), features.describe(cell.column))) from None
+        raise InputError(cell.message(str(cell.place), schema.describe(cell.column))) from None

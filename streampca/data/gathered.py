@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array, Buffer, is_sparse
-from streampca.data.schema import Features
-from streampca.data.source import WHOLE, Block, Grain, Part, Source, Storage
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    IN_MEMORY,
+    WHOLE,
+    Block,
+    Part,
+    PartSizing,
+    Source,
+)
 
 _SMALL_BYTES = 1 << 18
 _BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
@@ -21,7 +29,7 @@ def gathering(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         small = not is_sparse(block.values) and block.values.nbytes < _SMALL_BYTES
         if small:
-            gathered.add(Block(block.values, block.place, block.weights))
+            gathered.add(Block(values=block.values, place=block.place, weights=block.weights))
         if not small or gathered.nbytes > 6 * _SMALL_BYTES:
             yield from gathered.blocks()
             gathered.clear()
@@ -48,7 +56,9 @@ class Gathered:
         size = _size(values)
         self.nbytes += size + _BOOKKEEPING_BYTES
         if is_sparse(values) or block.keep is not None or self._used + size + 16 > self._capacity:
-            self._runs.append(Block(values.copy(), block.place, weights, block.keep))
+            self._runs.append(
+                Block(values=values.copy(), place=block.place, weights=weights, keep=block.keep)
+            )
             return
         memory = self._buffer.take((self._capacity,), np.uint8)
         run = self._runs[-1] if self._runs else None
@@ -61,19 +71,33 @@ class Gathered:
     def blocks(self) -> list[Block]:
         return [run.block() if isinstance(run, _Run) else run for run in self._runs]
 
-    def parts(self, grain: Grain) -> Iterator[Part]:
+    def parts(self, sizing: PartSizing) -> Iterator[Part]:
         for whole in self.blocks():
             rows, size = whole.values.shape[0], max(_size(whole.values), 1)
-            step = max(rows * grain.part_bytes // size, grain.block_rows)
+            step = max(rows * sizing.part_bytes // size, sizing.block_rows)
             for block in whole.split(step):
                 nbytes = _size(block.values)
-                yield Part(partial(iter, [block]), nbytes, nbytes, block.values.shape[0])
+                yield Part(
+                    read=partial(iter, [block]),
+                    nbytes=nbytes,
+                    memory=nbytes,
+                    rows=block.values.shape[0],
+                )
 
-    def source(self, features: Features) -> Source:
+    def source(self, schema: Schema) -> Source:
         parts = list(self.parts(WHOLE))
         rows, nbytes = sum(part.rows or 0 for part in parts), sum(part.nbytes for part in parts)
         dtype = np.dtype(np.float64)
-        return Source("the batches", features, dtype, rows, nbytes, Storage.MEMORY, self.parts)
+        return Source(
+            name="the batches",
+            schema=schema,
+            dtype=dtype,
+            rows=rows,
+            nbytes=nbytes,
+            capabilities=IN_MEMORY,
+            parts=self.parts,
+            provenance=Provenance.unknown(),
+        )
 
 
 class _Run:
@@ -97,7 +121,7 @@ class _Run:
 
     def block(self) -> Block:
         weights = np.concatenate(self._weights) if self._weights else None
-        return Block(self._rows[: self._ends[-1]], self._place, weights)
+        return Block(values=self._rows[: self._ends[-1]], place=self._place, weights=weights)
 
     def _place(self, row: int) -> str:
         index = bisect_right(self._ends, row) - 1

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
-from streampca.data.schema import listed
-from streampca.errors import InputError
+from streampca.errors import InputError, listed
 
 Selector = str | int
 TEXT_OPTIONS = ("sep", "decimal", "encoding", "skip_rows", "header")
@@ -20,8 +19,11 @@ ROW_OPTIONS = (
     "weights",
     "feature_weights",
     "preprocess",
+    "na_values",
+    "absent",
     *TEXT_OPTIONS,
 )
+ABSENT = ("error", "fill", "gap")
 _LISTS = ("columns", "exclude", "keep", "sample_dims")
 # Features and models hold the weights themselves; credentials are never written down.
 _NOT_STORED = ("feature_weights", "storage_options", "inherited")
@@ -29,7 +31,7 @@ _FUNCTION = "function "
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ReadOptions:
     columns: Sequence[Selector] | None = None
     exclude: Sequence[Selector] | None = None
     keep: Sequence[Selector] | None = None
@@ -38,12 +40,16 @@ class Reading:
     weights: Selector | None = None
     feature_weights: Any = None
     preprocess: str | Callable[[Any], Any] | None = None
+    na_values: Sequence[float] | None = None  # empty says that no value marks a gap
+    absent: str | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     sep: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    # Set for what format version 1 stored, where "lognorm" took totals over the chosen columns.
+    totals_over_chosen: bool | None = None
     # Options that a model remembered. They apply where they can, and are never refused.
     inherited: frozenset[str] = frozenset()
 
@@ -51,11 +57,24 @@ class Reading:
         for name in _LISTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_selectors(value, name))
+        if self.na_values is not None:
+            object.__setattr__(self, "na_values", _as_markers(self.na_values))
+        if self.absent not in (None, *ABSENT):
+            raise InputError(
+                f"absent (--absent) must be one of {listed(ABSENT)}, not {self.absent!r}."
+            )
         if self.weights is not None and not isinstance(self.weights, str | int):
             raise InputError(
                 "weights names the column that holds the row weights. "
                 "Pass an array of weights as fit(X, sample_weight=...)."
             )
+
+    def prepares_like(self, other: ReadOptions) -> bool:
+        """Tell whether both prepare rows in the same way, as far as names can show."""
+        return (self.preprocess_name, self.totals_over_chosen) == (
+            other.preprocess_name,
+            other.totals_over_chosen,
+        )
 
     def given(self, name: str) -> bool:
         return getattr(self, name) is not None and name not in self.inherited
@@ -86,7 +105,7 @@ class Reading:
             raise InputError(f"{subject}: columns and exclude leave no feature.")
         return features, weights
 
-    def remembered(self) -> Reading:
+    def remembered(self) -> ReadOptions:
         """What a model holds on to."""
         if self.storage_options is None and self.feature_weights is None:
             return self
@@ -116,12 +135,12 @@ class Reading:
         stored = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NOT_STORED}
         stored["preprocess"] = self.preprocess_name
         return {
-            name: list(value) if name in _LISTS else value
+            name: list(value) if isinstance(value, tuple) else value
             for name, value in stored.items()
             if value is not None
         }
 
-    def inherit(self, earlier: Reading, *names: str) -> Reading:
+    def inherit(self, earlier: ReadOptions, *names: str) -> ReadOptions:
         """Fill in what this does not say from how earlier data was read."""
         if self.preprocess is not None and self.preprocess_name != earlier.preprocess_name:
             raise InputError(
@@ -145,7 +164,7 @@ class Input:
     """Data, and how to read it. Made by `streampca.open`."""
 
     data: Any
-    reading: Reading = Reading()
+    reading: ReadOptions = ReadOptions()
     opened: bool = True  # False for data passed as it is
 
     @classmethod
@@ -164,6 +183,8 @@ def open(
     weights: Selector | None = None,
     feature_weights: Any = None,
     preprocess: str | Callable[[Any], Any] | None = None,
+    na_values: Sequence[float] | float | None = None,
+    absent: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     sep: str | None = None,
     decimal: str | None = None,
@@ -180,12 +201,22 @@ def open(
     weights: the column that holds row weights.
     feature_weights: a multiplier for each feature, applied after standardising, or "coslat".
     preprocess: "l2", "log1p", "lognorm", or a function from a block of rows to a block of rows.
+    na_values: stored values that mark a gap, in place of those that the file declares.
+    absent: what an unwritten or lost chunk is: "error", "fill" (its fill value) or "gap".
     storage_options: passed to fsspec for URLs, and never stored.
     sep, decimal, encoding, skip_rows, header: overrule what is found in a text file.
     """
     options = {name: value for name, value in locals().items() if name != "X" and value is not None}
     earlier = Input.of(X)
     return Input(earlier.data, replace(earlier.reading, **options))
+
+
+def _as_markers(value: Any) -> tuple[float, ...]:
+    """Return `na_values` as Python numbers. Integers stay whole, since float64 may round them."""
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, Real) for item in items):
+        raise InputError(f"na_values (--na-values) takes numbers, not {value!r}.")
+    return tuple(int(item) if isinstance(item, Integral) else float(item) for item in items)
 
 
 def as_selectors(value: Any, option: str) -> tuple[Selector, ...]:

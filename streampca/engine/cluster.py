@@ -80,11 +80,15 @@ def _started(workers: int, scratch: str) -> Any:
         try:
             # The scheduler's web server listens on every interface unless it is told otherwise.
             return LocalCluster(
-                n_workers=workers, threads_per_worker=max(CPU_COUNT // workers, 1),
-                host="127.0.0.1", dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
-                local_directory=scratch, silence_logs=logging.CRITICAL,
-            )  # fmt: skip
+                n_workers=workers,
+                threads_per_worker=max(CPU_COUNT // workers, 1),
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                local_directory=scratch,
+                silence_logs=logging.CRITICAL,
+            )
         except RuntimeError as error:
             failure = error
     raise ClusterError(

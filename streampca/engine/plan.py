@@ -7,19 +7,16 @@ results repeat bit for bit.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
-from streampca.data.source import Grain, Part, Source, Storage
+from streampca.core.stats.tree import Mergeable, Summary
+from streampca.data.source import (
+    Part,
+    PartSizing,
+    Source,
+)
 from streampca.engine.resources import require
 
-
-class Mergeable(Protocol):
-    """A dataclass of arrays and numbers whose `+` is associative and changes neither side."""
-
-    def __add__(self, other: Self) -> Self: ...
-
-
-Summary = TypeVar("Summary", bound=Mergeable)
 Other = TypeVar("Other", bound=Mergeable)
 Task = tuple[Part, ...]
 
@@ -53,7 +50,7 @@ class Step(Generic[Summary]):
     identity: str = ""  # what, beside the input, decides the summary
     most_part_bytes: int = _MOST_TASK_BYTES
     # Parts other than the source's bands of rows.
-    cut: Callable[[Grain], Iterator[Part]] | None = None
+    cut: Callable[[PartSizing], Iterator[Part]] | None = None
 
     def doing(
         self, label: str, fold: Callable[[Sequence[Part]], Other], summary: type[Other]
@@ -67,24 +64,26 @@ class Step(Generic[Summary]):
 class Plan(Generic[Summary]):
     source: Source
     step: Step[Summary]
-    grain: Grain
+    sizing: PartSizing
     task_bytes: float
 
     @classmethod
     def of(cls, source: Source, step: Step[Summary], limit: int) -> "Plan[Summary]":
         task_bytes = (source.nbytes or _MOST_TASK_BYTES) / _task_count(source, step)
         part_bytes = task_bytes / (
-            1 if source.remote and task_bytes < 64 << 20 else _PARTS_PER_TASK
+            1 if source.provenance.remote and task_bytes < 64 << 20 else _PARTS_PER_TASK
         )
-        if _holds_data(source):
+        if source.capabilities.parts_hold_rows:
             most = max(min(_HELD_TASK_BYTES, limit // 8), 2 * step.summary_bytes)
             part_bytes = task_bytes = most if source.nbytes is None else min(task_bytes, most)
         part_bytes = max(min(part_bytes, step.most_part_bytes), 1)
-        grain = Grain(int(part_bytes), step.block_rows, min(limit // 8, _MOST_ROOM))
-        return cls(source, step, grain, task_bytes)
+        sizing = PartSizing(
+            part_bytes=int(part_bytes), block_rows=step.block_rows, room=min(limit // 8, _MOST_ROOM)
+        )
+        return cls(source, step, sizing, task_bytes)
 
     def parts(self) -> Iterator[Part]:
-        return (self.step.cut or self.source.parts)(self.grain)
+        return (self.step.cut or self.source.parts)(self.sizing)
 
     def tasks(self) -> Iterator[Task]:
         """Runs of parts, as even as the parts allow. Lazy, so their number costs no memory."""
@@ -113,7 +112,7 @@ class Plan(Generic[Summary]):
         return max(int((limit * (1 - _SLACK) - fixed) // each), 1)
 
     def _needs(self, tasks: Sequence[Task]) -> tuple[int, int]:
-        held = sum if _holds_data(self.source) else max
+        held = sum if self.source.capabilities.parts_hold_rows else max
         reading = max(held(part.memory for part in task) for task in tasks)
         # Finished subtrees wait for their neighbours, at most one on each level of the tree.
         levels = ceil(log2(max((self.source.nbytes or 0) / self.task_bytes, len(tasks))))
@@ -121,14 +120,9 @@ class Plan(Generic[Summary]):
         return fixed, max(reading + self.step.work_bytes, 1)
 
 
-def _holds_data(source: Source) -> bool:
-    """Whether all the parts of a task are in memory before it starts."""
-    return source.storage in (Storage.DASK, Storage.STREAM)
-
-
 def _task_count(source: Source, step: Step[Summary]) -> int:
     nbytes = source.nbytes or 0
-    rows = source.rows if source.rows is not None else nbytes / (8 * source.features.width)
+    rows = source.rows if source.rows is not None else nbytes / (8 * source.schema.width)
     seconds = nbytes / READ_RATE + rows * step.flops_per_row / FLOP_RATE
     worth = seconds / (_TASK_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;

@@ -23,9 +23,15 @@ class Progress:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(
-                desc=label, total=total, initial=done, unit="B", unit_scale=True, smoothing=0.1,
-                leave=bool(wanted), delay=0 if wanted else _QUIET_SECONDS,
-            )  # fmt: skip
+                desc=label,
+                total=total,
+                initial=done,
+                unit="B",
+                unit_scale=True,
+                smoothing=0.1,
+                leave=bool(wanted),
+                delay=0 if wanted else _QUIET_SECONDS,
+            )
         self.shown = self._bar is not None or (wanted is None and log.isEnabledFor(logging.INFO))
 
     def advance(self, nbytes: int) -> None:

@@ -6,15 +6,17 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, Self
 
-from streampca.core.stats.tree import Tree, subtrees
+from streampca.core.stats.tree import Summary, Tree, subtrees
 from streampca.data.buffers import release_buffers
-from streampca.data.source import Source, Storage
+from streampca.data.source import (
+    Source,
+)
 from streampca.engine.graph import Wave, run_fold
-from streampca.engine.plan import Plan, Step, Summary, Task
+from streampca.engine.plan import Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
-from streampca.errors import InputError, PathError
+from streampca.errors import InputError
 from streampca.fs.digests import digest
 from streampca.fs.locations import Location
 from streampca.fs.outputs import check_output
@@ -40,20 +42,22 @@ class Run:
         self.source, self.resources, self.passes = source, resources, 0
         self.scheduler = choose_scheduler(source, resources)
         self._checkpoint = None
-        watch = source.storage is not Storage.MEMORY or resources.checkpoint is not None
-        self._stamp = source.stamp() if source.stamp and watch else None
-        self.key = digest(self._stamp, options, source.features.signature)
+        stamp = source.provenance.stamp() if resources.checkpoint is not None else None
+        preprocessed = source.schema.preprocessed
+        self.key = digest(stamp, options, preprocessed and preprocessed.signature)
         if resources.checkpoint is not None:
-            if self._stamp is None:
+            if stamp is None:
                 raise InputError(
                     f"checkpoint cannot be used with {source.name}: there is no telling whether "
                     "its data has changed since the last run. Pass the path of the data instead."
                 )
             folder = Location.of(resources.checkpoint, storage_options)
-            check_output(folder / "streampca-checkpoint", source.locations, overwrite=True)
-            places = [location.identity for location in source.locations]
+            check_output(
+                folder / "streampca-checkpoint", source.provenance.locations, overwrite=True
+            )
+            places = [location.identity for location in source.provenance.locations]
             self._checkpoint = Checkpoint(folder, digest(job, places))
-        self.scheduler.check_sees(source.locations)
+        self.scheduler.check_sees(source.provenance.locations)
 
     def __enter__(self) -> Self:
         return self
@@ -81,7 +85,7 @@ class Run:
         )
         return {
             "n_samples": self.source.rows,
-            "n_features": self.source.features.width,
+            "n_features": self.source.schema.width,
             "bytes": self.source.nbytes,
             "passes": 1,
             "tasks": len(first) + sum(1 for _ in tasks),
@@ -118,16 +122,15 @@ class Run:
             try:
                 total = self._waves(plan, tasks, tree, key, progress)
             except InputError:
-                self._check_unchanged()  # a change is the likelier cause of what looks like damage
+                # A change is the likelier cause of what looks like damage.
+                self.source.provenance.check_unchanged()
                 raise
-        self._check_unchanged()
-        if self.passes == 1:
-            self.source.warn()
+        self.source.provenance.check_unchanged()
         return step.fold(()) if total is None else total
 
     def _key_of(self, plan: Plan[Summary]) -> str:
         """It must change with anything that moves a row from one task to another."""
-        return digest(self.key, plan.step.label, plan.step.identity, plan.grain, plan.task_bytes)
+        return digest(self.key, plan.step.label, plan.step.identity, plan.sizing, plan.task_bytes)
 
     def _waves(
         self,
@@ -157,14 +160,14 @@ class Run:
                 saving = time.monotonic() - before
 
     def _is_all(self, wave: Sequence[Task], size: int) -> bool:
-        return len(wave) < size and self.source.storage is not Storage.STREAM
+        return len(wave) < size and self.source.capabilities.rereadable
 
     def _wave_size(self, plan: Plan[Summary], done: int, elapsed: float, saving: float) -> int:
-        if self.source.storage is Storage.DASK:
+        if self.source.graph:
             # A second wave repeats the upstream work that they share. But slabs share every
             # chunk, so one wave of them would hold the whole array.
             return self.scheduler.slots if plan.step.cut else 1 << 62
-        if self.source.storage is Storage.STREAM:
+        if not self.source.capabilities.rereadable:
             return self.scheduler.slots
         if not self._checkpoint:
             return (
@@ -178,7 +181,7 @@ class Run:
 
     def _take(self, plan: Plan[Summary], tasks: Iterator[Task], size: int) -> list[Task]:
         wave = list(islice(tasks, 1))
-        if wave and self.source.storage is Storage.STREAM:  # these tasks carry their rows
+        if wave and not self.source.capabilities.rereadable:  # these tasks carry their rows
             size = min(size, plan.most_at_once(wave, self.scheduler.memory))
         return wave + list(islice(tasks, size - 1))
 
@@ -195,23 +198,6 @@ class Run:
         keys = [wave.total(roots)] if joined else roots
         on_leaf = (lambda at: progress.advance(_bytes(tasks[at]))) if progress.shown else None
         return list(self.scheduler.run(wave, self.source.graph, keys, at_once, on_leaf))
-
-    def _check_unchanged(self) -> None:
-        if (
-            self._stamp is None
-            or self.source.stamp is None
-            or self.source.storage is Storage.MEMORY
-        ):
-            return
-        try:
-            changed = self.source.stamp() != self._stamp
-        except PathError:
-            changed = True
-        if changed:
-            raise InputError(
-                f"{self.source.name}: changed while it was being read, so the result would blend "
-                "old and new data. Run again when nothing is writing to it."
-            )
 
 
 def _bytes(task: Task) -> int:

@@ -8,11 +8,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from streampca.data.source import Source, Storage
+from streampca.data.source import (
+    Source,
+)
 from streampca.engine.graph import Key, Wave
 from streampca.engine.resources import DEFAULT_SHARE, Resources
 from streampca.errors import ClusterError, StreamPCAError
 from streampca.fs.locations import Location
+from streampca.upstream import is_unreachable_scheduler
 
 OnLeaf = Callable[[int], None] | None
 _ATTEMPTS = 4
@@ -21,13 +24,13 @@ _ATTEMPTS = 4
 def choose_scheduler(source: Source, resources: Resources) -> "Threads | Cluster":
     """Data in this process stays here: sending it would cost more than multiplying it."""
     distributed = sys.modules.get("distributed")
-    if distributed and source.storage in (Storage.FILES, Storage.DASK):
+    if distributed and source.capabilities.travels:
         with suppress(ValueError):
             client = distributed.default_client()
             # A task that waited for other tasks could wait for its own thread.
             if not _inside_task(distributed):
                 return Cluster(client, resources)
-    return Threads(resources, source.remote)
+    return Threads(resources, source.provenance.remote)
 
 
 def _inside_task(distributed: Any) -> bool:
@@ -180,7 +183,7 @@ class Cluster:
         except StreamPCAError:
             raise
         except Exception as error:
-            unreachable = isinstance(error, OSError) and "trying to connect" in str(error)
+            unreachable = is_unreachable_scheduler(error)
             cut_off = isinstance(error, CancelledError | CommClosedError) or unreachable
             if not cut_off and self._client.status == "running":
                 raise

@@ -5,7 +5,14 @@ from itertools import chain
 from typing import Any
 
 from streampca.data.gathered import Gathered
-from streampca.data.source import WHOLE, Grain, Part, Source, Storage
+from streampca.data.provenance import Provenance
+from streampca.data.source import (
+    READ_ONCE,
+    WHOLE,
+    Part,
+    PartSizing,
+    Source,
+)
 from streampca.errors import InputError
 from streampca.fs.locations import Location
 
@@ -19,26 +26,35 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
     unread = [chain([first], sources)]
     locations: list[Location] = []
 
-    def parts(grain: Grain) -> Iterator[Part]:
+    def parts(sizing: PartSizing) -> Iterator[Part]:
         if not unread:
             raise InputError("The iterable of batches has been read already.")
-        gathered = Gathered(grain.part_bytes)
+        gathered = Gathered(sizing.part_bytes)
         for source in unread.pop():
-            if source.storage is Storage.DASK:
+            if source.graph:
                 raise InputError(
                     f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
                     "or give them to partial_fit one by one."
                 )
-            locations.extend(source.locations)
-            for part in source.parts(grain):
+            locations.extend(source.provenance.locations)
+            for part in source.parts(sizing):
                 for block in part.read():
                     gathered.add(block)
-                    if gathered.nbytes >= grain.part_bytes:
+                    if gathered.nbytes >= sizing.part_bytes:
                         yield from gathered.parts(WHOLE)
-                        gathered = Gathered(grain.part_bytes)
+                        gathered = Gathered(sizing.part_bytes)
         yield from gathered.parts(WHOLE)
 
     return Source(
-        "the batches", first.features, first.dtype, None, None, Storage.STREAM, parts,
-        density=first.density, locations=locations, notes=first.notes, keep=first.keep,
-    )  # fmt: skip
+        name="the batches",
+        schema=first.schema,
+        dtype=first.dtype,
+        rows=None,
+        nbytes=None,
+        capabilities=READ_ONCE,
+        parts=parts,
+        density=first.density,
+        provenance=Provenance(complete=False, unwatched=locations),
+        notes=first.notes,
+        keep=first.keep,
+    )

@@ -4,14 +4,15 @@ import logging
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streampca.errors import InputError, PathError
-from streampca.fs.digests import digest, digest_unordered
-from streampca.fs.failures import reading
+from streampca.fs.digests import digest_unordered
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location, PathLike, natural_order
+from streampca.fs.stamps import Dependency
 
 log = logging.getLogger("streampca")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -40,6 +41,11 @@ class File:
     size: int
     stamp: str
     folder: str = ""  # relative to the input, with any hive keys
+    listed_under: Location | None = None  # the input folder that it was found in
+
+    @property
+    def dependency(self) -> Dependency:
+        return Dependency(location=self.location, stamp=self.stamp, listed_under=self.listed_under)
 
     def keys(self) -> dict[str, str]:
         """The hive partition keys in its path, as they are written there."""
@@ -54,21 +60,7 @@ class Listing:
     finished: frozenset[str]
     # Folders in which Spark or Hadoop is writing.
     busy: frozenset[str]
-    again: Callable[[], "Listing"]
     base: str  # the folder that the input starts from; empty if there are several inputs
-
-    def watcher(self) -> Callable[[], str]:
-        """Stamps these files: first as they were listed, then as they are at each later call.
-
-        Files that arrive in between are not read, so they make no difference.
-        """
-        paths, unused = {file.location.path for file in self.files}, [self]
-
-        def stamp() -> str:
-            files = (unused.pop() if unused else self.again()).files
-            return digest([(f.location.path, f.stamp) for f in files if f.location.path in paths])
-
-        return stamp
 
 
 def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) -> Listing:
@@ -77,11 +69,15 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
     marks: list[str] = []
     for path in paths:
         given = Location.of(path, options)
-        with reading(given):
+        with explain_read_errors(given):
             for root, folder in _expand(given):
                 roots.append(root)
                 if root.is_folder():
-                    files += _in_folder(root, folder, marks)
+                    inside = _in_folder(root, folder, marks)
+                    files += [
+                        file if file.location == root else replace(file, listed_under=root)
+                        for file in inside
+                    ]
                 else:
                     kind = _kind(root) or _kind_by_content(root) or "text"
                     files.append(File(root, kind, *root.stat(), posixpath.dirname(folder)))
@@ -92,14 +88,14 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
     base = ""
     if len(paths) == 1:
         start = re.split(r"[*?\[]", given.path, maxsplit=1)[0] if roots != [given] else given.path
-        inside = roots == [given] and files[0].location != given
-        base = start if inside else posixpath.dirname(start)
+        is_folder = roots == [given] and files[0].location != given
+        base = start if is_folder else posixpath.dirname(start)
         base = re.sub(r"(/[^/=]+=[^/]*)+$", "", base)  # events/day=1 is a partition of events
     finished = frozenset(
         posixpath.dirname(m) for m in marks if m.endswith("/_SUCCESS") and "/_temporary/" not in m
     )
     busy = frozenset(m.partition("/_temporary/")[0] for m in marks if "/_temporary/" in m)
-    return Listing(files, roots, finished, busy, lambda: list_inputs(paths, options), base)
+    return Listing(files, roots, finished, busy, base)
 
 
 def _expand(given: Location) -> list[tuple[Location, str]]:
@@ -177,14 +173,14 @@ def _refuse_table_formats(root: Location, paths: list[str]) -> None:
     for path in paths:
         delta = "_delta_log/" in path
         if delta or (path.endswith(".metadata.json") and "metadata/" in path):
-            name, how = (
+            name, reading = (
                 ("Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()")
                 if delta
                 else ("Iceberg", "table.scan().to_arrow_batch_reader()")
             )
             raise InputError(
                 f"{root}: is a table in the {name} format, whose folder also holds superseded "
-                f"files. Pass its Arrow dataset from Python instead: {how}."
+                f"files. Pass its Arrow dataset from Python instead: {reading}."
             )
 
 

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from streampca.data.derived.columns import aligned, choose_columns
+from streampca.data.derived.concatenate import concatenate
 from streampca.data.derived.preprocess import with_preprocess
-from streampca.data.derived.weights import (
-    choose_columns,
-    concatenate,
-    conform,
-    with_feature_weights,
-)
-from streampca.data.options import TEXT_OPTIONS, Input, Reading
-from streampca.data.schema import Features
+from streampca.data.derived.weights import with_feature_weights
+from streampca.data.options import TEXT_OPTIONS, Input, ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema, Table
 from streampca.data.source import Source
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays import anndata, containers
@@ -27,50 +25,61 @@ from streampca.formats.arrays.numpy import open_array, open_plain_frame
 from streampca.formats.batches import open_batches
 from streampca.formats.listing import File, Listing, list_inputs
 
-_REMEMBERED = ("keep", "key", "sample_dims", "preprocess", *TEXT_OPTIONS)
+_REMEMBERED = (
+    "keep",
+    "key",
+    "sample_dims",
+    "preprocess",
+    "totals_over_chosen",
+    "na_values",
+    "absent",
+    *TEXT_OPTIONS,
+)
 
 
 def open_source(given: Input) -> Source:
-    how = given.reading
-    source = with_preprocess(_open_input(given, how, None), how.preprocess)
-    return with_feature_weights(source, how.feature_weights)
+    reading = given.reading
+    source = with_preprocess(_open_input(given, reading, None), reading.preprocess)
+    return with_feature_weights(source, reading.feature_weights)
 
 
-def open_like(given: Input, features: Features, earlier: Reading, to_fit: bool = False) -> Source:
+def open_as_fitted(
+    given: Input, schema: Schema, earlier: ReadOptions, to_fit: bool = False
+) -> Source:
     """Read new data the way earlier data was read, and line it up with that data's features.
 
     Data `to_fit` needs its weights, and may not bring further features.
     """
-    how = given.reading.inherit(earlier, *_REMEMBERED)
-    if how.columns is None and how.exclude is None:
-        how = how.inherit(earlier, "columns", "exclude")
-    if to_fit or not features.table:  # in an array, the weights take up a position
-        how = how.inherit(earlier, "weights")
-    raw = features.raw or features
-    source = _open_input(given, how, raw if to_fit else replace(raw, others=None))
-    chosen = not how.given("columns") and (how.columns or how.exclude)
-    if to_fit and source.features.width > raw.width and not chosen:
-        raw.positions_of(source.features, "the model", source.name)
-    if to_fit:
-        source.features.check_same_variable(raw, source.name, "the model")
-    source = with_preprocess(conform(source, raw, "the model"), how.preprocess)
-    if to_fit:
-        source.features.check_made_alike(features, source.name, "the model")
-    elif how.given("preprocess") and how.preprocess is not earlier.preprocess:
-        # Loosely, because the function may be given float16 now and float64 then.
-        source.features.check_prepared_alike(features, source.name, "the model", 1e-2)
-    return conform(source, features, "the model")
+    reading = given.reading.inherit(earlier, *_REMEMBERED)
+    if reading.columns is None and reading.exclude is None:
+        reading = reading.inherit(earlier, "columns", "exclude")
+    if to_fit or not schema.is_table:  # in an array, the weights take up a position
+        reading = reading.inherit(earlier, "weights")
+    raw = schema.raw
+    # Rows that are only scored may come with columns that the fit never saw.
+    expected = replace(raw, layout=Table()) if raw.is_table and not to_fit else raw
+    source = _open_input(given, reading, expected)
+    chosen_before = not reading.given("columns") and bool(reading.columns or reading.exclude)
+    if to_fit and chosen_before and source.schema.names and raw.names:
+        source = aligned(
+            source, replace(raw, quantity=source.schema.quantity), "the model", to_add=False
+        )
+    source = aligned(source, raw, "the model", to_add=to_fit)
+    source = with_preprocess(source, reading.preprocess)
+    if not to_fit and reading.preprocess is earlier.preprocess:  # the very same function
+        return replace(source, schema=schema)
+    return aligned(source, schema, "the model", to_add=to_fit)
 
 
 def open_scores(given: Input, names: tuple[str, ...]) -> Source:
     """Scores as we write them, perhaps beside other columns, or any array of their width."""
-    wanted = Features(len(names), names)
-    data, how = given.data, given.reading
+    wanted = Schema(width=len(names), names=names)
+    data, reading = given.data, given.reading
     if is_frame(data) and not set(names) <= set(data.columns):
         data = data.to_numpy()
-    if "component" in getattr(data, "dims", ()) and how.sample_dims is None:
-        how = replace(how, sample_dims=[dim for dim in data.dims if dim != "component"])
-    return conform(_open(data, how, wanted), wanted, "a row of scores")
+    if "component" in getattr(data, "dims", ()) and reading.sample_dims is None:
+        reading = replace(reading, sample_dims=[dim for dim in data.dims if dim != "component"])
+    return aligned(_open(data, reading, wanted), wanted, "a row of scores", to_add=False)
 
 
 def listed_input(given: Input) -> Input:
@@ -116,143 +125,155 @@ def _library(data: Any) -> str:
     return next((home for home in homes if home in known), "")
 
 
-def _open_input(given: Input, how: Reading, like: Features | None) -> Source:
+def _open_input(given: Input, reading: ReadOptions, expected: Schema | None) -> Source:
     if not given.opened and is_frame(given.data):
         return open_plain_frame(given.data)
-    return _open(given.data, how, like)
+    return _open(given.data, reading, expected)
 
 
-def _open(data: Any, how: Reading, like: Features | None, name: str = "X") -> Source:
+def _open(data: Any, reading: ReadOptions, expected: Schema | None, name: str = "X") -> Source:
     if isinstance(data, np.ndarray):
-        return _as_array(_numpy(data, how, name), how, like)
+        return _as_array(_numpy(data, reading, name), reading, expected)
     if isinstance(data, Listing):
-        return _open_listing(data, how, like)
+        return _open_listing(data, reading, expected)
     if paths := _as_paths(data):
-        return _open_listing(list_inputs(paths, how.storage_options), how, like)
-    how.refuse(name, "data that is already open", "storage_options", *TEXT_OPTIONS)
+        return _open_listing(list_inputs(paths, reading.storage_options), reading, expected)
+    reading.refuse(name, "data that is already open", "storage_options", *TEXT_OPTIONS)
     if is_stream(data):
-        return _open_stream(data, how, like)
+        return _open_stream(data, reading, expected)
     if library := _library(data):
-        return _open_object(library, data, how, like, name)
+        return _open_object(library, data, reading, expected, name)
     if isinstance(data, list | tuple):
         if data and all(len(getattr(item, "shape", ())) >= 2 for item in data):
-            return concatenate([_open(i, how, like, f"batch {at}") for at, i in enumerate(data)])
+            return concatenate(
+                [_open(i, reading, expected, f"batch {at}") for at, i in enumerate(data)]
+            )
     elif not hasattr(data, "__array__"):
         raise InputTypeError(
             f"Cannot read a {type(data).__name__}. Pass a path, an array, a table or batches."
         )
-    return _as_array(_numpy(data, how, name), how, like)
+    return _as_array(_numpy(data, reading, name), reading, expected)
 
 
-def _numpy(data: Any, how: Reading, name: str) -> Source:
-    how.refuse(name, "an array", "key", "storage_options", *TEXT_OPTIONS)
-    return open_array(data, how, name)
+def _numpy(data: Any, reading: ReadOptions, name: str) -> Source:
+    reading.refuse(name, "an array", "key", "storage_options", *TEXT_OPTIONS)
+    return open_array(data, reading, name)
 
 
-def _open_stream(batches: Iterable[Any], how: Reading, like: Features | None) -> Source:
-    seen: list[Features] = []
+def _open_stream(batches: Iterable[Any], reading: ReadOptions, expected: Schema | None) -> Source:
+    seen: list[Schema] = []
 
     def open_batch(batch: Any, name: str) -> Source:
-        source = _open(batch, how, seen[0] if seen else like, name)
+        source = _open(batch, reading, seen[0] if seen else expected, name)
         if not seen:
-            seen.append(source.features)
-        source.features.check_same_variable(seen[0], source.name, "batch 0")
-        return conform(source, seen[0], "batch 0")
+            seen.append(source.schema)
+        return aligned(source, seen[0], "batch 0", to_add=True)
 
     return open_batches(batches, open_batch)
 
 
-def _open_object(library: str, data: Any, how: Reading, like: Features | None, name: str) -> Source:
+def _open_object(
+    library: str, data: Any, reading: ReadOptions, expected: Schema | None, name: str
+) -> Source:
     if library in ("pandas", "polars", "pyarrow") or (
         library == "dask" and hasattr(data, "columns")
     ):
         from streampca.formats.tables.frames import open_frame
 
-        return open_frame(library, data, how, like, name)
-    return _as_array(_open_array_object(library, data, how, like, name), how, like)
+        return open_frame(library, data, reading, expected, name)
+    return _as_array(_open_array_object(library, data, reading, expected, name), reading, expected)
 
 
 def _open_array_object(
-    library: str, data: Any, how: Reading, like: Features | None, name: str
+    library: str, data: Any, reading: ReadOptions, expected: Schema | None, name: str
 ) -> Source:
     if library == "zarr":
-        return _open_zarr(data, str(data.store_path), how, like)
+        return _open_zarr(data, str(data.store_path), reading, expected)
     if library == "h5py":
-        return containers.open_h5py(data, how, like)
+        return containers.open_h5py(data, reading, expected)
     if library == "xarray":
         from streampca.formats.arrays.grids import open_xarray
 
-        return open_xarray(data, how, like)
+        return open_xarray(data, reading, expected)
     if library == "anndata":
-        matrix, genes = anndata.matrix_of(data, how)
-        source = _open(getattr(matrix, "group", matrix), Reading(), None, "the AnnData")
+        matrix, genes = anndata.matrix_of(data, reading)
+        source = _open(getattr(matrix, "group", matrix), ReadOptions(), None, "the AnnData")
         return source if genes is None else anndata.with_genes(source, genes)
-    how.refuse(name, "an array", "key")
+    reading.refuse(name, "an array", "key")
     if library == "scipy":
         from streampca.formats.arrays.sparse import open_scipy
 
-        return open_scipy(data, how, name)
+        return open_scipy(data, reading, name)
     from streampca.formats.arrays.dask import open_dask_array
 
-    return open_dask_array(data, how)
+    return open_dask_array(data, reading)
 
 
-def _open_listing(listing: Listing, how: Reading, like: Features | None) -> Source:
+def _open_listing(listing: Listing, reading: ReadOptions, expected: Schema | None) -> Source:
     runs = groupby(listing.files, lambda file: file.kind)
-    source = concatenate([_open_files(kind, list(files), how, like) for kind, files in runs])
+    source = concatenate(
+        [_open_files(kind, list(files), reading, expected) for kind, files in runs]
+    )
     if len(listing.files) > 1 and len(listing.roots) == 1:
         source = replace(source, name=str(listing.roots[0]))
-    return replace(source, locations=tuple(listing.roots), stamp=listing.watcher())
+    listed = Provenance.of_files(file.dependency for file in listing.files)
+    return replace(source, provenance=Provenance.joined([listed, source.provenance]))
 
 
-def _open_files(kind: str, files: list[File], how: Reading, like: Features | None) -> Source:
+def _open_files(
+    kind: str, files: list[File], reading: ReadOptions, expected: Schema | None
+) -> Source:
     if kind == "parquet":
         from streampca.formats.tables.parquet import open_parquet
 
-        return open_parquet(files, how, like)
+        return open_parquet(files, reading, expected)
     if kind == "text":
         from streampca.formats.tables.csv.source import open_text
 
-        return open_text(files, how, like)
-    sources = [_open_file(file, how, like) for file in files]
-    if sources[0].features.names:  # each may have further names of its own
-        return concatenate([_as_array(source, how, like) for source in sources])
-    return _as_array(concatenate(sources), how, like)
+        return open_text(files, reading, expected)
+    sources = [_open_file(file, reading, expected) for file in files]
+    if sources[0].schema.names:  # each may have further names of its own
+        return concatenate([_as_array(source, reading, expected) for source in sources])
+    return _as_array(concatenate(sources), reading, expected)
 
 
-def _open_file(file: File, how: Reading, like: Features | None) -> Source:
+def _open_file(file: File, reading: ReadOptions, expected: Schema | None) -> Source:
     location = file.location
-    how.refuse(location, "a file that is not text", *TEXT_OPTIONS)
+    reading.refuse(location, "a file that is not text", *TEXT_OPTIONS)
     if file.kind == "npy":
         from streampca.formats.arrays.npy import open_npy
 
-        return open_npy(location, how)
+        return open_npy(location, reading)
     if file.kind == "zarr":
         from streampca.formats.arrays.zarr.group import open_node
 
-        return _open_zarr(open_node(location), str(location), how, like)
+        return _open_zarr(open_node(location), str(location), reading, expected)
     if file.kind == "hdf5":
-        return containers.open_netcdf_or_hdf5(location, how, like)
+        return containers.open_netcdf_or_hdf5(location, reading, expected)
     raise InputError(
         f"{location}: an .npz file is not data that can be read in pieces. Save the array with "
         "numpy.save. Files made by accumulate can be fitted, but not together with other inputs."
     )
 
 
-def _open_zarr(node: Any, name: str, how: Reading, like: Features | None) -> Source:
+def _open_zarr(node: Any, name: str, reading: ReadOptions, expected: Schema | None) -> Source:
     from streampca.formats.arrays.zarr.group import ZarrGroup
 
-    return containers.open_group(ZarrGroup(node, name), how, like)
+    return containers.open_group(ZarrGroup(node, name), reading, expected)
 
 
-def _as_array(source: Source, how: Reading, like: Features | None) -> Source:
+def _as_array(source: Source, reading: ReadOptions, expected: Schema | None) -> Source:
     """Choose the columns of a source that is not a table."""
-    how.refuse(source.name, "an array, which has no columns but its features", "keep")
-    if like is not None and not (how.given("columns") or how.given("exclude")):
+    reading.refuse(source.name, "an array, which has no columns but its features", "keep")
+    if expected is not None and not (reading.given("columns") or reading.given("exclude")):
         # Names are matched later. Positions mean something only in data as wide as the first.
-        if like.stored and not like.table and source.features.width == like.stored.width:
-            source = conform(source, like.stored, "the model")
+        if (
+            expected.subset
+            and not expected.is_table
+            and source.schema.width == expected.stored.width
+        ):
+            source = aligned(source, expected.stored, "the model", to_add=False)
         else:
-            weights = how.weights if how.given("weights") else None
-            how = replace(how, columns=None, exclude=None, weights=weights)
-    return choose_columns(source, how)
+            weights = reading.weights if reading.given("weights") else None
+            reading = replace(reading, columns=None, exclude=None, weights=weights)
+    return choose_columns(source, reading)

@@ -24,7 +24,7 @@ def extra(name: str, subject: object) -> Iterator[None]:
 
 
 @contextmanager
-def reading(subject: object) -> Iterator[None]:
+def explain_read_errors(subject: object) -> Iterator[None]:
     """Libraries report a damaged file or a failed request in many ways; users get one."""
     try:
         yield
@@ -38,7 +38,7 @@ def reading(subject: object) -> Iterator[None]:
 
 
 @contextmanager
-def writing(subject: object) -> Iterator[None]:
+def explain_write_errors(subject: object) -> Iterator[None]:
     try:
         yield
     except (StreamPCAError, MemoryError):

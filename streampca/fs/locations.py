@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 
 from streampca.errors import InputError, MissingExtraError
 from streampca.fs.failures import needs_extra
+from streampca.fs.walk import local_stat, walk_local
 
 PathLike = str | os.PathLike[str]
 _REQUEST_BYTES = 4 << 20
@@ -81,12 +82,12 @@ class Location:
 
     def stat(self) -> tuple[int, str]:
         """The size, and a stamp that changes when the file is written."""
-        return _local_stat(os.stat(self.path)) if self.local else _stat(self.fs.info(self.path))
+        return local_stat(os.stat(self.path)) if self.local else _stat(self.fs.info(self.path))
 
     def walk(self) -> Iterator[tuple[str, int, str]]:
         """Relative path, size and stamp of every file below a folder, in no order."""
         if self.local:
-            yield from _walk(self.path, "")
+            yield from walk_local(self.path, "")
         else:
             for path, info in self.fs.find(self.path, detail=True).items():
                 if not path.endswith("/"):
@@ -162,24 +163,9 @@ class Location:
             self.fs.rm(self.path, recursive=True)
 
 
-def _local_stat(stat: os.stat_result) -> tuple[int, str]:
-    # Tools that copy files keep the modification time, but cannot keep the change time.
-    return stat.st_size, f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
-
-
 def _stat(info: Mapping[str, Any]) -> tuple[int, str]:
     marks = (info.get(key) for key in ("ETag", "etag", "md5Hash", "mtime", "created"))
     return info["size"], f"{info['size']}-{next(filter(None, marks), '')}"
-
-
-def _walk(folder: str, prefix: str) -> Iterator[tuple[str, int, str]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):  # another program's scratch file
-                if entry.is_dir():
-                    yield from _walk(entry.path, f"{prefix}{entry.name}/")
-                else:
-                    yield prefix + entry.name, *_local_stat(entry.stat())
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

@@ -4,16 +4,50 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import IO
 
 from streampca.errors import OutputError
-from streampca.fs.failures import writing
+from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 
 # A folder is published by its marker, written last, and is ours if the marker says so.
 ZARR_MARKER, FOLDER_MARKER = "zarr.json", "_SUCCESS"
 SIGNATURE = {"written_by": "streampca"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputFile:
+    """One file that the user asked for, and the terms on which it may be written."""
+
+    location: Location
+    overwrite: bool = False
+    # Tells whether what is there already may be replaced even without `overwrite`.
+    is_ours: Callable[[Location], bool] | None = None
+    inputs: Sequence[Location] = ()
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def clear_of(self, inputs: Sequence[Location]) -> "OutputFile":
+        """Return the same output, checked now and at publishing against these inputs too."""
+        output = replace(self, inputs=inputs if not self.inputs else [*self.inputs, *inputs])
+        output.check()
+        return output
+
+    def check(self) -> None:
+        """Refuse an output that would destroy something or cannot be written."""
+        replaceable = self.overwrite or bool(self.is_ours and self.is_ours(self.location))
+        check_output(self.location, self.inputs, replaceable, folder=False)
+
+    @contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        """Write the file all or nothing, and check again just before it appears."""
+        with explain_write_errors(self), self.location.create() as file:
+            yield file
+            self.check()
 
 
 def check_output(
@@ -26,7 +60,7 @@ def check_output(
     for place in inputs:
         if target.overlaps(place):
             raise OutputError(f"{target}: overlaps the input {place}. Write somewhere else.")
-    with writing(target):
+    with explain_write_errors(target):
         if not folder and target.is_folder():
             raise OutputError(f"{target}: is a folder. Give the name of a file.")
         if target.exists() and not _vacant(target):
@@ -87,7 +121,7 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Location]:
     # A folder for each run: tasks of a killed client may still be writing on a cluster.
     work = staging / (resume_key or uuid.uuid4().hex)
     with ExitStack() as stack:
-        with writing(target):
+        with explain_write_errors(target):
             if target.local:
                 os.makedirs(staging.path, exist_ok=True)
                 stack.enter_context(
@@ -99,7 +133,7 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Location]:
                     child.remove()
         try:
             yield work
-            with writing(target):
+            with explain_write_errors(target):
                 (_rename if target.local else _copy)(work / "result", target)
         except BaseException:
             with suppress(Exception):

@@ -14,16 +14,20 @@ from streampca.core.tiles import Array, is_sparse
 from streampca.data.bad_cells import named
 from streampca.data.derived.weights import with_row_weights
 from streampca.data.gathered import Gathered
-from streampca.data.options import Input, Reading
-from streampca.data.schema import Features
-from streampca.data.source import WHOLE, Source, Storage
+from streampca.data.options import Input, ReadOptions
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    WHOLE,
+    Source,
+)
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import InputError
-from streampca.formats.opening import listed_input, open_like, open_source
-from streampca.jobs.accumulate import Moments, already_accumulated
+from streampca.formats.opening import listed_input, open_as_fitted, open_source
+from streampca.jobs.accumulate import already_accumulated
 from streampca.jobs.fit import fit_moments
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
+from streampca.results.moments import Accumulated
 from streampca.solvers.covariance import solving_bytes
 from streampca.solvers.select import require_covariance
 from streampca.solvers.steps import accumulating
@@ -35,19 +39,19 @@ _flushing = threading.Lock()
 class Stream:
     """A batch that is refused leaves the state as it was."""
 
-    def __init__(self, features: Features, reading: Reading, missing: str) -> None:
-        self.features, self.reading = features, reading
+    def __init__(self, schema: Schema, reading: ReadOptions, missing: str) -> None:
+        self.schema, self.reading = schema, reading
         self._tree: Tree[Scatter] = Tree()
         self._waiting = Gathered(_GATHER_BYTES)
         self._empty: Array | None = None
         self._options, self._resources = Options(), Resources()
-        self._fitted: Fitted | None = None
+        self._fitted: FittedModel | None = None
         self._extendable = True
         self._missing = missing
 
     @classmethod
-    def of(cls, fitted: Fitted, moments: Moments | None) -> "Stream":
-        stream = cls(fitted.features, fitted.reading, fitted.options.missing)
+    def of(cls, fitted: FittedModel, moments: Accumulated | None) -> "Stream":
+        stream = cls(fitted.schema, fitted.reading, fitted.options.missing)
         stream._options, stream._fitted = fitted.options, fitted
         stream._extendable = moments is not None
         if moments:
@@ -70,22 +74,22 @@ class Stream:
             stream._check_continues(options)
         given = listed_input(given)
         if (moments := already_accumulated(given, options.missing, sample_weight)) is not None:
-            stream = stream or cls(moments.features, moments.reading, options.missing)
-            first = replace(moments, features=stream.features, reading=stream.reading)
-            stream._add_summed(moments.like(first, "Moments", "the model"))
+            stream = stream or cls(moments.schema, moments.reading, options.missing)
+            first = replace(moments, schema=stream.schema, reading=stream.reading)
+            stream._add_summed(moments.scatter_aligned_with(first, "Moments", "the model"))
         else:
             if stream:
-                source = open_like(given, stream.features, stream.reading, to_fit=True)
+                source = open_as_fitted(given, stream.schema, stream.reading, to_fit=True)
             else:
                 source = open_source(given)
-                width = source.features.width
+                width = source.schema.width
                 options.check_shape(None, width)
                 require(
                     solving_bytes(width, options),
                     resources.memory,
                     f"partial_fit of {width:,} features",
                 )
-                stream = cls(source.features, given.reading.remembered(), options.missing)
+                stream = cls(source.schema, given.reading.remembered(), options.missing)
             stream._add(with_row_weights(source, sample_weight), resources)
         stream._options, stream._resources, stream._fitted = options, resources, None
         return stream
@@ -99,9 +103,9 @@ class Stream:
     def count(self) -> float:
         return self._fitted.model.n_samples if self._fitted else self._total().weight
 
-    def solved(self) -> Fitted:
+    def solved(self) -> FittedModel:
         if self._fitted is None:
-            moments = Moments(self._total(), self.features, self.reading)
+            moments = Accumulated(scatter=self._total(), schema=self.schema, reading=self.reading)
             self._fitted = fit_moments(moments, self._options, self._resources, passes=1)
         return self._fitted
 
@@ -116,7 +120,7 @@ class Stream:
 
     def _add(self, source: Source, resources: Resources) -> None:
         room = min(_GATHER_BYTES, resources.memory // 8)
-        if source.storage is Storage.MEMORY and (source.nbytes or 0) < room // 2:
+        if source.capabilities.in_memory and (source.nbytes or 0) < room // 2:
             blocks = [block for part in source.parts(WHOLE) for block in part.read()]
             if all(self._will_be_accepted(block.values) for block in blocks):
                 for block in blocks:
@@ -138,7 +142,7 @@ class Stream:
 
     def _add_summed(self, scatter: Scatter) -> None:
         if scatter.empty.any() or (self._empty is not None and self._empty.any()):
-            with named(self.features):
+            with named(self.schema):
                 self._total() + scatter  # raises if a column is empty on one side only
         self._push(scatter)
 
@@ -150,15 +154,15 @@ class Stream:
     def _flush(self, resources: Resources) -> None:
         with _flushing:
             if self._waiting.nbytes:
-                source = self._waiting.source(self.features)
+                source = self._waiting.source(self.schema)
                 self._push(self._accumulate(source, resources))
                 self._waiting.clear()
 
     def _accumulate(self, source: Source, resources: Resources) -> Scatter:
-        with Run(source, resources) as run, named(self.features):
+        with Run(source, resources) as run, named(self.schema):
             return run.reduce(accumulating(source, self._missing))
 
     def _total(self) -> Scatter:
         self._flush(self._resources)
-        with named(self.features):
-            return self._tree.total() or Scatter.nothing(self.features.width)
+        with named(self.schema):
+            return self._tree.total() or Scatter.nothing(self.schema.width)

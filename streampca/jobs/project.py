@@ -12,30 +12,59 @@ from streampca.core.model.outliers import Distances, limits
 from streampca.core.model.projection import Projection, Reconstruction, score_dtype
 from streampca.core.tiles import Array
 from streampca.data.options import Input
-from streampca.data.schema import Features
+from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
-from streampca.formats.opening import is_stream, open_scores
+from streampca.formats.opening import is_stream, open_as_fitted, open_scores
+from streampca.fs.failures import extra
 from streampca.jobs.map_rows import RowMap, apply, summarise
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 
 OUTLIER_NAMES = ("t2", "q", "outlier")
 _FLOAT64 = np.dtype(np.float64)
 
 
+def open_for(fitted: FittedModel, given: Input) -> Source:
+    """Open new data as the fitted data was read, with the model's features."""
+    return open_as_fitted(given, fitted.schema, fitted.reading)
+
+
+def component_maps(fitted: FittedModel) -> Any:
+    """Return the components as a DataArray on the fitted grid."""
+    with extra("grids", "component_maps"):
+        from streampca.formats.arrays.grids import as_maps
+    components = np.where(fitted.model.empty, np.nan, fitted.model.components)
+    schema = fitted.schema
+    if schema.subset and schema.stored.grid:
+        whole = np.full((len(components), schema.stored.width), np.nan)
+        whole[:, schema.subset.positions] = components
+        components, schema = whole, schema.stored
+    return as_maps(components, schema, fitted.score_names)
+
+
 def scoring(
-    fitted: Fitted, given: Input, alpha: float | None = None,
+    fitted: FittedModel,
+    given: Input,
+    alpha: float | None = None,
     prepare: Callable[..., Projection] = Projection.of_model,
-) -> RowMap:  # fmt: skip
+) -> RowMap:
     """With `alpha`, the outlier statistics follow the scores."""
-    source, model, options = fitted.open(given), fitted.model, fitted.options
+    source, model, options = open_for(fitted, given), fitted.model, fitted.options
     dtype, size = score_dtype(source.dtype), model.components.size
     project = prepare(model, options.missing, options.whiten, dtype)
     if alpha is None:
         return RowMap("scores", source, project, fitted.score_names, dtype, size)
     both = partial(_with_outliers, project, _distances(fitted), limits(model, alpha))
-    return RowMap("scores", source, both, [*fitted.score_names, *OUTLIER_NAMES], dtype, 3 * size)
+    return RowMap(
+        "scores",
+        source,
+        both,
+        [*fitted.score_names, *OUTLIER_NAMES],
+        dtype,
+        3 * size,
+        frozenset({"outlier"}),
+    )
 
 
 def _with_outliers(
@@ -47,7 +76,9 @@ def _with_outliers(
 
 
 def reconstructing(
-    fitted: Fitted, given: Input, prepare: Callable[..., Reconstruction] = Reconstruction.of_model
+    fitted: FittedModel,
+    given: Input,
+    prepare: Callable[..., Reconstruction] = Reconstruction.of_model,
 ) -> RowMap:
     model, source = fitted.model, open_scores(given, tuple(fitted.score_names))
     rebuild = prepare(model, fitted.options.whiten, score_dtype(source.dtype))
@@ -55,15 +86,15 @@ def reconstructing(
     return RowMap("reconstruction", source, rebuild, labels, rebuild.dtype, model.components.size)
 
 
-def transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
+def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     prepare = cache(Projection.of_model)  # once for all the batches
     return _whole_or_each(given, lambda X: _labelled(scoring(fitted, X, None, prepare), resources))
 
 
-def inverse_transform(fitted: Fitted, given: Input, resources: Resources) -> Any:
-    prepare, features = cache(Reconstruction.of_model), fitted.features
+def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
+    prepare, schema = cache(Reconstruction.of_model), fitted.schema
     return _whole_or_each(
-        given, lambda X: _labelled(reconstructing(fitted, X, prepare), resources, features)
+        given, lambda X: _labelled(reconstructing(fitted, X, prepare), resources, schema)
     )
 
 
@@ -73,18 +104,18 @@ def _whole_or_each(given: Input, result: Callable[[Input], Any]) -> Any:
     return Batches(_whole_or_each(Input(batch, given.reading), result) for batch in given.data)
 
 
-def log_likelihood(fitted: Fitted, given: Input, resources: Resources) -> Any:
+def log_likelihood(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     row_map = _likelihood(fitted, given)
     return _column(row_map.source, apply(row_map, resources), 0, row_map.names[0])
 
 
-def mean_log_likelihood(fitted: Fitted, given: Input, resources: Resources) -> float:
+def mean_log_likelihood(fitted: FittedModel, given: Input, resources: Resources) -> float:
     return float(summarise(_likelihood(fitted, given), resources).mean[0])
 
 
-def _likelihood(fitted: Fitted, given: Input) -> RowMap:
+def _likelihood(fitted: FittedModel, given: Input) -> RowMap:
     function = _distances(fitted).log_likelihood
-    return _statistic(fitted, fitted.open(given), function, ["log_likelihood"])
+    return _statistic(fitted, open_for(fitted, given), function, ["log_likelihood"])
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,7 @@ class Outliers:
     q: Any
     t2_limit: float
     q_limit: float
-    _again: tuple[Fitted, Source, Resources] = field(repr=False)
+    _again: tuple[FittedModel, Source, Resources] = field(repr=False)
 
     @property
     def outlier(self) -> Any:
@@ -109,11 +140,11 @@ class Outliers:
         fitted, source, resources = self._again
         function = partial(_distances(fitted).contributions, statistic)
         row_map = _statistic(fitted, source, function, fitted.feature_labels)
-        return _labelled(row_map, resources, fitted.features)
+        return _labelled(row_map, resources, fitted.schema)
 
 
-def outliers(fitted: Fitted, given: Input, resources: Resources, alpha: float) -> Outliers:
-    bounds, source = limits(fitted.model, alpha), fitted.open(given)
+def outliers(fitted: FittedModel, given: Input, resources: Resources, alpha: float) -> Outliers:
+    bounds, source = limits(fitted.model, alpha), open_for(fitted, given)
     both = apply(_statistic(fitted, source, _distances(fitted).t2_and_q, ["t2", "q"]), resources)
     t2, q = _column(source, both, 0, "t2"), _column(source, both, 1, "q")
     return Outliers(t2, q, *bounds, (fitted, source, resources))
@@ -139,17 +170,17 @@ class Batches:
         return np.asarray(self.compute(), dtype)
 
 
-def _distances(fitted: Fitted) -> Distances:
+def _distances(fitted: FittedModel) -> Distances:
     return Distances(Centring.of_model(fitted.model, fitted.options.missing), fitted.model)
 
 
-def _statistic(fitted: Fitted, source: Source, function: Any, names: list[str]) -> RowMap:
+def _statistic(fitted: FittedModel, source: Source, function: Any, names: list[str]) -> RowMap:
     return RowMap("statistics", source, function, names, _FLOAT64, 2 * fitted.model.components.size)
 
 
-def _labelled(row_map: RowMap, resources: Resources, features: Features | None = None) -> Any:
+def _labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
     values, label = apply(row_map, resources), row_map.source.label
-    return label(values, row_map.names, features) if label else values
+    return label(values, row_map.names, schema) if label else values
 
 
 def _column(source: Source, values: Any, position: int, name: str) -> Any:

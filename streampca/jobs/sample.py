@@ -15,7 +15,7 @@ from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.jobs.project import scoring
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 
 _WORST = 200
 
@@ -49,14 +49,16 @@ class Sample:
 
     def __add__(self, other: "Sample") -> "Sample":
         return replace(
-            self, rows=self.rows + other.rows, flagged=self.flagged + other.flagged,
+            self,
+            rows=self.rows + other.rows,
+            flagged=self.flagged + other.flagged,
             even=self.even.merged(other.even, self.rows),
             worst=self.worst.merged(other.worst, self.rows),
-        )  # fmt: skip
+        )
 
 
 def sample(
-    fitted: Fitted,
+    fitted: FittedModel,
     given: Input,
     resources: Resources,
     components: Sequence[int],
@@ -76,9 +78,11 @@ def sample(
 
 
 def _draw(
-    results: Callable[..., Iterator[tuple[Array, Any]]], columns: list[int], total: Sample,
+    results: Callable[..., Iterator[tuple[Array, Any]]],
+    columns: list[int],
+    total: Sample,
     parts: Sequence[Part],
-) -> Sample:  # fmt: skip
+) -> Sample:
     for part in parts:
         rng = np.random.default_rng(part.number)
         for values, _ in results([part]):
@@ -86,8 +90,10 @@ def _draw(
             rows = values[scored][:, columns]
             bounds = np.maximum([total.t2_limit, total.q_limit], np.finfo(np.float64).tiny)
             total += replace(
-                total, rows=len(values), flagged=int(rows[:, -1].sum()),
+                total,
+                rows=len(values),
+                flagged=int(rows[:, -1].sum()),
                 even=Rows(0, rng.random(len(rows)), scored, rows),
                 worst=Rows(0, (rows[:, -3:-1] / bounds).max(axis=1), scored, rows),
-            )  # fmt: skip
+            )
     return total

@@ -9,19 +9,22 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.options import Input
-from streampca.data.source import Part, Source, Storage
+from streampca.data.source import (
+    Part,
+    Source,
+)
 from streampca.engine.plan import Plan, unbound
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import OutputError
 from streampca.fs.digests import content_digest, digest
-from streampca.fs.failures import writing
+from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs import check_output, staged
 from streampca.jobs.map_rows import RowMap
 from streampca.jobs.project import reconstructing, scoring
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 from streampca.sinks.arrays import CHUNK_BYTES, Layout, NpySink, Sink, ZarrSink
 from streampca.store.archive import flatten
 
@@ -47,7 +50,7 @@ class Written:
 
 
 def write(
-    fitted: Fitted, given: Input, target: Location, request: Request, resources: Resources
+    fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
 ) -> dict[str, Any]:
     row_map = _prepare(fitted, given, target, request)
     source = row_map.source
@@ -57,7 +60,7 @@ def write(
     with Run(source, resources, job, options, given.reading.storage_options) as run:
         step = row_map.step(unbound, Written, CHUNK_BYTES)
         plan = run.plan(step)
-        resume_key = digest(run.key, plan.grain) if resources.checkpoint is not None else None
+        resume_key = digest(run.key, plan.sizing) if resources.checkpoint is not None else None
         with staged(target, resume_key) as work:
             layout = Layout(work, row_map.names, row_map.dtype, resume_key is not None)
             sink = _sink(layout, target, plan, request)
@@ -65,8 +68,8 @@ def write(
             # The checkpoint counts pieces, so it holds only while the pieces are still there.
             written = run.reduce(replace(step, fold=fold), partial(_pieces_exist, sink))
             # Batches have named their files by now, and something may have taken the name.
-            check_output(target, source.locations, request.overwrite)
-            with writing(target):
+            check_output(target, source.provenance.locations, request.overwrite)
+            with explain_write_errors(target):
                 if not sink.holds(len(written.rows)):
                     raise FileNotFoundError("pieces are missing; do all workers share this folder?")
                 escaped = written.escaped + sink.finish(written.rows)
@@ -79,13 +82,13 @@ def write(
 
 
 def estimate(
-    fitted: Fitted, given: Input, target: Location, request: Request, resources: Resources
+    fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
 ) -> dict[str, Any]:
     row_map = _prepare(fitted, given, target, request)
     return Run(row_map.source, resources).estimate(row_map.step(unbound, Written, CHUNK_BYTES))
 
 
-def _prepare(fitted: Fitted, given: Input, target: Location, request: Request) -> RowMap:
+def _prepare(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
     if _suffix(target) not in ("zarr", "npy", "parquet", "csv"):
         raise OutputError(f"{target}: the name must end in .zarr, .npy, .parquet or .csv.")
     if request.inverse and request.outliers:
@@ -96,7 +99,7 @@ def _prepare(fitted: Fitted, given: Input, target: Location, request: Request) -
         row_map = scoring(fitted, given, request.alpha if request.outliers else None)
     if _suffix(target) in ("zarr", "npy"):
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
-    check_output(target, row_map.source.locations, request.overwrite)
+    check_output(target, row_map.source.provenance.locations, request.overwrite)
     return row_map
 
 
@@ -112,14 +115,14 @@ def _sink(layout: Layout, target: Location, plan: Plan[Written], request: Reques
     from streampca.sinks.tables import TableSink
 
     source = plan.source
-    partitioned = source.storage is Storage.FILES and any(part.folder for part in plan.parts())
+    partitioned = source.capabilities.travels and any(part.folder for part in plan.parts())
     flags = request.outliers
     return TableSink(layout, source.keep, _suffix(target), partitioned, flags, request.verbatim)
 
 
 def _even_rows(source: Source, parts: Iterator[Part], row_bytes: int) -> int | None:
     """The rows of every part but the last, if they are the same and make a sensible chunk."""
-    if source.rows is None or source.storage is Storage.STREAM:
+    if source.rows is None or not source.capabilities.rereadable:
         return None
     first = previous = next((part.rows for part in parts), None)
     if not first or first * row_bytes > 4 * CHUNK_BYTES:
@@ -136,9 +139,11 @@ def _pieces_exist(sink: Sink, written: Written) -> bool:
 
 
 def _write_parts(
-    sink: Sink, results: Callable[..., Iterator[tuple[Array, Any]]], name: str,
+    sink: Sink,
+    results: Callable[..., Iterator[tuple[Array, Any]]],
+    name: str,
     parts: Sequence[Part],
-) -> Written:  # fmt: skip
+) -> Written:
     rows, escaped = np.zeros(len(parts), np.int64), 0
     for index, part in enumerate(parts):
 
@@ -147,6 +152,6 @@ def _write_parts(
                 rows[index] += len(values)
                 yield values, keep
 
-        with writing(name):
+        with explain_write_errors(name):
             escaped += sink.write(part, counted())
     return Written(rows, escaped)

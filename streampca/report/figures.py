@@ -8,13 +8,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streampca.core.tiles import Array
 from streampca.jobs.sample import Sample
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#c2410c", "#555555"
 _MOST_BARS = 60
 
 
-def scree(ax: Any, fitted: Fitted) -> Any:
+def scree(ax: Any, fitted: FittedModel) -> Any:
     ratios = fitted.model.explained_variance_ratio
     numbers = np.arange(1, len(ratios) + 1)
     if len(ratios) <= _MOST_BARS:
@@ -32,9 +32,9 @@ def scree(ax: Any, fitted: Fitted) -> Any:
     return ax
 
 
-def loadings(ax: Any, fitted: Fitted, component: int, top: int) -> Any:
+def loadings(ax: Any, fitted: FittedModel, component: int, top: int) -> Any:
     fitted.check_components([component])
-    weights, label = fitted.model.components[component - 1], fitted.features.label
+    weights, label = fitted.model.components[component - 1], fitted.schema.label
     shown = np.argsort(-np.abs(weights), kind="stable")[:top][::-1]
     ax.barh(range(len(shown)), weights[shown], color=np.where(weights[shown] < 0, ORANGE, BLUE))
     ax.set_yticks(range(len(shown)), [_short(label(at)) for at in shown], parse_math=False)
@@ -44,14 +44,16 @@ def loadings(ax: Any, fitted: Fitted, component: int, top: int) -> Any:
     return ax
 
 
-def scores(ax: Any, fitted: Fitted, sample: Sample, components: Sequence[int]) -> Any:
+def scores(ax: Any, fitted: FittedModel, sample: Sample, components: Sequence[int]) -> Any:
     _points(ax, sample.even.values[:, :2], BLUE)
     ax.set(xlabel=_title(fitted, components[0]), ylabel=_title(fitted, components[1]))
     ax.set_title(_count(sample), fontsize="small", color=GREY, loc="right")
     return ax
 
 
-def biplot(ax: Any, fitted: Fitted, sample: Sample, components: Sequence[int], top: int) -> Any:
+def biplot(
+    ax: Any, fitted: FittedModel, sample: Sample, components: Sequence[int], top: int
+) -> Any:
     """An arrow is a feature's covariance with the two scores, stretched to their range."""
     scores(ax, fitted, sample, components)
     model, chosen = fitted.model, np.array(components) - 1
@@ -73,11 +75,15 @@ def biplot(ax: Any, fitted: Fitted, sample: Sample, components: Sequence[int], t
             place[1] += np.copysign(line / 2, tip[1])  # clear of the names already written
         taken.append(place)
         ax.text(
-            *place, _short(fitted.features.label(at)), color=ORANGE,
-            fontsize="small", parse_math=False,
-            ha="left" if tip[0] >= 0 else "right", va="center",
+            *place,
+            _short(fitted.schema.label(at)),
+            color=ORANGE,
+            fontsize="small",
+            parse_math=False,
+            ha="left" if tip[0] >= 0 else "right",
+            va="center",
             bbox={"facecolor": "white", "alpha": 0.75, "edgecolor": "none", "pad": 1},
-        )  # fmt: skip
+        )
     return ax
 
 
@@ -116,7 +122,7 @@ def _points(ax: Any, points: Array, colour: str) -> None:
     )
 
 
-def _title(fitted: Fitted, component: int) -> str:
+def _title(fitted: FittedModel, component: int) -> str:
     return f"pc{component} ({fitted.model.explained_variance_ratio[component - 1]:.1%})"
 
 

@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -20,12 +20,12 @@ def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
-def overview(fitted: Fitted, most_rows: int) -> str:
-    model, options, label = fitted.model, fitted.options, fitted.features.label
+def overview(fitted: FittedModel, most_rows: int) -> str:
+    model, options, label = fitted.model, fitted.options, fitted.schema.label
     ratios, summary = model.explained_variance_ratio, fitted.summary()
     facts = [
         f"{summary['n_samples']:,} rows",
-        f"{fitted.features.width:,} features",
+        f"{fitted.schema.width:,} features",
         f"k = {len(ratios):,}, holding {ratios.sum():.1%} of the variance",
         *["standardised"] * options.standardize,
         *["not centred"] * (not options.center),

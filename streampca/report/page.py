@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from streampca.data.options import Input
 from streampca.engine.resources import Resources
-from streampca.fs.failures import writing
-from streampca.fs.locations import Location
+from streampca.fs.failures import explain_write_errors
+from streampca.fs.outputs import OutputFile
 from streampca.jobs.sample import Sample, sample
 from streampca.report import figures, markup
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
 
 _ALPHA, _POINTS = 0.01, 5000
 _STYLE = """
@@ -33,7 +33,7 @@ img { margin-top: 1rem; width: 35rem; max-width: 100% }
 
 
 def write_report(
-    fitted: Fitted, title: str, given: Input | None, target: Location, resources: Resources
+    fitted: FittedModel, title: str, given: Input | None, target: OutputFile, resources: Resources
 ) -> None:
     count = len(fitted.model.components)
     parts = [
@@ -62,7 +62,7 @@ def write_report(
         f"<title>PCA: {escape(title)}</title><style>{_STYLE}</style></head>"
         f"<body><h1>PCA: {escape(title)}</h1>{''.join(parts)}</body></html>"
     )
-    with writing(target), target.create() as file:
+    with explain_write_errors(target), target.create() as file:
         file.write(page.encode(errors="replace"))
 
 

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from streampca.core.kernels.dense import Leading
+from streampca.core.kernels.dense import FastProducts
 from streampca.core.linalg.eigen import SUBSET_SHARE
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
-from streampca.data.schema import Features
+from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.engine.plan import Step
 from streampca.engine.run import Run
@@ -29,19 +29,19 @@ def largest_step(source: Source, options: Options) -> Step[Scatter]:
 def fit(run: Run, options: Options) -> tuple[Model, Scatter]:
     source = run.source
 
-    def measure(leading: Leading | None) -> Problem:
+    def measure(leading: FastProducts | None) -> Problem:
         scatter = run.reduce(accumulating(source, options.missing, leading))
-        return problem_of(scatter, options, source.features)
+        return problem_of(scatter, options, source.schema)
 
     rotated = partial(rotated_covariance, run)
     scaling, spectrum = resolve(source, _leading(source, options), measure, rotated)
     return Model.finish(scaling, spectrum, "covariance", run.passes), scaling.scatter
 
 
-def problem_of(scatter: Scatter, options: Options, features: Features) -> Problem:
-    scaling = Scaling.of(scatter, options, features.weights)
+def problem_of(scatter: Scatter, options: Options, schema: Schema) -> Problem:
+    scaling = Scaling.of(scatter, options, schema.weights)
     return Problem(scaling, scaling.matrix, scaling.noise[scaling.live])
 
 
-def _leading(source: Source, options: Options) -> Leading | None:
-    return may_round(source, options, source.features.width, options.standardize)
+def _leading(source: Source, options: Options) -> FastProducts | None:
+    return may_round(source, options, source.schema.width, options.standardize)

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from streampca.core.kernels.accumulator import scatter_bytes, working_bytes
-from streampca.core.kernels.dense import Leading
+from streampca.core.kernels.dense import FastProducts
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
+from streampca.core.stats.tree import Summary
 from streampca.core.tiles import Array, product_rows
 from streampca.data.derived.slabs import slabs
 from streampca.data.source import Source
-from streampca.engine.plan import Step, Summary, unbound
+from streampca.engine.plan import Step, unbound
 from streampca.engine.resources import require
 from streampca.engine.run import Run
 from streampca.fs.digests import content_digest
@@ -69,7 +70,7 @@ class _Passes:
             fold = partial(gram_folds.row_weights, Centring.of_scaling(scaling))
             self.weights = run.reduce(step.doing("row weights", fold, Stacked)).rows
 
-    def measure(self, leading: Leading | None) -> Problem:
+    def measure(self, leading: FastProducts | None) -> Problem:
         if self._scaling is None:
             self._scaling, (matrix, noise) = self._with_statistics(leading)
         else:
@@ -84,25 +85,30 @@ class _Passes:
         fold = partial(gram_folds.components, left)
         return self._reduce("components", scaling, fold, Stacked, left).rows
 
-    def _with_statistics(self, leading: Leading | None) -> tuple[Scaling, tuple[Array, Array]]:
+    def _with_statistics(self, leading: FastProducts | None) -> tuple[Scaling, tuple[Array, Array]]:
         source, options, rows = self._run.source, self._options, len(self.weights)
-        features = source.features
-        fold = partial(gram_folds.self_scaled, options, features, source.dtype, rows, leading)
+        schema = source.schema
+        fold = partial(gram_folds.self_scaled, options, schema, source.dtype, rows, leading)
         step = _step(source, rows, "Gram matrix and column statistics", fold, gram_folds.Measured)
         # Unlike the other passes, this one cannot be told apart by the scaling that it was given.
-        weights = None if features.weights is None else content_digest(features.weights)
+        weights = None if schema.weights is None else content_digest(schema.weights)
         step = replace(
-            step, identity=repr((options, leading, weights)),
+            step,
+            identity=repr((options, leading, weights)),
             # The statistics of all the columns, and their copy in a merge.
-            shared_bytes=2 * scatter_bytes(features.width, options.missing, diagonal=True),
-            work_bytes=step.work_bytes + 24 * rows * min(product_rows(rows), features.width),
-        )  # fmt: skip
+            shared_bytes=2 * scatter_bytes(schema.width, options.missing, diagonal=True),
+            work_bytes=step.work_bytes + 24 * rows * min(product_rows(rows), schema.width),
+        )
         found = self._run.reduce(step)
-        scaling = Scaling.of(found.columns, options, features.weights)
+        scaling = Scaling.of(found.columns, options, schema.weights)
         return scaling, second_moments(found.products, False, rows - 1)
 
     def _products(
-        self, label: str, scaling: Scaling, leading: Leading | None, rotation: Array | None = None
+        self,
+        label: str,
+        scaling: Scaling,
+        leading: FastProducts | None,
+        rotation: Array | None = None,
     ) -> tuple[Array, Array]:
         fold = partial(gram_folds.products, leading, rotation)
         divisor = (scaling.scatter.weight - 1) / self.weights.max() / _total(scaling)
@@ -110,9 +116,13 @@ class _Passes:
         return second_moments(self._reduce(label, scaling, fold, Scatter, *given), False, divisor)
 
     def _reduce(
-        self, label: str, scaling: Scaling, fold: Callable[..., Summary], summary: type[Summary],
+        self,
+        label: str,
+        scaling: Scaling,
+        fold: Callable[..., Summary],
+        summary: type[Summary],
         *given: Array,
-    ) -> Summary:  # fmt: skip
+    ) -> Summary:
         # With this divisor the values lie near 1, whatever the units, as float32 needs.
         multiplier = scaling.multiplier / np.sqrt(_total(scaling))
         roots = np.sqrt(self.weights / self.weights.max())
@@ -130,13 +140,15 @@ def _total(scaling: Scaling) -> float:
 def _step(
     source: Source, rows: int, label: str, fold: Callable[..., Summary], summary: type[Summary]
 ) -> Step[Summary]:
-    width = source.features.width
+    width = source.schema.width
     return Step(
-        label, fold, summary,
+        label,
+        fold,
+        summary,
         summary_bytes=scatter_bytes(rows, "error"),
         work_bytes=working_bytes(rows, width, "error"),
         flops_per_row=width * (50 + rows),
         block_rows=16,
         shared_bytes=48 * width,
         cut=partial(slabs, source, rows, product_rows(rows)),
-    )  # fmt: skip
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampca.core.kernels.accumulator import Accumulator
-from streampca.core.kernels.dense import Leading
+from streampca.core.kernels.dense import FastProducts
 from streampca.core.model.centring import Centring
 from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
@@ -17,7 +17,7 @@ from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array, Buffer, product_rows
 from streampca.data.bad_cells import placed
 from streampca.data.gathered import Gathered
-from streampca.data.schema import Features
+from streampca.data.schema import Schema
 from streampca.data.source import Block, Part
 from streampca.solvers.steps import Stacked, blocks
 
@@ -60,20 +60,24 @@ class Measured:
 
 
 def self_scaled(
-    options: Options, features: Features, dtype: np.dtype, rows: int, leading: Leading | None,
+    options: Options,
+    schema: Schema,
+    dtype: np.dtype,
+    rows: int,
+    leading: FastProducts | None,
     parts: Sequence[Part],
-) -> Measured:  # fmt: skip
+) -> Measured:
     """The statistics of the columns and the products of the rows, from one reading."""
     accumulator, buffer, found = Accumulator(rows, leading=leading), Buffer(), []
     for columns, slab in _held(parts, rows, dtype):
         width = columns.stop - columns.start
-        statistics = Accumulator(width, options.missing, True, may_be_empty=not features.table)
+        statistics = Accumulator(width, options.missing, True, may_be_empty=not schema.is_table)
         for block in slab:
             with placed(block, columns.start):
                 statistics.add(block.values, None, block.place)
         with placed(slab[0], columns.start):
             found.append(statistics.result())
-        weights = None if features.weights is None else features.weights[columns]
+        weights = None if schema.weights is None else schema.weights[columns]
         scaling = Scaling.of(found[-1], options, weights, whole=False)
         if len(scaling.live):
             centring, multiplier = Centring.of_scaling(scaling), scaling.multiplier
@@ -103,7 +107,7 @@ def _held(parts: Sequence[Part], rows: int, dtype: np.dtype) -> Iterator[tuple[s
 
 
 def products(
-    leading: Leading | None, rotation: Array | None, reader: Slabs, parts: Sequence[Part]
+    leading: FastProducts | None, rotation: Array | None, reader: Slabs, parts: Sequence[Part]
 ) -> Scatter:
     accumulator, buffer = Accumulator(len(reader.roots), leading=leading), Buffer()
     for part in parts:

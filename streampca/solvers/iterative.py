@@ -43,16 +43,18 @@ def solving_bytes(width: int, count: int) -> int:
 
 
 def largest_step(source: Source, block: int) -> Step["_Sum"]:
-    width = source.features.width
+    width = source.schema.width
     dense = source.density is None
     return Step(
-        "iteration", unbound, _Sum,
+        "iteration",
+        unbound,
+        _Sum,
         summary_bytes=8 * width * block,
         work_bytes=8 * width * (3 * block + dense * min(_tile_rows(width), source.rows or 1 << 40)),
         flops_per_row=width * (50 + 4 * block if dense else 20 * block * (source.density or 0)),
         block_rows=_tile_rows(width),
         shared_bytes=8 * width * (2 * block + 6),
-    )  # fmt: skip
+    )
 
 
 def fit(run: Run, options: Options, scaling: Scaling, most_passes: int | None = None) -> Model:

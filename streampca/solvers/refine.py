@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.kernels.accumulator import Accumulator
-from streampca.core.kernels.dense import Leading
+from streampca.core.kernels.dense import FastProducts
 from streampca.core.model.centring import Centring
 from streampca.core.model.options import Options
 from streampca.core.model.projection import Projection
@@ -15,8 +15,10 @@ from streampca.core.model.scaling import Scaling
 from streampca.core.model.spectrum import Spectrum, rotation_noise, solve
 from streampca.core.stats.scatter import ROUNDING, Scatter
 from streampca.core.tiles import Array
-from streampca.data.schema import Features
-from streampca.data.source import Source, Storage
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    Source,
+)
 from streampca.engine.run import Run
 from streampca.fs.digests import content_digest
 from streampca.solvers.steps import accumulate, accumulating
@@ -42,28 +44,30 @@ def is_tight(source: Source) -> bool:
     return source.dtype.kind != "f" or source.dtype.itemsize >= 8
 
 
-def may_round(source: Source, options: Options, size: int, standardize: bool) -> Leading | None:
+def may_round(
+    source: Source, options: Options, size: int, standardize: bool
+) -> FastProducts | None:
     """Permission to try the cheaper ways with a product of `size` × `size`."""
     wanted = options.n_components
     # A modest fraction of the variance never ends in a weak component.
     count = 1 if isinstance(wanted, float) and wanted <= 0.95 else options.count
-    if count is None or count > size // 2 or source.storage is Storage.STREAM:
+    if count is None or count > size // 2 or not source.capabilities.rereadable:
         return None
     flops = (source.nbytes or 0) // source.dtype.itemsize * size
-    return Leading(count, standardize) if flops >= _WORTH_ROUNDING else None
+    return FastProducts(count, standardize) if flops >= _WORTH_ROUNDING else None
 
 
 def resolve(
     source: Source,
-    leading: Leading | None,
-    measure: Callable[[Leading | None], Problem],
+    leading: FastProducts | None,
+    measure: Callable[[FastProducts | None], Problem],
     measure_rotated: Callable[[Scaling, Array], tuple[Array, Array]],
 ) -> tuple[Scaling, Spectrum]:
     """Each call of either function is a pass."""
     tight = is_tight(source)
     problem = measure(leading)
     spectrum = problem.solve()
-    if source.storage is Storage.STREAM or spectrum.keeps_promise(tight):
+    if not source.capabilities.rereadable or spectrum.keeps_promise(tight):
         return problem.scaling, spectrum
     # If the cheaper products are all that is wrong, plain ones cost less than rotating.
     gain = ROUNDING * problem.scaling.variances.sum() / problem.noise.sum()
@@ -93,7 +97,7 @@ def rotated_covariance(run: Run, scaling: Scaling, rotation: Array) -> tuple[Arr
     width = rotation.shape[1]
     matrix = scaling.for_stored_rows(rotation)
     rotate = Projection(Centring.of_scaling(scaling), matrix, np.dtype(np.float64))
-    narrow = replace(run.source, features=Features(width), density=None)
+    narrow = replace(run.source, schema=Schema(width=width), density=None)
     step = replace(
         accumulating(narrow, "drop"),
         label="rotated covariance",

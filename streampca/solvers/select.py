@@ -7,7 +7,9 @@ from typing import Any
 from streampca.core.linalg.eigen import LANCZOS_SHARE, SUBSET_SHARE
 from streampca.core.linalg.krylov import block_width
 from streampca.core.model.options import Options
-from streampca.data.source import Source, Storage
+from streampca.data.source import (
+    Source,
+)
 from streampca.engine.plan import FLOP_RATE, READ_RATE, Step
 from streampca.engine.resources import require
 from streampca.engine.run import Run
@@ -31,8 +33,8 @@ class Candidate:
 
 def candidates(run: Run, options: Options, weighted: bool, by_row: bool) -> list[Candidate]:
     """Those that can do the job, best first. `by_row` says that rows are prepared as a whole."""
-    source, width = run.source, run.source.features.width
-    if source.storage is Storage.STREAM:
+    source, width = run.source, run.source.schema.width
+    if not source.capabilities.rereadable:
         require_covariance(options, "Batches")
     if options.solver == "iterative" and options.n_components == "mle":
         raise InputError('n_components="mle" needs every variance, which solver="iterative" lacks.')
@@ -46,7 +48,7 @@ def candidates(run: Run, options: Options, weighted: bool, by_row: bool) -> list
         names = [options.solver]
         if options.solver == "gram" and source.rows is None:
             guessed = min(guessed, width)  # a guess must not refuse it; the first pass counts them
-    elif width <= _NARROW or source.storage is Storage.STREAM:
+    elif width <= _NARROW or not source.capabilities.rereadable:
         names = ["covariance"]
     else:
         few = options.n_components is not None and options.n_components != "mle"
@@ -77,13 +79,13 @@ def require_covariance(options: Options, what: str) -> None:
 
 
 def _remedy(source: Source, options: Options) -> str:
-    if source.storage is Storage.STREAM:
+    if not source.capabilities.rereadable:
         return ", or store the data: what can be read only once cannot use the wide solvers"
     return "" if options.solver != "auto" else ", or ask for fewer components (-k)"
 
 
 def _covariance(source: Source, options: Options, rows: int) -> Candidate:
-    width, step = source.features.width, covariance.largest_step(source, options)
+    width, step = source.schema.width, covariance.largest_step(source, options)
     gain = (
         2 if source.density is None and (source.dtype.itemsize == 1 or not is_tight(source)) else 1
     )
@@ -93,7 +95,7 @@ def _covariance(source: Source, options: Options, rows: int) -> Candidate:
 
 
 def _gram(weighted: bool, source: Source, options: Options, rows: int) -> Candidate:
-    width = source.features.width
+    width = source.schema.width
     per_cell = (
         3e-9 + (rows / (1 if is_tight(source) else 2) + 2 * (options.count or rows)) / FLOP_RATE
     )
@@ -104,7 +106,7 @@ def _gram(weighted: bool, source: Source, options: Options, rows: int) -> Candid
 
 
 def _iterative(source: Source, options: Options, rows: int) -> Candidate:
-    width, fraction = source.features.width, isinstance(options.n_components, float)
+    width, fraction = source.schema.width, isinstance(options.n_components, float)
     count = options.count or (iterative.FIRST_GUESS if fraction else min(rows, width))
     block = block_width(count, width)
     step = iterative.largest_step(source, block)
@@ -118,9 +120,9 @@ def _iterative(source: Source, options: Options, rows: int) -> Candidate:
 
 
 def _reading(source: Source) -> float:
-    if source.storage is Storage.MEMORY:
+    if source.capabilities.in_memory:
         return 0.0
-    slow = source.remote or source.rows is None or source.storage is Storage.DASK
+    slow = source.provenance.remote or source.rows is None or source.graph
     return (source.nbytes or 0) / READ_RATE * (5 if slow else 1)
 
 

@@ -14,7 +14,7 @@ from streampca.core.kernels.accumulator import (
     scatter_bytes,
     working_bytes,
 )
-from streampca.core.kernels.dense import Leading
+from streampca.core.kernels.dense import FastProducts
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array, cached_rows, product_rows
 from streampca.data.bad_cells import placed
@@ -40,14 +40,14 @@ def blocks(parts: Sequence[Part]) -> Iterator[Block]:
 
 
 def accumulating(
-    source: Source, missing: str, leading: Leading | None = None, diagonal: bool = False
+    source: Source, missing: str, leading: FastProducts | None = None, diagonal: bool = False
 ) -> Step[Scatter]:
-    width = source.features.width
+    width = source.schema.width
     flops: float = width * (50 if diagonal else 50 + width)
     if source.density is not None:
         entries = source.density * width
         flops = min(flops, entries * (ENTRY_COST + (0 if diagonal else PAIR_COST * entries / 2)))
-    start = partial(Accumulator, width, missing, diagonal, leading, not source.features.table)
+    start = partial(Accumulator, width, missing, diagonal, leading, not source.schema.is_table)
     return Step(
         label="column statistics" if diagonal else "covariance",
         fold=partial(accumulate, start, None),

@@ -10,16 +10,19 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.errors import InputError, OutputError, PathError, StreamPCAError
-from streampca.fs.failures import reading, writing
+from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
+from streampca.fs.outputs import OutputFile
 
 FORMAT_VERSION = 1
 Record = TypeVar("Record")
 
 
-def save(target: Location, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def save(
+    target: Location | OutputFile, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
     marks = {"format": f"streampca {kind}", "format_version": FORMAT_VERSION}
-    with writing(target), target.create() as file:
+    with explain_write_errors(target), target.create() as file:
         np.savez(file, allow_pickle=False, header=json.dumps(header), **marks, **arrays)  # type: ignore[arg-type]
 
 
@@ -30,7 +33,7 @@ def opened(source: Location, kind: str) -> Iterator[tuple[dict[str, Any], Mappin
     if found != kind:
         what = f"holds streampca {found}" if found else "is damaged, or streampca did not write it"
         raise InputError(f"{source}: is not a streampca {kind} file: it {what}.")
-    with reading(source), source.open() as file, np.load(file) as arrays:
+    with explain_read_errors(source), source.open() as file, np.load(file) as arrays:
         check_version(source, int(arrays["format_version"]))
         yield json.loads(str(arrays["header"])), arrays
 
@@ -44,7 +47,7 @@ def check_version(source: Location, version: int) -> None:
 
 
 def kind_of(source: Location) -> str | None:
-    with reading(source):
+    with explain_read_errors(source):
         if not source.exists():
             raise PathError(f"{source}: no such file. Check the path.")
         with source.open() as file:
@@ -58,7 +61,7 @@ def kind_of(source: Location) -> str | None:
 
 def check_replaceable(target: Location, kind: str) -> None:
     """`save` replaces an earlier file of its kind, and nothing else."""
-    with writing(target):
+    with explain_write_errors(target):
         if not target.exists() or not (target.is_folder() or target.stat()[0]):
             return
     try:

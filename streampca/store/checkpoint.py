@@ -1,15 +1,15 @@
 """The finished part of each pass, kept in a folder that may hold other things too."""
 
+import logging
 from contextlib import suppress
 
-from streampca.core.stats.tree import Tree
-from streampca.engine.plan import Summary
-from streampca.engine.progress import log
+from streampca.core.stats.tree import Summary, Tree
 from streampca.errors import InputError, PathError
-from streampca.fs.failures import writing
+from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.store import archive
 
+log = logging.getLogger("streampca")
 _KIND = "checkpoint"
 
 
@@ -48,7 +48,7 @@ class Checkpoint:
         archive.save(self._file(number), _KIND, {"key": key, "leaves": tree.leaves}, arrays)
 
     def clear(self) -> None:
-        with writing(self._folder), suppress(NotADirectoryError):
+        with explain_write_errors(self._folder), suppress(NotADirectoryError):
             for child in self._folder.children():
                 if child.name.lstrip(".").startswith(self._prefix):
                     child.remove()

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from streampca.errors import InputError, OutputError, StreamPCAError
-from streampca.fs.failures import reading, writing
+from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs import locked
 from streampca.store.archive import FORMAT_VERSION, check_version
@@ -28,7 +28,7 @@ class State:
         self.folder, self._file = folder, folder / "manifest.json"
         self._tag: str | None = None
         self.manifest: dict[str, Any] = {}
-        with reading(self._file):
+        with explain_read_errors(self._file):
             # The tag is taken first: if the manifest changes in between, the commit fails.
             with suppress(FileNotFoundError):
                 self._tag = folder.fs.info(self._file.path).get("ETag", "")
@@ -71,7 +71,7 @@ class State:
                     child.remove()
 
     def _replace_manifest(self, data: bytes) -> None:
-        with writing(self._file):
+        with explain_write_errors(self._file):
             if self.folder.local:
                 _sync(self.folder / "files")
                 with self._file.create() as file:
@@ -114,7 +114,7 @@ def opened_state(folder: Location) -> Iterator[State]:
     """Held by one run at a time. Bad input leaves the folder as it was."""
     with ExitStack() as stack:
         if folder.local:
-            with writing(folder):
+            with explain_write_errors(folder):
                 os.makedirs(folder.path, exist_ok=True)
                 busy = f"{folder}: another update is running."
                 stack.enter_context(locked(folder / "lock", busy))

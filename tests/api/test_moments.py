@@ -39,10 +39,10 @@ def test_merging_with_gaps_equals_mending_the_whole(seed, cuts, missing):
     for merged in ((a + b) + c, a + (c + b)):
         if missing == "mean":
             assert_describes(merged, mean_filled(X, weights), weights)
-            assert merged.summary()["cells_filled"] == np.isnan(X).sum()
+            assert PCA(1).fit(merged).n_cells_filled_ == np.isnan(X).sum()
         else:
             assert_describes(merged, X[whole], weights[whole])
-            assert merged.summary()["rows_dropped"] == (~whole).sum()
+            assert PCA(1).fit(merged).n_rows_dropped_ == (~whole).sum()
 
 
 def test_merging_changes_neither_side():

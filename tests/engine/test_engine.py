@@ -26,7 +26,7 @@ def stored(tmp_path_factory):
 
 
 def assert_same_bits(first, second):
-    np.testing.assert_equal(asdict(first.scatter), asdict(second.scatter))
+    np.testing.assert_equal(asdict(first._accumulated.scatter), asdict(second._accumulated.scatter))
 
 
 def test_moments_are_bit_identical_on_any_number_of_threads_or_workers(stored, cluster):

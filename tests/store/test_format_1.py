@@ -51,13 +51,13 @@ CHECKPOINTS = {"covariance": ((400_000, 6), 1), "gram": ((12, 200), 2), "iterati
 
 
 @pytest.mark.parametrize("solver", CHECKPOINTS)
-def test_checkpoints_are_still_resumed(solver, caplog):
+def test_checkpoints_of_another_release_start_afresh(solver, caplog):
     shape, passes = CHECKPOINTS[solver]
     shutil.copytree(FILES / f"checkpoint-{solver}", "checkpoint")
     data, pca = whole_numbers(*shape), PCA(3, solver=solver, memory_limit="1GB")
     with caplog.at_level("INFO", "streampca"):
         assert_right(pca.set_params(checkpoint="checkpoint").fit(data), data, rtol=1e-8, atol=1e-5)
-    assert caplog.text.count("resuming after") == passes
+    assert caplog.text.count("starts afresh") == passes
 
 
 MODELS = {

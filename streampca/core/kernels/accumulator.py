@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.core.kernels.careful import CarefulKernel
-from streampca.core.kernels.dense import DenseKernel, Leading
+from streampca.core.kernels.dense import DenseKernel, FastProducts
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import (
     Array,
@@ -43,7 +43,7 @@ class Accumulator:
         width: int,
         missing: str = "error",
         diagonal: bool = False,
-        leading: Leading | None = None,
+        leading: FastProducts | None = None,
         may_be_empty: bool = True,
     ) -> None:
         self._width, self._missing, self._diagonal = width, missing, diagonal

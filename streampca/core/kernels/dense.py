@@ -33,7 +33,7 @@ _SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
 
 
 @dataclass(frozen=True)
-class Leading:
+class FastProducts:
     """Permission for cheaper products, since only this many components are wanted.
 
     float32 data is then multiplied in float32, and float64 data near zero is not shifted.
@@ -70,7 +70,12 @@ class DenseKernel:
     """Adds up complete rows of one dtype, and declines a tile that it cannot do accurately."""
 
     def __init__(
-        self, width: int, dtype: np.dtype, weighted: bool, diagonal: bool, leading: Leading | None
+        self,
+        width: int,
+        dtype: np.dtype,
+        weighted: bool,
+        diagonal: bool,
+        leading: FastProducts | None,
     ) -> None:
         self._width, self._diagonal, self._floating = width, diagonal, dtype.kind == "f"
         self.exact = dtype.itemsize == 1 and not weighted
@@ -167,9 +172,15 @@ class DenseKernel:
         return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)
 
     def _follow(
-        self, shift: Shift, shifted: Array, roots: Array, weight: float, sums: Array,
-        squares: Array, running: ShiftedSums,
-    ) -> Array:  # fmt: skip
+        self,
+        shift: Shift,
+        shifted: Array,
+        roots: Array,
+        weight: float,
+        sums: Array,
+        squares: Array,
+        running: ShiftedSums,
+    ) -> Array:
         """Keep the shift near the rows, which may be sorted, and float32's error measured."""
         means, usual = sums / weight, running.squares * (weight / (running.weight + weight))
         far = bool((means * sums > _FAR * usual).any())

@@ -9,6 +9,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from streampca.upstream import set_blas_threads
+
 _lock = threading.Lock()
 _found: dict[str, tuple[Any, int]] = {}  # by file: each library, and its threads before we came
 _holders = 0
@@ -42,8 +44,4 @@ def one_blas_thread() -> Iterator[None]:
 
 def _set_threads(library: Any, count: int) -> None:
     if library.num_threads != count:
-        # From 3.8, threadpoolctl silently ignores all but the first thread to set OpenBLAS.
-        release = getattr(library, "clear_controlling_thread", lambda force: None)
-        release(force=True)
-        library.set_num_threads(count)
-        release(force=True)
+        set_blas_threads(library, count)

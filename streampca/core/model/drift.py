@@ -44,9 +44,14 @@ class Drift:
 
 
 def compare(
-    reference: Model, current: Model, covariance: Array | None, names: list[str], centred: bool,
-    limits: Thresholds, tails: float = 1.0,
-) -> Drift:  # fmt: skip
+    reference: Model,
+    current: Model,
+    covariance: Array | None,
+    names: list[str],
+    centred: bool,
+    limits: Thresholds,
+    tails: float = 1.0,
+) -> Drift:
     """`covariance` is the current one in the reference's scale, where it is known in full.
 
     `tails` is how much more the squares of the rows vary than Gaussian ones do.
@@ -94,9 +99,16 @@ def compare(
         for at in order
     ]
     return Drift(
-        bool(reasons), reasons, current.n_samples, _angles(overlap[:, :rank]).tolist(), judged,
-        float(np.abs(shifts).max()), before, float(explained), features,
-    )  # fmt: skip
+        bool(reasons),
+        reasons,
+        current.n_samples,
+        _angles(overlap[:, :rank]).tolist(),
+        judged,
+        float(np.abs(shifts).max()),
+        before,
+        float(explained),
+        features,
+    )
 
 
 def _angles(overlap: Array) -> Array:

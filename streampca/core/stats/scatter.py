@@ -67,9 +67,17 @@ class Scatter:
         width = len(products)
         zeros = np.zeros(width)
         return cls(
-            weight, rows, *two_sum(*mean), products, np.ones(width), noise, zeros,
-            np.full(width, rows == 0), np.zeros(width, np.int64), zeros,
-        )  # fmt: skip
+            weight,
+            rows,
+            *two_sum(*mean),
+            products,
+            np.ones(width),
+            noise,
+            zeros,
+            np.full(width, rows == 0),
+            np.zeros(width, np.int64),
+            zeros,
+        )
 
     @classmethod
     def nothing(cls, width: int, diagonal: bool = False) -> Scatter:
@@ -181,8 +189,15 @@ class Scatter:
 
 
 _PER_COLUMN = (
-    "mean", "mean_rest", "unit", "noise", "measured_error", "empty", "gap_cells", "gap_weight",
-)  # fmt: skip
+    "mean",
+    "mean_rest",
+    "unit",
+    "noise",
+    "measured_error",
+    "empty",
+    "gap_cells",
+    "gap_weight",
+)
 
 
 def _common_policy(a: Scatter, b: Scatter) -> str:
@@ -234,11 +249,21 @@ def _merge(a: Scatter, b: Scatter) -> Scatter:
             band += a.products[rows]
             band += b.products[rows]
     return Scatter(
-        a.weight + b.weight, a.rows + b.rows, mean, mean_rest, products, unit,
-        a.noise + b.noise + ROUNDING * between**2, a.measured_error + b.measured_error,
-        a.empty & b.empty, gap_cells, a.gap_weight + b.gap_weight,
-        first_row=a.first_row, gap_cross=cross, gap_pairs=pairs,
-    )  # fmt: skip
+        a.weight + b.weight,
+        a.rows + b.rows,
+        mean,
+        mean_rest,
+        products,
+        unit,
+        a.noise + b.noise + ROUNDING * between**2,
+        a.measured_error + b.measured_error,
+        a.empty & b.empty,
+        gap_cells,
+        a.gap_weight + b.gap_weight,
+        first_row=a.first_row,
+        gap_cross=cross,
+        gap_pairs=pairs,
+    )
 
 
 def _refill(

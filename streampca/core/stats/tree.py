@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Generic
+from typing import Generic, Protocol, Self, TypeVar
 
-from streampca.engine.plan import Summary
+
+class Mergeable(Protocol):
+    """A dataclass of arrays and numbers whose `+` is associative and changes neither side."""
+
+    def __add__(self, other: Self) -> Self: ...
+
+
+Summary = TypeVar("Summary", bound=Mergeable)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array, is_sparse
-from streampca.data.schema import Features
-from streampca.data.source import Block, Grain, Part, Source
+from streampca.data.schema import Plain, Preprocessed, Schema, Table
+from streampca.data.source import Block, Part, PartSizing, Source
+from streampca.data.values import as_numbers
 from streampca.errors import InputError
-from streampca.formats.arrays.numpy import as_numbers
 
 NAMED = ("l2", "log1p", "lognorm")
 _ROW_TOTAL = 10_000.0
@@ -28,27 +28,27 @@ def with_preprocess(source: Source, preprocess: str | Callable[[Any], Any] | Non
             f"preprocess must be {', '.join(NAMED)} or a function, not {preprocess!r}."
         )
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        rows = max(grain.block_rows, _PIECE_CELLS // source.features.width)
-        for part in source.parts(grain):
-            read = partial(_in_pieces, preprocess, source.features, rows, part.read)
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        rows = max(sizing.block_rows, _PIECE_CELLS // source.schema.width)
+        for part in source.parts(sizing):
+            read = partial(_in_pieces, preprocess, source.schema, rows, part.read)
             dense = source.density is None
-            extra = 17 * rows * source.features.width if dense else part.memory
+            extra = 17 * rows * source.schema.width if dense else part.memory
             yield replace(part, read=read, memory=part.memory + extra)
 
     return replace(source, parts=parts, narrowed=None)
 
 
 def _in_pieces(
-    name: str, features: Features, rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
+    name: str, schema: Schema, rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
 ) -> Iterator[Block]:
     """A float64 copy of a whole chunk could be many times its size."""
     for block in read(*chunks):
         for piece in [block] if is_sparse(block.values) else block.split(rows):
-            yield replace(piece, values=_named(name, features, piece))
+            yield replace(piece, values=_named(name, schema, piece))
 
 
-def _named(name: str, features: Features, block: Block) -> Any:
+def _named(name: str, schema: Schema, block: Block) -> Any:
     values = block.values.astype(np.float64)
     cells = values.data if is_sparse(values) else values
     if name != "l2":
@@ -56,7 +56,7 @@ def _named(name: str, features: Features, block: Block) -> Any:
         if wrong.any():
             rows, columns = (values < 0 if name == "lognorm" else values <= -1).nonzero()
             raise InputError(
-                f"{block.place(int(rows[0]))}: column {features.describe(int(columns[0]))} is "
+                f"{block.place(int(rows[0]))}: column {schema.describe(int(columns[0]))} is "
                 f'{values[rows[0], columns[0]]:g}, but preprocess="{name}" needs counts. '
                 "Is the data already scaled?"
             )
@@ -102,9 +102,9 @@ def _divide_rows(values: Any, sizes: Array) -> None:
 
 def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
     """The function is tried on two made-up rows, for the width and type of its result."""
-    features, dtype = source.features, source.dtype
+    schema, dtype = source.schema, source.dtype
     rng, signature = np.random.default_rng(0), None
-    trial: Any = rng.integers(1, 9, (2, features.width)).astype(dtype)
+    trial: Any = rng.integers(1, 9, (2, schema.width)).astype(dtype)
     if source.density is not None:
         from scipy.sparse import csr_array
 
@@ -120,18 +120,23 @@ def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
             )
         )
     except Exception:  # it may be right to refuse made-up rows; real ones will tell
-        width = features.width
-    same = features if width == features.width else Features(width, table=features.table)
+        width = schema.width
+    same = (
+        schema
+        if width == schema.width
+        else Schema(width=width, layout=Table() if schema.is_table else Plain())
+    )
     finite = signature is not None and np.isfinite(signature)
-    features = replace(same, raw=features, signature=signature if finite else None)
+    preprocessed = Preprocessed(raw=schema, signature=signature if finite else None)
+    schema = replace(same, preprocessed=preprocessed)
     mapped = source.map_blocks(partial(_call, function, width), copies=3)
-    return replace(mapped, features=features, dtype=dtype)
+    return replace(mapped, schema=schema, dtype=dtype)
 
 
 def _call(function: Callable[[Any], Any], width: int, block: Block) -> Block:
     result = function(block.values.copy())  # it may write to its argument
     if hasattr(result, "tocsr"):
-        from streampca.formats.arrays.sparse import canonical
+        from streampca.data.sparse_values import canonical
 
         result = canonical(result, "the result of preprocess")
     else:

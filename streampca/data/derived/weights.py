@@ -1,53 +1,22 @@
-"""Sources made from sources: chosen columns, row weights, several inputs as one."""
+"""Weights of rows and of features."""
 
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from streampca.core.tiles import Array, densify, is_sparse
-from streampca.data.options import Reading
-from streampca.data.schema import Features, spread
-from streampca.data.source import Block, Grain, Part, Source, Storage, rows_of
+from streampca.core.tiles import Array
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Grid
+from streampca.data.source import Block, Part, PartSizing, Source
+from streampca.data.values import as_numbers
 from streampca.errors import InputError
-from streampca.formats.arrays.numpy import as_numbers
-from streampca.fs.digests import content_digest, digest
+from streampca.fs.digests import content_digest
 
 _LATITUDES = ("lat", "latitude", "nav_lat", "xlat", "tlat")
-
-
-def choose_columns(source: Source, how: Reading) -> Source:
-    """`columns`, `exclude` and `weights`, for sources that read every feature anyway."""
-    if how.columns is None and how.exclude is None and how.weights is None:
-        return source
-    features = source.features
-    chosen, weights = how.positions(features.names, features.width, source.name)
-    positions = np.array(chosen)
-    source = source.map_blocks(partial(_take, positions, weights))
-    return replace(source, features=features.take(positions))
-
-
-def conform(source: Source, wanted: Features, there: str) -> Source:
-    """Line a source up with other data, by names or coordinates where both have them."""
-    positions = source.features.positions_of(wanted, source.name, there)
-    if positions is not None:
-        source = source.map_blocks(partial(_take, positions, None))
-    return source if source.features is wanted else replace(source, features=wanted)
-
-
-def _take(positions: Array, weights: int | None, block: Block) -> Block:
-    values = block.values[:, positions]
-    if is_sparse(values):
-        values.sort_indices()
-    if weights is None:
-        return replace(block, values=values)
-    column = densify(block.values[:, [weights]])[:, 0]
-    return replace(block, values=values, weights=checked_weights(column, block.place))
 
 
 def checked_weights(weights: Array, place: Callable[[int], str]) -> Array:
@@ -73,9 +42,9 @@ def with_row_weights(source: Source, sample_weight: Any) -> Source:
         raise InputError(f"{mismatch} of {source.name}, which has {source.rows}.")
     weights = checked_weights(weights, lambda row: f"sample_weight, row {row:,}")
 
-    def parts(grain: Grain) -> Iterator[Part]:
+    def parts(sizing: PartSizing) -> Iterator[Part]:
         start = 0
-        for part in source.parts(grain):
+        for part in source.parts(sizing):
             if part.rows is None:
                 raise InputError(
                     f"{source.name}: its length is not known, so sample_weight cannot be matched "
@@ -88,9 +57,10 @@ def with_row_weights(source: Source, sample_weight: Any) -> Source:
         if start != len(weights):
             raise InputError(f"{mismatch} of {source.name}.")
 
-    stamp = source.stamp
-    stamped = (lambda: digest(stamp(), content_digest(weights))) if stamp else None
-    return replace(source, parts=parts, stamp=stamped)
+    of_weights = Provenance.of_memory(partial(content_digest, weights))
+    return replace(
+        source, parts=parts, provenance=Provenance.joined([source.provenance, of_weights])
+    )
 
 
 def _weighed(weights: Array, read: Callable[..., Iterator[Block]], *chunks: Any) -> Iterator[Block]:
@@ -102,35 +72,34 @@ def _weighed(weights: Array, read: Callable[..., Iterator[Block]], *chunks: Any)
 def with_feature_weights(source: Source, given: Any) -> Source:
     if given is None:
         return source
-    features = source.features
-    grid, chosen = (
-        (features.stored, features.chosen) if features.stored else (features, slice(None))
-    )
+    schema = source.schema
+    grid = schema.stored.grid or Grid(dims={})
+    chosen: Any = schema.subset.positions if schema.subset else slice(None)
     if isinstance(given, str):
         weights = _cos_latitude(grid, given, source.name)[chosen]
     elif hasattr(given, "dims") and grid.dims:
         weights = _labelled_weights(grid, given)[chosen]
-    elif hasattr(given, "keys") and features.names:  # a dict or a pandas Series
-        weights = np.array([given.get(name, np.nan) for name in features.names], np.float64)
+    elif hasattr(given, "keys") and schema.names:  # a dict or a pandas Series
+        weights = np.array([given.get(name, np.nan) for name in schema.names], np.float64)
     else:
         weights = as_numbers(given, "feature_weights").astype(np.float64)
         if weights.ndim > 1:
             with suppress(ValueError):
                 weights = np.broadcast_to(weights, tuple(grid.dims.values())).ravel()[chosen]
-    if weights.shape != (features.width,) or not ((weights >= 0) & (weights < np.inf)).all():
+    if weights.shape != (schema.width,) or not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError(
-            f"feature_weights needs {features.width:,} finite values of 0 or more, one for each "
+            f"feature_weights needs {schema.width:,} finite values of 0 or more, one for each "
             f"feature of {source.name}: in order, by name, or in the shape of its grid."
         )
-    return replace(source, features=replace(features, weights=weights))
+    return replace(source, schema=replace(schema, weights=weights))
 
 
-def _cos_latitude(features: Features, given: str, name: str) -> Array:
+def _cos_latitude(grid: Grid, given: str, name: str) -> Array:
     if given != "coslat":
         raise InputError(f'feature_weights must be "coslat" or an array, not "{given}".')
-    found = [coord for coord in features.coords if coord.lower() in _LATITUDES]
-    degrees = spread(features, found[0]).astype(np.float64) if found else np.array([np.inf])
-    if found and found[0] in features.in_radians:
+    found = [coord for coord in grid.coords if coord.lower() in _LATITUDES]
+    degrees = grid.at_each_cell(found[0]).astype(np.float64) if found else np.array([np.inf])
+    if found and str(grid.coords[found[0]].units).lower().startswith("rad"):
         degrees = np.degrees(degrees).round(5)  # a pole in float32 is still a pole
     if not np.abs(degrees).max() <= 90.001:
         raise InputError(
@@ -140,53 +109,11 @@ def _cos_latitude(features: Features, given: str, name: str) -> Array:
     return np.where(np.abs(degrees) < 90, np.sqrt(np.abs(np.cos(np.radians(degrees)))), 0.0)
 
 
-def _labelled_weights(features: Features, given: Any) -> Array:
+def _labelled_weights(grid: Grid, given: Any) -> Array:
     try:
-        labels = {dim: features.coords[dim][1] for dim in given.indexes if dim in features.coords}
-        others = {dim: size for dim, size in features.dims.items() if dim not in given.dims}
-        full = given.sel(labels).expand_dims(others).transpose(*features.dims)
+        labels = {dim: grid.coords[dim].values for dim in given.indexes if dim in grid.coords}
+        others = {dim: size for dim, size in grid.dims.items() if dim not in given.dims}
+        full = given.sel(labels).expand_dims(others).transpose(*grid.dims)
     except (KeyError, ValueError) as error:
         raise InputError(f"feature_weights is not on the grid of the data ({error}).") from error
     return np.asarray(full, np.float64).ravel()
-
-
-def concatenate(sources: Sequence[Source]) -> Source:
-    """The rows of several sources, one after another."""
-    first = sources[0]
-    if len(sources) == 1:
-        return first
-    for source in sources:
-        source.features.check_same_variable(first.features, source.name, first.name)
-        if source.features.width > first.features.width:  # never drop a feature unasked
-            first.features.positions_of(source.features, first.name, source.name)
-    sources = [conform(source, first.features, first.name) for source in sources]
-    kinds = {source.storage for source in sources}
-    if len(kinds) > 1 and Storage.DASK in kinds:
-        raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
-    stamps = [source.stamp for source in sources if source.stamp]
-    labels: list[Any] = [source.label for source in sources]
-    joinable = all(hasattr(each, "followed_by") for each in labels)
-    label = labels[0].followed_by(labels[1:]) if joinable else None
-
-    def narrowed(grain: Grain, columns: slice) -> Iterator[Part]:
-        return (part for s in sources if s.narrowed for part in s.narrowed(grain, columns))
-
-    return Source(
-        f"{first.name} and {len(sources) - 1:,} more",
-        first.features,
-        np.result_type(*{source.dtype for source in sources}),
-        rows_of(sources),
-        sum(source.nbytes or 0 for source in sources),
-        kinds.pop() if len(kinds) == 1 else Storage.PRIVATE,
-        lambda grain: chain.from_iterable(source.parts(grain) for source in sources),
-        narrowed=narrowed if all(source.narrowed for source in sources) else None,
-        chunk_width=first.chunk_width,
-        density=first.density,
-        graph=ChainMap(*(source.graph for source in sources if source.graph)),  # type: ignore[arg-type]
-        label=label,
-        locations=tuple(place for source in sources for place in source.locations),
-        stamp=(lambda: digest([s() for s in stamps])) if len(stamps) == len(sources) else None,
-        notes=first.notes,
-        cautions=lambda: [line for source in sources for line in source.cautions()],
-        keep=first.keep,
-    )

@@ -8,12 +8,21 @@ from typing import Any
 import dask
 import numpy as np
 
-from streampca.data.options import Reading
-from streampca.data.source import Block, Grain, Part, Source, Storage, check_real, row_place
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.source import (
+    COMPUTED_BY_DASK,
+    Block,
+    Part,
+    PartSizing,
+    Source,
+    row_place,
+)
+from streampca.data.values import as_numbers, check_real
 from streampca.errors import InputError
-from streampca.formats.arrays.numpy import as_numbers
 from streampca.formats.arrays.stored import Axes
 from streampca.fs.locations import Location
+from streampca.upstream import objects_in_graph
 
 _NAME = "the Dask array"
 # Chunks of unknown length are planned as if they were this large.
@@ -22,10 +31,10 @@ _BAND_BYTES = 128 << 20
 _ASSUMED_DENSITY = 0.05
 
 
-def open_dask_array(array: Any, how: Reading, axes: Axes | None = None) -> Source:
+def open_dask_array(array: Any, reading: ReadOptions, axes: Axes | None = None) -> Source:
     check_real(array.dtype, _NAME)
-    axes = axes or Axes.of(array.shape, how, _NAME)
-    if isnan(axes.width) or (isnan(axes.rows) and len(axes.samples) > 1):
+    axes = axes or Axes.of(array.shape, reading, _NAME)
+    if isnan(axes.width) or (isnan(axes.rows) and len(axes.row_axes) > 1):
         raise InputError(f"{_NAME} has an unknown width. Call compute_chunk_sizes() on it first.")
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * 12 if sparse else array.dtype.itemsize
@@ -33,25 +42,33 @@ def open_dask_array(array: Any, how: Reading, axes: Axes | None = None) -> Sourc
     (array,) = dask.optimize(array if sparse else _as_rows(array, axes))
     graph = dict(array.dask)
 
-    def narrowed(grain: Grain, columns: slice) -> Iterator[Part]:
+    def narrowed(sizing: PartSizing, columns: slice) -> Iterator[Part]:
         (some,) = dask.optimize(_columns(original, axes, columns))
         graph.update(some.dask)
-        return _parts(some, cell_bytes, grain)
+        return _parts(some, cell_bytes, sizing)
 
     return Source(
-        _NAME, axes.describe(), array.dtype, None if isnan(axes.rows) else axes.rows,
-        sum(_sizes(array, cell_bytes)), Storage.DASK, partial(_parts, array, cell_bytes), narrowed,
-        original.chunksize[axes.features[0]] * axes.width // axes.shape[axes.features[0]],
-        density=_ASSUMED_DENSITY if sparse else None, graph=graph,
-        locations=_locations(dict(original.dask)),
-    )  # fmt: skip
+        name=_NAME,
+        schema=axes.describe(),
+        dtype=array.dtype,
+        rows=None if isnan(axes.rows) else axes.rows,
+        nbytes=sum(_sizes(array, cell_bytes)),
+        capabilities=COMPUTED_BY_DASK,
+        parts=partial(_parts, array, cell_bytes),
+        narrowed=narrowed,
+        chunk_width=original.chunksize[axes.feature_axes[0]]
+        * axes.width
+        // axes.shape[axes.feature_axes[0]],
+        density=_ASSUMED_DENSITY if sparse else None,
+        graph=graph,
+        provenance=Provenance(complete=False, unwatched=_locations(dict(original.dask))),
+    )
 
 
 def _locations(graph: dict[Any, Any]) -> tuple[Location, ...]:
     """The files behind from_zarr and from_array, so that an output cannot replace them."""
     places = []
-    for node in graph.values():
-        stored = getattr(node, "value", node)
+    for stored in objects_in_graph(graph):
         if isinstance(stored, np.memmap) and stored.filename:
             places.append(Location.of(stored.filename))
         elif type(stored).__module__.startswith("zarr.") and hasattr(stored, "store"):
@@ -66,32 +83,38 @@ def _sizes(array: Any, cell_bytes: float) -> list[int]:
     return [UNKNOWN_BYTES if isnan(rows) else int(rows * row_bytes) for rows in array.chunks[0]]
 
 
-def _parts(array: Any, cell_bytes: float, grain: Grain) -> Iterator[Part]:
+def _parts(array: Any, cell_bytes: float, sizing: PartSizing) -> Iterator[Part]:
     start: int | None = 0
     bands = zip(array.__dask_keys__(), array.chunks[0], _sizes(array, cell_bytes), strict=True)
     for index, (keys, length, size) in enumerate(bands):
         rows = None if isnan(length) else int(length)
         origin = (f"{_NAME}, chunk {index}", 0) if start is None else (_NAME, start)
         read = partial(_join, *origin, array.shape[1], rows)
-        yield Part(read, size, size * (2 if len(keys) > 1 else 1), rows, tuple(keys))
+        yield Part(
+            read=read,
+            nbytes=size,
+            memory=size * (2 if len(keys) > 1 else 1),
+            rows=rows,
+            needs=tuple(keys),
+        )
         start = None if start is None or rows is None else start + rows
 
 
 def _as_rows(array: Any, axes: Axes) -> Any:
-    if axes.samples == (0,) and array.ndim == 2:
+    if axes.row_axes == (0,) and array.ndim == 2:
         return array.rechunk(_rows_for(array, axes)) if array.numblocks[1] > 1 else array
-    array = array.transpose(axes.samples + axes.features)
+    array = array.transpose(axes.row_axes + axes.feature_axes)
     array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1) | _rows_for(array, axes))
     return _flat(array, axes) if isnan(axes.rows) else array.reshape(axes.rows, axes.width)
 
 
 def _columns(array: Any, axes: Axes, columns: slice) -> Any:
     """Cut before flattening, so that only the chunks that hold these features are computed."""
-    axis = axes.features[0]
+    axis = axes.feature_axes[0]
     each = axes.width // axes.shape[axis]
     first, last = columns.start // each, -(-columns.stop // each)
     some = array[(slice(None),) * axis + (slice(first, last),)]
-    rows = _as_rows(some, Axes(some.shape, axes.samples))
+    rows = _as_rows(some, Axes(some.shape, axes.row_axes))
     return rows[:, columns.start - first * each : columns.stop - first * each]
 
 
@@ -118,7 +141,7 @@ def _join(origin: str, start: int, width: int, rows: int | None, *chunks: Any) -
     if hasattr(chunks[0], "tocsr"):
         from scipy import sparse
 
-        from streampca.formats.arrays.sparse import canonical
+        from streampca.data.sparse_values import canonical
 
         values = canonical(sparse.hstack(chunks) if len(chunks) > 1 else chunks[0], origin)
     else:
@@ -129,4 +152,4 @@ def _join(origin: str, start: int, width: int, rows: int | None, *chunks: Any) -
             f"{origin}: a chunk has the shape {values.shape}, but the array declares "
             f"{(rows, width)}. Pass the right chunks= where the array is made."
         )
-    yield Block(values, row_place(origin, start))
+    yield Block(values=values, place=row_place(origin, start))

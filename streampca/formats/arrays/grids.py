@@ -11,9 +11,13 @@ import numpy as np
 import xarray
 
 from streampca.core.tiles import Array
-from streampca.data.options import Reading
-from streampca.data.schema import Features
-from streampca.data.source import Source, Storage
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Coordinate, Grid, Quantity, Schema
+from streampca.data.source import (
+    IN_THIS_PROCESS,
+    Source,
+)
 from streampca.formats.arrays.groups import BOUNDS, MARKERS, SCALING, Group, choose_key
 from streampca.formats.arrays.numpy import open_array
 from streampca.formats.arrays.stored import Axes, Box, Fetch, StoredArray
@@ -23,7 +27,9 @@ PACKING = (*SCALING, *MARKERS, "_Unsigned")
 _RAW = {"mask_and_scale": False, "decode_timedelta": False}
 
 
-def open_stored(group: Group, array: Any, name: str, how: Reading, like: Features | None) -> Source:
+def open_stored(
+    group: Group, array: Any, name: str, reading: ReadOptions, expected: Schema | None
+) -> Source:
     """The values are read by the format's own reader; xarray decodes them and gives the labels."""
     dims, attributes = group.dimensions(array), group.attributes(array)
     labels = xarray.DataArray(np.broadcast_to(0, array.shape), dims=dims)
@@ -32,16 +38,16 @@ def open_stored(group: Group, array: Any, name: str, how: Reading, like: Feature
             variable = dataset[group.key(array)]
             attributes = variable.attrs
             labels = labels.assign_coords(_decoded_coordinates(variable.coords.to_dataset().load()))
-    axes = _axes(labels, how, like, name)
-    source = _unpacked(group.stored(array, name, axes), attributes).source()
-    found = group.key(array) if dataset is not None and how.key is None else None
+    axes = _axes(labels, reading, expected, name)
+    source = _unpacked(group.stored(array, name, axes), attributes).source(group.provenance(array))
+    found = group.key(array) if dataset is not None and reading.key is None else None
     return _with_labels(source, labels, axes, found) if dims else source
 
 
-def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
+def open_xarray(data: Any, reading: ReadOptions, expected: Schema | None) -> Source:
     name = "the DataArray"
     if isinstance(data, xarray.DataArray):
-        how.refuse(name, "a single array", "key")
+        reading.refuse(name, "a single array", "key")
     else:
         bounds = {(v.attrs | v.encoding).get("bounds") for v in data.variables.values()}
         usable = (k for k, v in data.data_vars.items() if v.ndim >= 2 and v.dtype.kind in "biuf")
@@ -49,7 +55,7 @@ def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
             choose_key(
                 [key for key in usable if key not in bounds and not BOUNDS.search(str(key))],
                 "the Dataset",
-                how,
+                reading,
             )
         ]
     # A stacked dimension's levels label it well enough, and can be stored.
@@ -58,33 +64,33 @@ def open_xarray(data: Any, how: Reading, like: Features | None) -> Source:
     )
     if data.attrs.keys() & set(PACKING):
         data = xarray.decode_cf(data.to_dataset(name="values"), decode_times=False)["values"]
-    axes = _axes(data, how, like, name)
+    axes = _axes(data, reading, expected, name)
     if data.chunks:
         from streampca.formats.arrays.dask import open_dask_array
 
-        source = open_dask_array(data.data, how, axes)
+        source = open_dask_array(data.data, reading, axes)
     elif data.encoding.keys() & {"source", "preferred_chunks"}:  # perhaps still on disk
         chunks = tuple(data.encoding.get("preferred_chunks", {}).get(dim, 1) for dim in data.dims)
         fetch = partial(_slices, data.variable)
         source = StoredArray(
-            name, data.dtype, axes, fetch, Storage.PRIVATE, chunks, copies=4, least_bytes=4 << 20
-        ).source()
+            name, data.dtype, axes, fetch, IN_THIS_PROCESS, chunks, copies=4, least_bytes=4 << 20
+        ).source(Provenance.unknown())
     else:
-        source = open_array(data.values, Reading(sample_dims=axes.samples), name)
+        source = open_array(data.values, ReadOptions(sample_dims=axes.row_axes), name)
     return _with_labels(source, data, axes)
 
 
-def as_maps(values: Array, features: Features, names: Sequence[str]) -> Any:
+def as_maps(values: Array, schema: Schema, names: Sequence[str]) -> Any:
     """One row of `values` for each name, laid out on the features' grid."""
     rows = xarray.DataArray(np.zeros(len(names)), {COMPONENT: list(names)})
-    return _Labels(rows)(values, features.names or (), features)
+    return _Labels(rows)(values, schema.names or (), schema)
 
 
-def _axes(data: Any, how: Reading, like: Features | None, name: str) -> Axes:
-    features = set(like.dims if like else ())
-    if features and features < set(data.dims) and not how.given("sample_dims"):
-        how = replace(how, sample_dims=[dim for dim in data.dims if dim not in features])
-    return Axes.of(data.shape, how, name, data.dims)
+def _axes(data: Any, reading: ReadOptions, expected: Schema | None, name: str) -> Axes:
+    fitted = set(expected.grid.dims if expected and expected.grid else ())
+    if fitted and fitted < set(data.dims) and not reading.given("sample_dims"):
+        reading = replace(reading, sample_dims=[dim for dim in data.dims if dim not in fitted])
+    return Axes.of(data.shape, reading, name, data.dims)
 
 
 def _decoded_coordinates(raw: Any) -> Any:
@@ -128,13 +134,19 @@ def _slices(variable: Any, boxes: Sequence[Box]) -> Iterator[Array]:
 
 
 def _with_labels(source: Source, data: Any, axes: Axes, variable: str | None = None) -> Source:
-    samples, dims = ([data.dims[axis] for axis in group] for group in (axes.samples, axes.features))
+    samples, dims = (
+        [data.dims[axis] for axis in group] for group in (axes.row_axes, axes.feature_axes)
+    )
     coords = {
-        str(name): (tuple(map(str, coord.dims)), _storable(coord.values))
+        str(name): Coordinate(
+            dims=tuple(map(str, coord.dims)),
+            values=_storable(coord.values),
+            units=str(coord.attrs["units"]) if "units" in coord.attrs else None,
+        )
         for name, coord in data.coords.items()
         if coord.dims and set(coord.dims) <= set(dims)
     }
-    own = coords[dims[0]][1] if len(dims) == 1 and dims[0] in coords else None
+    own = coords[dims[0]].values if len(dims) == 1 and dims[0] in coords else None
     names = tuple(own.tolist()) if own is not None and own.dtype.kind == "U" else None
     sizes = {str(dim): data.sizes[dim] for dim in dims}
     rows = xarray.DataArray(
@@ -142,11 +154,9 @@ def _with_labels(source: Source, data: Any, axes: Axes, variable: str | None = N
         {name: c for name, c in data.coords.items() if c.dims and set(c.dims) <= set(samples)},
         samples,
     )
-    radians = frozenset(n for n in coords if str(data[n].attrs.get("units")).lower()[:3] == "rad")
-    features = Features(
-        axes.width, names, dims=sizes, coords=coords, in_radians=radians, variable=variable
-    )
-    return replace(source, features=features, label=_Labels(rows))
+    grid = Grid(dims=sizes, coords=coords, row_dims=tuple(map(str, samples)))
+    schema = Schema(width=axes.width, names=names, layout=grid, quantity=Quantity(name=variable))
+    return replace(source, schema=schema, label=_Labels(rows))
 
 
 def _storable(values: Array) -> Array:
@@ -157,13 +167,14 @@ def _storable(values: Array) -> Array:
 class _Labels:
     rows: Any  # a DataArray with the sample dimensions and their coordinates
 
-    def __call__(self, values: Any, names: Sequence[str], features: Features | None) -> Any:
+    def __call__(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
         sizes: Mapping[str, int] = {}
         coords: Mapping[str, Any] = {}
-        if features is not None and features.dims:
-            sizes, coords = features.dims, features.coords
+        if schema is not None and schema.grid:
+            sizes = schema.grid.dims
+            coords = {name: (each.dims, each.values) for name, each in schema.grid.coords.items()}
         elif values.ndim == 2:
-            dim = COMPONENT if features is None else "feature"
+            dim = COMPONENT if schema is None else "feature"
             sizes, coords = {dim: values.shape[1]}, {dim: list(names)} if len(names) else {}
         shaped = values.reshape((*self.rows.shape, *sizes.values()))
         labelled = xarray.DataArray(

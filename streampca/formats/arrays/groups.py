@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data.options import Reading
-from streampca.data.schema import listed
-from streampca.data.source import Source, Storage
-from streampca.errors import InputError
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.source import (
+    Capabilities,
+)
+from streampca.errors import InputError, listed
 from streampca.formats.arrays.stored import Axes, StoredArray
 
 # The attributes by which xarray decodes stored values.
@@ -38,7 +40,7 @@ class Group(ABC):
     def dataset(self, array: Any, **options: Any) -> AbstractContextManager[Any]:
         """The xarray Dataset that holds the array and its coordinates, or None."""
 
-    def opener(self, node: Any) -> tuple[Callable[[], AbstractContextManager[Any]], Storage]:
+    def opener(self, node: Any) -> tuple[Callable[[], AbstractContextManager[Any]], Capabilities]:
         """How a task gets at a node."""
         raise InputError(f"{self.name}: this format holds no sparse matrices.")
 
@@ -49,17 +51,17 @@ class Group(ABC):
     def attributes(self, array: Any) -> Mapping[str, Any]:
         return dict(array.attrs)
 
-    def watched(self, source: Source, *arrays: Any) -> Source:
-        """Add what the format can tell about the state of the stored arrays."""
-        return source
+    @abstractmethod
+    def provenance(self, *arrays: Any) -> Provenance:
+        """Return what the values of these arrays depend on."""
 
-    def choose(self, how: Reading) -> tuple[Any, str]:
+    def choose(self, reading: ReadOptions) -> tuple[Any, str]:
         """The array that is meant, and its name for messages."""
         if hasattr(self.node, "shape"):
-            how.refuse(self.name, "a single array", "key")
+            reading.refuse(self.name, "a single array", "key")
             return self.node, self.name
         arrays = self.arrays()
-        key = (how.key or "").strip("/")
+        key = (reading.key or "").strip("/")
         if key not in arrays:
             described = self._describing(arrays)
             candidates = [
@@ -70,7 +72,7 @@ class Group(ABC):
                 and path.rpartition("/")[2] not in described
                 and not BOUNDS.search(path)
             ]
-            key = choose_key(candidates, self.name, how)
+            key = choose_key(candidates, self.name, reading)
         return arrays[key], f"{self.name}, {key}"
 
     def _describing(self, arrays: Mapping[str, Any]) -> set[str]:
@@ -87,14 +89,14 @@ def text_of(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def choose_key(candidates: Sequence[str], subject: object, how: Reading) -> str:
-    if how.key in candidates:
-        return str(how.key)
+def choose_key(candidates: Sequence[str], subject: object, reading: ReadOptions) -> str:
+    if reading.key in candidates:
+        return str(reading.key)
     if not candidates:
         raise InputError(f"{subject}: holds no numeric array of two or more dimensions.")
     there = listed(sorted(candidates), 30)
-    if how.key:
-        raise InputError(f'{subject}: has no array "{how.key}" (key, --key). It has: {there}.')
+    if reading.key:
+        raise InputError(f'{subject}: has no array "{reading.key}" (key, --key). It has: {there}.')
     if len(candidates) > 1:
         raise InputError(f"{subject}: holds several arrays: {there}. Choose one with key (--key).")
     return candidates[0]

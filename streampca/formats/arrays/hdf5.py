@@ -12,16 +12,22 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
-from streampca.data.source import Storage
+from streampca.data.provenance import Provenance
+from streampca.data.source import (
+    IN_FILES,
+    IN_THIS_PROCESS,
+    Capabilities,
+)
 from streampca.formats.arrays.groups import Group
 from streampca.formats.arrays.stored import Axes, Box, StoredArray
-from streampca.fs.failures import reading
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.fs.stamps import Dependency
 
 
 @contextmanager
 def opened(file: Location, inside: str = "/") -> Iterator[Any]:
-    with reading(file), ExitStack() as stack:
+    with explain_read_errors(file), ExitStack() as stack:
         stream = file.path if file.local else stack.enter_context(file.open())
         yield stack.enter_context(h5py.File(stream, "r"))[inside]
 
@@ -41,18 +47,31 @@ class Hdf5Group(Group):
         )
         return found
 
-    def opener(self, node: Any) -> tuple[Any, Storage]:
+    def opener(self, node: Any) -> tuple[Any, Capabilities]:
         if self.file is None:
-            return partial(nullcontext, node), Storage.PRIVATE
-        return partial(opened, self.file, node.name), Storage.FILES
+            return partial(nullcontext, node), IN_THIS_PROCESS
+        return partial(opened, self.file, node.name), IN_FILES
+
+    def provenance(self, *arrays: Any) -> Provenance:
+        if self.file:
+            return Provenance.of_files([Dependency.on(self.file)])
+        handle = self.node.file
+        on_disk = handle.driver in ("sec2", "windows")
+        return Provenance(complete=False, unwatched=[Location.of(handle.filename)] * on_disk)
 
     def stored(self, array: Any, name: str, axes: Axes) -> StoredArray:
-        opener, storage = self.opener(array)
+        opener, capabilities = self.opener(array)
         overhead = 2 * prod(array.chunks or (0,)) * array.dtype.itemsize + (8 << 20)
         return StoredArray(
-            name, array.dtype, axes, partial(_fetch, opener), storage, array.chunks,
-            overhead=overhead, least_bytes=4 << 20,
-        )  # fmt: skip
+            name,
+            array.dtype,
+            axes,
+            partial(_fetch, opener),
+            capabilities,
+            array.chunks,
+            overhead=overhead,
+            least_bytes=4 << 20,
+        )
 
     def dimensions(self, array: Any) -> Sequence[str] | None:
         if "DIMENSION_LIST" not in array.attrs or not all(len(dim) for dim in array.dims):

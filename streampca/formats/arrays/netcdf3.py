@@ -10,11 +10,13 @@ import numpy as np
 import xarray
 
 from streampca.core.tiles import Array
+from streampca.data.provenance import Provenance
 from streampca.errors import InputError
 from streampca.formats.arrays.groups import Group
 from streampca.formats.arrays.stored import Axes, Box, StoredArray
-from streampca.fs.failures import reading
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.fs.stamps import Dependency
 
 
 @contextmanager
@@ -22,7 +24,7 @@ def opened(file: Location, **options: Any) -> Iterator[Any]:
     if not file.local:
         raise InputError(f"{file}: NetCDF-3 must be local. Download it, or convert it to NetCDF-4.")
     with (
-        reading(file),
+        explain_read_errors(file),
         xarray.open_dataset(file.path, engine="scipy", cache=False, **options) as found,
     ):
         yield found
@@ -36,6 +38,9 @@ class Netcdf3Group(Group):
 
     def arrays(self) -> Mapping[str, Any]:
         return dict(self.node.data_vars)
+
+    def provenance(self, *arrays: Any) -> Provenance:
+        return Provenance.of_files([Dependency.on(self.file)])
 
     def stored(self, array: Any, name: str, axes: Axes) -> StoredArray:
         fetch = partial(_fetch, self.file, array.name)

@@ -9,19 +9,22 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
-from streampca.data.options import Reading
-from streampca.data.source import Source, check_real
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.source import Source
+from streampca.data.values import check_real
 from streampca.errors import InputError
 from streampca.formats.arrays.stored import Axes, Box, StoredArray
-from streampca.fs.failures import changed, reading
+from streampca.fs.failures import changed, explain_read_errors
 from streampca.fs.locations import Location
+from streampca.fs.stamps import Dependency
 
 _REMOTE_BYTES = 16 << 20
 
 
-def open_npy(file: Location, how: Reading) -> Source:
-    how.refuse(file, "a .npy file", "key")
-    with reading(file), file.open() as stream:
+def open_npy(file: Location, reading: ReadOptions) -> Source:
+    reading.refuse(file, "a .npy file", "key")
+    with explain_read_errors(file), file.open() as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read(stream)
@@ -34,14 +37,17 @@ def open_npy(file: Location, how: Reading) -> Source:
             f"{file}: is truncated: it has {size:,} bytes and its shape {shape} needs {needed:,}. "
             "Copy or write it again."
         )
-    axes = Axes.of(shape, how, file)
+    axes = Axes.of(shape, reading, file)
     # Rows that are not contiguous cost one read for each column, so take many at a time.
-    scattered = axes.samples[0] != (len(shape) - 1 if by_column else 0)
+    scattered = axes.row_axes[0] != (len(shape) - 1 if by_column else 0)
     return StoredArray(
-        str(file), dtype, axes, _Reader(file, header, shape, dtype, by_column),
+        str(file),
+        dtype,
+        axes,
+        _Reader(file, header, shape, dtype, by_column),
         copies=1 if file.local else 3,
         least_bytes=_REMOTE_BYTES if scattered or not file.local else 0,
-    ).source()  # fmt: skip
+    ).source(Provenance.of_files([Dependency.on(file)]))
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class _Reader:
 
     def __call__(self, boxes: Sequence[Box]) -> Iterator[Array]:
         step = -1 if self.by_column else 1
-        with borrowed() as buffer, reading(self.file), self.file.open() as stream:
+        with borrowed() as buffer, explain_read_errors(self.file), self.file.open() as stream:
             if self.file.local and stream.read(len(self.header)) != self.header:
                 raise changed(self.file)
             for box in boxes:

@@ -10,38 +10,29 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
-from streampca.data.options import Reading
-from streampca.data.schema import Features
-from streampca.data.source import Source, Storage, check_real
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema, Table
+from streampca.data.source import (
+    IN_MEMORY,
+    Source,
+)
+from streampca.data.values import as_numbers
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.stored import Axes, Box, StoredArray
 from streampca.fs.digests import content_digest
 from streampca.fs.locations import Location
 
 
-def as_numbers(data: Any, name: str) -> Array:
-    try:
-        values = np.asanyarray(data)
-        if values.dtype.kind == "O":
-            values = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputTypeError(f"{name}: is not an array of numbers ({error}).") from error
-    check_real(values.dtype, name)
-    if hasattr(values, "mask"):  # what lies under a mask is no value
-        floats = values.astype(np.result_type(values.dtype, np.float32))
-        return np.asarray(np.ma.filled(floats, np.nan))
-    return np.asarray(values)
-
-
-def open_array(data: Any, reading: Reading, name: str = "X") -> Source:
+def open_array(data: Any, reading: ReadOptions, name: str = "X") -> Source:
     values = as_numbers(data, name)
     axes = Axes.of(values.shape, reading, name)
     mapped = isinstance(data, np.memmap) and data.filename is not None
     fetch = partial(_views, values, _shared_map(data) if mapped else None)
-    return StoredArray(name, values.dtype, axes, fetch, Storage.MEMORY).source(
-        stamp=partial(content_digest, values),
-        locations=(Location.of(str(data.filename)),) if mapped else (),
-    )
+    provenance = Provenance.of_memory(partial(content_digest, values))
+    if mapped:
+        provenance = replace(provenance, unwatched=(Location.of(str(data.filename)),))
+    return StoredArray(name, values.dtype, axes, fetch, IN_MEMORY).source(provenance)
 
 
 def open_plain_frame(frame: Any) -> Source:
@@ -61,14 +52,14 @@ def open_plain_frame(frame: Any) -> Source:
     values = frame.to_numpy()
     if values.dtype.kind == "O":
         values = frame.to_numpy(np.float64, na_value=np.nan) if pandas else frame.cast(float)
-    source = open_array(values, Reading())
+    source = open_array(values, ReadOptions())
     if not all(isinstance(name, str) for name in names):
-        return replace(source, features=replace(source.features, table=True))
+        return replace(source, schema=replace(source.schema, layout=Table()))
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise InputError(f'X: has more than one column named "{repeated}". Rename one of them.')
-    features = Features(len(names), tuple(map(str, names)), table=True)
-    return replace(source, features=features)
+    schema = Schema(width=len(names), names=tuple(map(str, names)), layout=Table())
+    return replace(source, schema=schema)
 
 
 def _shared_map(array: Any) -> mmap.mmap | None:

@@ -8,13 +8,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streampca.data.options import Reading
-from streampca.data.schema import Features
-from streampca.data.source import Block, Grain, Part, Source, Storage, row_place
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    COMPUTED_BY_DASK,
+    IN_FILES,
+    IN_MEMORY,
+    IN_THIS_PROCESS,
+    Block,
+    Capabilities,
+    Part,
+    PartSizing,
+    Source,
+    row_place,
+)
 from streampca.errors import InputTypeError
 from streampca.formats.tables.selection import Header, Selection, select
 from streampca.fs.digests import content_digest, digest
-from streampca.fs.failures import reading
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 _BATCH_BYTES = 4 << 20
@@ -22,61 +34,83 @@ _SCAN_ROWS = 65_536
 _UNKNOWN_BYTES = 32 << 20
 
 
-def open_frame(library: str, data: Any, how: Reading, like: Features | None, name: str) -> Source:
+def open_frame(
+    library: str, data: Any, reading: ReadOptions, expected: Schema | None, name: str
+) -> Source:
     if library == "dask":
-        return _open_dask(data, how, like)
+        return _open_dask(data, reading, expected)
     if library == "polars" and hasattr(data, "collect_batches"):
-        return _open_lazy_polars(data, how, like)
+        return _open_lazy_polars(data, reading, expected)
     if library == "pyarrow" and hasattr(data, "get_fragments"):
-        return _open_dataset(data, how, like)
+        return _open_dataset(data, reading, expected)
     if not hasattr(data, "columns"):
         raise InputTypeError(f"Cannot read a {type(data).__name__}. Pass a table of columns.")
-    with reading(name):
+    with explain_read_errors(name):
         table, labels = _from_pandas(data) if library == "pandas" else (pa.table(data), [])
     labels += (table.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(
-        name, table.schema, lambda names, rows: table.select(names)[:rows], _names(labels),
+        name,
+        table.schema,
+        lambda names, rows: table.select(names)[:rows],
+        _names(labels),
         scan=lambda names: table.select(names).to_batches(_SCAN_ROWS),
-    )  # fmt: skip
-    selection, features, note = select(header, how, like)
+    )
+    selection, features, note = select(header, reading, expected)
     table = table.select(selection.locate(header))
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        batch_rows = _batch_rows(selection, grain)
-        step = batch_rows * max(grain.part_bytes // (batch_rows * _row_bytes(selection)), 1)
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        batch_rows = _batch_rows(selection, sizing)
+        step = batch_rows * max(sizing.part_bytes // (batch_rows * _row_bytes(selection)), 1)
         for start in range(0, len(table), step):
             rows = table.slice(start, step)
             batches = partial(rows.to_batches, batch_rows)
             read = partial(_blocks, batches, selection, None, name, start)
             yield Part(
-                read, len(rows) * _row_bytes(selection), _memory(selection, grain), len(rows)
+                read=read,
+                nbytes=len(rows) * _row_bytes(selection),
+                memory=_memory(selection, sizing),
+                rows=len(rows),
             )
 
-    source = _source(name, selection, features, note, len(table), Storage.MEMORY, parts)
-    return replace(source, stamp=partial(_content, table))
+    source = _source(name, selection, features, note, len(table), IN_MEMORY, parts)
+    return replace(source, provenance=Provenance.of_memory(partial(_content, table)))
 
 
 def _source(
-    name: str, selection: Selection, features: Features, note: str, rows: int | None,
-    storage: Storage, parts: Callable[[Grain], Iterator[Part]], count: int = 1,
-) -> Source:  # fmt: skip
+    name: str,
+    selection: Selection,
+    features: Schema,
+    note: str,
+    rows: int | None,
+    capabilities: Capabilities,
+    parts: Callable[[PartSizing], Iterator[Part]],
+    count: int = 1,
+) -> Source:
     nbytes = count * _UNKNOWN_BYTES if rows is None else rows * _row_bytes(selection)
     return Source(
-        name, features, selection.dtype, rows, nbytes, storage, parts,
-        notes=(note,), keep=selection.keep,
-    )  # fmt: skip
+        name=name,
+        schema=features,
+        dtype=selection.dtype,
+        rows=rows,
+        nbytes=nbytes,
+        capabilities=capabilities,
+        parts=parts,
+        provenance=Provenance.unknown(),
+        notes=(note,),
+        keep=selection.keep,
+    )
 
 
 def _row_bytes(selection: Selection) -> int:
     return selection.width * selection.dtype.itemsize
 
 
-def _batch_rows(selection: Selection, grain: Grain) -> int:
-    return min(max(grain.block_rows, _BATCH_BYTES // _row_bytes(selection)), 1 << 20)
+def _batch_rows(selection: Selection, sizing: PartSizing) -> int:
+    return min(max(sizing.block_rows, _BATCH_BYTES // _row_bytes(selection)), 1 << 20)
 
 
-def _memory(selection: Selection, grain: Grain) -> int:
-    return 3 * _batch_rows(selection, grain) * _row_bytes(selection)
+def _memory(selection: Selection, sizing: PartSizing) -> int:
+    return 3 * _batch_rows(selection, sizing) * _row_bytes(selection)
 
 
 def _names(labels: Iterable[Any]) -> set[str]:
@@ -89,9 +123,12 @@ def _content(table: Any) -> str:
 
 
 def _blocks(
-    batches: Callable[[], Iterable[Any]], selection: Selection, names: Sequence[str] | None,
-    origin: str, start: int,
-) -> Iterator[Block]:  # fmt: skip
+    batches: Callable[[], Iterable[Any]],
+    selection: Selection,
+    names: Sequence[str] | None,
+    origin: str,
+    start: int,
+) -> Iterator[Block]:
     for batch in batches():
         if len(batch):
             columns = batch if names is None else batch.select(names)
@@ -117,7 +154,7 @@ def _from_pandas(frame: Any) -> tuple[Any, list[Any]]:
     return pa.table(arrays, names=[name for name, _ in columns]), labels
 
 
-def _open_lazy_polars(frame: Any, how: Reading, like: Features | None) -> Source:
+def _open_lazy_polars(frame: Any, reading: ReadOptions, expected: Schema | None) -> Source:
     name = "the LazyFrame"
 
     def peek(names: list[str], rows: int) -> Any:
@@ -127,17 +164,17 @@ def _open_lazy_polars(frame: Any, how: Reading, like: Features | None) -> Source
         for batch in frame.select(_literals(names)).collect_batches(chunk_size=rows):
             yield from batch.to_arrow().to_batches()
 
-    with reading(name):
+    with explain_read_errors(name):
         header = Header(name, frame.clear().collect().to_arrow().schema, peek, scan=scan)
-    selection, features, note = select(header, how, like)
+    selection, features, note = select(header, reading, expected)
     names = selection.locate(header)
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        batches = partial(scan, names, _batch_rows(selection, grain))
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        batches = partial(scan, names, _batch_rows(selection, sizing))
         read = partial(_blocks, batches, selection, names, name, 0)
-        yield Part(read, _UNKNOWN_BYTES, _memory(selection, grain), None)
+        yield Part(read=read, nbytes=_UNKNOWN_BYTES, memory=_memory(selection, sizing), rows=None)
 
-    return _source(name, selection, features, note, None, Storage.PRIVATE, parts)
+    return _source(name, selection, features, note, None, IN_THIS_PROCESS, parts)
 
 
 def _literals(names: list[str]) -> list[Any]:
@@ -146,7 +183,7 @@ def _literals(names: list[str]) -> list[Any]:
     return [polars.selectors.by_name(name) for name in dict.fromkeys(names)]
 
 
-def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
+def _open_dataset(dataset: Any, reading: ReadOptions, expected: Schema | None) -> Source:
     from pyarrow.dataset import get_partition_keys
 
     name = "the Arrow dataset"
@@ -161,10 +198,13 @@ def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
         keys = set() if keys == set(dataset.schema.names) else keys
     index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     header = Header(
-        name, dataset.schema, lambda c, n: dataset.head(n, columns=c), keys | _names(index),
+        name,
+        dataset.schema,
+        lambda c, n: dataset.head(n, columns=c),
+        keys | _names(index),
         scan=partial(_scan, dataset.to_batches, name, rows=_SCAN_ROWS),
-    )  # fmt: skip
-    selection, features, note = select(header, how, like)
+    )
+    selection, features, note = select(header, reading, expected)
     names = selection.locate(header)
     on_disk = fragments and all(getattr(piece, "filesystem", None) for piece in fragments)
     scans = (
@@ -173,22 +213,28 @@ def _open_dataset(dataset: Any, how: Reading, like: Features | None) -> Source:
         else [(name, dataset.to_batches)]
     )
 
-    def parts(grain: Grain) -> Iterator[Part]:
+    def parts(sizing: PartSizing) -> Iterator[Part]:
         for origin, scan in scans:
             batches = partial(
-                _scan, scan, origin, list(dict.fromkeys(names)), _batch_rows(selection, grain)
+                _scan, scan, origin, list(dict.fromkeys(names)), _batch_rows(selection, sizing)
             )
             read = partial(_blocks, batches, selection, names, origin, 0)
-            yield Part(read, _UNKNOWN_BYTES, _UNKNOWN_BYTES + _memory(selection, grain), None)
+            yield Part(
+                read=read,
+                nbytes=_UNKNOWN_BYTES,
+                memory=_UNKNOWN_BYTES + _memory(selection, sizing),
+                rows=None,
+            )
 
-    storage = Storage.FILES if on_disk else Storage.PRIVATE
-    source = _source(name, selection, features, note, None, storage, parts, len(scans))
+    capabilities = IN_FILES if on_disk else IN_THIS_PROCESS
+    source = _source(name, selection, features, note, None, capabilities, parts, len(scans))
     local = getattr(getattr(dataset, "filesystem", None), "type_name", "") == "local"
-    return replace(source, locations=tuple(map(Location.of, dataset.files)) if local else ())
+    files = tuple(map(Location.of, dataset.files)) if local else ()
+    return replace(source, provenance=Provenance(complete=False, unwatched=files))
 
 
 def _scan(scan: Any, origin: str, names: list[str], rows: int) -> Iterator[Any]:
-    with reading(origin):
+    with explain_read_errors(origin):
         yield from scan(
             columns=names,
             batch_size=rows,
@@ -198,7 +244,7 @@ def _scan(scan: Any, origin: str, names: list[str], rows: int) -> Iterator[Any]:
         )
 
 
-def _open_dask(frame: Any, how: Reading, like: Features | None) -> Source:
+def _open_dask(frame: Any, reading: ReadOptions, expected: Schema | None) -> Source:
     from dask.dataframe.utils import make_meta
 
     name, empty = "the Dask DataFrame", make_meta(frame)
@@ -215,18 +261,24 @@ def _open_dask(frame: Any, how: Reading, like: Features | None) -> Source:
     vague = pa.null() in table.schema.types or any(map(pa.types.is_nested, table.schema.types))
     schema = peek(table.schema.names, 64).schema if vague else table.schema
     header = Header(name, schema, peek, _names(labels), scan=lambda names: [first().select(names)])
-    selection, features, note = select(header, how, like)
+    selection, features, note = select(header, reading, expected)
     names = selection.locate(header)
     needed = frame[[column for column in frame.columns if str(column) in set(names)]].optimize()
     partitions = needed.to_delayed(optimize_graph=False)
 
-    def parts(grain: Grain) -> Iterator[Part]:
+    def parts(sizing: PartSizing) -> Iterator[Part]:
         for at, partition in enumerate(partitions):
-            origin, rows = f"{name}, partition {at}", _batch_rows(selection, grain)
+            origin, rows = f"{name}, partition {at}", _batch_rows(selection, sizing)
             read = partial(_partition_blocks, selection, names, origin, rows)
-            yield Part(read, _UNKNOWN_BYTES, _UNKNOWN_BYTES, None, needs=(partition.key,))
+            yield Part(
+                read=read,
+                nbytes=_UNKNOWN_BYTES,
+                memory=_UNKNOWN_BYTES,
+                rows=None,
+                needs=(partition.key,),
+            )
 
-    def label(values: Any, columns: Sequence[str], _: Features | None) -> Any:
+    def label(values: Any, columns: Sequence[str], _: Schema | None) -> Any:
         import dask.dataframe
 
         chunks = values.to_delayed(optimize_graph=False).ravel()
@@ -239,7 +291,9 @@ def _open_dask(frame: Any, how: Reading, like: Features | None) -> Source:
         return dask.dataframe.from_delayed(pieces, meta, divisions, verify_meta=False)
 
     first.cache_clear()
-    source = _source(name, selection, features, note, None, Storage.DASK, parts, len(partitions))
+    source = _source(
+        name, selection, features, note, None, COMPUTED_BY_DASK, parts, len(partitions)
+    )
     return replace(source, graph=partitions[0].dask, label=label)
 
 

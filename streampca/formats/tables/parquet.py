@@ -14,14 +14,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.data.buffers import borrowed
-from streampca.data.options import TEXT_OPTIONS, Reading
-from streampca.data.schema import Features
-from streampca.data.source import Block, Grain, Part, Source, Storage, row_place
+from streampca.data.options import TEXT_OPTIONS, ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    IN_FILES,
+    Block,
+    Part,
+    PartSizing,
+    Source,
+    row_place,
+)
 from streampca.formats.listing import File
 from streampca.formats.tables.columns import as_vector, feature_dtype
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.selection import Header, Selection, select
-from streampca.fs.failures import changed, reading
+from streampca.fs.failures import changed, explain_read_errors
 from streampca.fs.locations import Location
 
 # What the reader holds for a column: its dictionary, and a page as stored and as decompressed.
@@ -39,8 +47,8 @@ class _Footer:
     index: tuple[str, ...]
 
 
-def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> Source:
-    how.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
+def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
+    reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
     footers, keys = _footers([file.location for file in files]), Keys.of_each(files)
 
     def header(at: int) -> Header:
@@ -52,7 +60,7 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
     # A file with no rows, or with a column of nulls only, says little about the types.
     filled = [at for at, footer in enumerate(footers) if sum(footer.rows)] or [0]
     best = next((at for at in filled if pa.null() not in footers[at].schema.types), filled[0])
-    selection, features, note = select(header(best), how, like)
+    selection, features, note = select(header(best), reading, expected)
     columns: dict[int, list[str]] = {}
     dtypes, kept, last = set(), [], None
     for at in filled:
@@ -66,33 +74,47 @@ def open_parquet(files: Sequence[File], how: Reading, like: Features | None) -> 
     dtype = np.result_type(*dtypes)
     row_bytes = features.width * dtype.itemsize
 
-    def parts(grain: Grain) -> Iterator[Part]:
+    def parts(sizing: PartSizing) -> Iterator[Part]:
         for at, names in columns.items():
             footer, start = footers[at], 0
-            for groups in _runs(footer.rows, max(grain.part_bytes // row_bytes, 1)):
+            for groups in _runs(footer.rows, max(sizing.part_bytes // row_bytes, 1)):
                 rows = sum(footer.rows[group] for group in groups)
                 stored = max(footer.sizes[group] for group in groups)
                 each = min(
                     _COLUMN_BYTES, 3 * stored // min(len(footer.schema), 4 * len(names)) + 4096
                 )
                 batch_rows = min(
-                    max(grain.block_rows, min(_BATCH_BYTES, grain.room // 4) // row_bytes), rows
+                    max(sizing.block_rows, min(_BATCH_BYTES, sizing.room // 4) // row_bytes), rows
                 )
-                roomy = len(names) * each <= 5 * grain.room
-                together = len(names) if roomy else max(3 * grain.room // each, 1)
+                roomy = len(names) * each <= 5 * sizing.room
+                together = len(names) if roomy else max(3 * sizing.room // each, 1)
                 reader = _Reader(
                     files[at].location, selection, keys[at], names, batch_rows, together
                 )
                 memory = together * each + 4 * batch_rows * max(row_bytes, stored // rows)
                 read = partial(reader, groups, start, rows)
-                yield Part(read, rows * row_bytes, memory, rows, folder=files[at].folder)
+                yield Part(
+                    read=read,
+                    nbytes=rows * row_bytes,
+                    memory=memory,
+                    rows=rows,
+                    folder=files[at].folder,
+                )
                 start += rows
 
     rows = sum(sum(footer.rows) for footer in footers)
     return Source(
-        str(files[0].location), features, dtype, rows, rows * row_bytes, Storage.FILES, parts,
-        notes=(note,), keep=selection.keep,
-    )  # fmt: skip
+        name=str(files[0].location),
+        schema=features,
+        dtype=dtype,
+        rows=rows,
+        nbytes=rows * row_bytes,
+        capabilities=IN_FILES,
+        parts=parts,
+        provenance=Provenance.of_files(file.dependency for file in files),
+        notes=(note,),
+        keep=selection.keep,
+    )
 
 
 @dataclass(frozen=True)
@@ -145,7 +167,7 @@ class _Reader:
                 for at, name in enumerate(self.names):
                     column = parquet.read_row_group(group, [name], use_threads=False)
                     np.concatenate(list(map(as_vector, column.to_batches())), out=values[:, at])
-                yield Block(values, row_place(str(self.file), start))
+                yield Block(values=values, place=row_place(str(self.file), start))
                 start += rows
 
 
@@ -173,11 +195,16 @@ def _through_disk(read: Any, names: list[str], together: int) -> Iterator[Any]:
 
 @contextmanager
 def _opened(file: Location) -> Iterator[Any]:
-    with reading(file), pa.OSFile(file.path) if file.local else file.open(cache=False) as stream:
+    with (
+        explain_read_errors(file),
+        pa.OSFile(file.path) if file.local else file.open(cache=False) as stream,
+    ):
         yield pq.ParquetFile(
-            stream, pre_buffer=False, buffer_size=1 << (16 if file.local else 20),
+            stream,
+            pre_buffer=False,
+            buffer_size=1 << (16 if file.local else 20),
             page_checksum_verification=True,
-        )  # fmt: skip
+        )
 
 
 def _footers(files: list[Location]) -> list[_Footer]:
@@ -235,7 +262,7 @@ def _widest(keep: Any, kinds: list[list[Any]], subject: Location) -> Any:
         )
         for row in kinds
     ]
-    with reading(f"{subject} and its siblings, in the columns to keep"):
+    with explain_read_errors(f"{subject} and its siblings, in the columns to keep"):
         widest = pa.unify_schemas([keep, *own], promote_options="permissive")
     # pandas stores ids as floats in a file where one is missing. They are still whole numbers.
     whole = {f.name for schema in own for f in schema if pa.types.is_integer(f.type)}

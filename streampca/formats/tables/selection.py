@@ -16,10 +16,10 @@ from pyarrow import types
 
 from streampca.core.tiles import Array
 from streampca.data.derived.weights import checked_weights
-from streampca.data.options import Reading, match
-from streampca.data.schema import Features, listed
+from streampca.data.options import ReadOptions, match
+from streampca.data.schema import Schema, Table
 from streampca.data.source import Block, row_place
-from streampca.errors import InputError
+from streampca.errors import InputError, listed
 from streampca.formats.tables.columns import (
     as_matrix,
     as_numbers,
@@ -155,7 +155,7 @@ class Selection:
     ) -> Block:
         """`batch` has the columns that `locate` names."""
         if batch.schema.equals(self._plain):
-            return Block(as_matrix(batch), place)
+            return Block(values=as_matrix(batch), place=place)
         notation, arrays = notation or Notation(), batch.columns
         pieces: list[Array] = []
         columns = zip(arrays, self.columns, self.lengths, strict=False)
@@ -177,34 +177,44 @@ class Selection:
                     f"{place(0)}: from here on, a column to keep does not fit the type that it "
                     f"has in {self.origin} ({error}). Store it with one type."
                 ) from error
-        return Block(pieces[0] if len(pieces) == 1 else np.hstack(pieces), place, weights, keep)
+        return Block(
+            values=pieces[0] if len(pieces) == 1 else np.hstack(pieces),
+            place=place,
+            weights=weights,
+            keep=keep,
+        )
 
 
-def select(header: Header, how: Reading, like: Features | None) -> tuple[Selection, Features, str]:
+def select(
+    header: Header, reading: ReadOptions, expected: Schema | None
+) -> tuple[Selection, Schema, str]:
     """The selection, its features, and one line on what was used and what was not."""
-    how.refuse(header.name, "a table", "key", "sample_dims")
+    reading.refuse(header.name, "a table", "key", "sample_dims")
     names = header.schema.names
-    keep = header.pick(how.keep, how.given("keep"))
-    position = how.weight_column(names, len(names), header.name)
+    keep = header.pick(reading.keep, reading.given("keep"))
+    position = reading.weight_column(names, len(names), header.name)
     weights = None if position is None else names[position]
-    asked = how.given("columns") or how.given("exclude")
-    if like is not None and like.names and header.named and not asked:
+    asked = reading.given("columns") or reading.given("exclude")
+    if expected is not None and expected.names and header.named and not asked:
         exact = set(names)
-        columns = list(dict.fromkeys(n if n in exact else _ELEMENT.sub("", n) for n in like.names))
-        seen = None if like.others is None else [*columns, *like.others]
+        columns = list(
+            dict.fromkeys(n if n in exact else _ELEMENT.sub("", n) for n in expected.names)
+        )
+        others = expected.layout.other_columns if isinstance(expected.layout, Table) else None
+        seen = None if others is None else [*columns, *others]
         origin = "the model"
     else:
         # Remembered positions mean something only in a table as wide as the first.
         if not (
             asked
-            or like is None
-            or (like.table and like.stored and like.stored.width == len(names))
+            or expected is None
+            or (expected.is_table and expected.subset and expected.stored.width == len(names))
         ):
-            how = replace(how, columns=None, exclude=None)
-        columns = _choose(header, how, {*keep, weights})
+            reading = replace(reading, columns=None, exclude=None)
+        columns = _choose(header, reading, {*keep, weights})
         # Text here may be numbers in the next file: one stray word is all it takes.
         text = {f.name for f in header.schema if is_text(f.type)} - {*keep, *header.labels}
-        seen = [name for name in names if name not in text] if how.columns is None else None
+        seen = [name for name in names if name not in text] if reading.columns is None else None
         origin = header.name
     found = header.find([*columns, *keep], origin)[: len(columns)]
     kinds = [header.schema.field(name).type for name in found]
@@ -216,15 +226,19 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
         dtype=feature_dtype(kinds),
         origin=origin,
         seen=None if seen is None else frozenset(map(_fold, seen)),
-        exclude=tuple(how.exclude or ()),
+        exclude=tuple(reading.exclude or ()),
     )
     used = set(found)
     unused = tuple(name for name in names if name not in used)
     if header.named:
         others = None if seen is None else tuple(sorted(set(unused) & set(seen)))
-        features = Features(selection.width, selection.names(), table=True, others=others)
+        features = Schema(
+            width=selection.width, names=selection.names(), layout=Table(other_columns=others)
+        )
     else:
-        features = Features(len(names), table=True).take(np.array(list(map(names.index, found))))
+        features = Schema(width=len(names), layout=Table()).take(
+            np.array(list(map(names.index, found)))
+        )
     note = f"{header.name}: using {selection.width:,} feature{'s' * (selection.width > 1)}"
     note += f" ({listed(columns)})"
     if shown := [name or "an unnamed column" for name in unused if name != weights]:
@@ -232,15 +246,15 @@ def select(header: Header, how: Reading, like: Features | None) -> tuple[Selecti
     return selection, features, note + ("." if header.named else ". It has no header row.")
 
 
-def _choose(header: Header, how: Reading, taken: set[str | None]) -> list[str]:
-    left_out = {*taken, *header.pick(how.exclude, how.given("exclude"))}
-    if how.columns is None:
+def _choose(header: Header, reading: ReadOptions, taken: set[str | None]) -> list[str]:
+    left_out = {*taken, *header.pick(reading.exclude, reading.given("exclude"))}
+    if reading.columns is None:
         columns = header.default_features()
         _refuse_stray_words(header, [n for n in header.schema.names if n not in left_out])
     else:  # a glob may sweep up text, but a name or a position means it
-        meant = header.pick([s for s in how.columns if not re.search(r"[*?]", str(s))])
+        meant = header.pick([s for s in reading.columns if not re.search(r"[*?]", str(s))])
         usable = {*meant, *(f.name for f in header.schema if is_numeric(f.type))}
-        columns = [name for name in header.pick(how.columns) if name in usable]
+        columns = [name for name in header.pick(reading.columns) if name in usable]
     if not (columns := [name for name in columns if name not in left_out]):
         raise InputError(
             f"{header.name}: has no numeric column to use among {listed(header.schema.names, 20)}. "

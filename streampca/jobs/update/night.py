@@ -8,19 +8,21 @@ import numpy as np
 
 from streampca.core.model.options import Options
 from streampca.data.options import Input
-from streampca.data.schema import Features, listed
+from streampca.data.schema import Schema
 from streampca.data.source import Band
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
-from streampca.errors import InputError
+from streampca.errors import InputError, listed
 from streampca.formats.listing import Listing
-from streampca.formats.opening import open_like, open_source
+from streampca.formats.opening import open_as_fitted, open_source
 from streampca.fs.digests import content_digest, digest
-from streampca.jobs.accumulate import Moments
 from streampca.jobs.update.partitions import Partition, in_window, only, partitions_of
 from streampca.jobs.update.summaries import read_stored, summarise
-from streampca.results.model import Fitted
+from streampca.results.moments import Accumulated
 from streampca.solvers.covariance import solving_bytes
+from streampca.store.model import read_model
+from streampca.store.moments import write_moments
+from streampca.store.schema import encode_schema
 from streampca.store.state import State
 
 Entries = dict[str, dict[str, str]]  # by partition: its stamp, its summary's file, and its content
@@ -67,18 +69,16 @@ class Night:
             self._refuse_namesakes()
         self.previous = None
         if manifest.get("model") in state.present:
-            self.previous = Fitted.read(state.file(manifest["model"]))
-        self._features = self.previous.features if self.previous else None
+            self.previous = read_model(state.file(manifest["model"]))
+        self._schema = self.previous.schema if self.previous else None
         self._read = 0
 
     @property
-    def features(self) -> Features:
-        if self._features is None:
+    def schema(self) -> Schema:
+        if self._schema is None:
             stored = [e["file"] for e in self.entries.values() if e["file"] in self._state.present]
-            self._features = (
-                read_stored(self._state, stored[0]).features if stored else self._first()
-            )
-        return self._features
+            self._schema = read_stored(self._state, stored[0]).schema if stored else self._first()
+        return self._schema
 
     def chosen(self) -> list[str]:
         """One that is being rewritten stays as it was until it is finished."""
@@ -100,7 +100,7 @@ class Night:
         ready = [partition for partition in self.present.values() if not partition.waiting]
         if callable(self.reading.preprocess) and self.previous and ready:
             # Opening shows whether the function is still the same, even if nothing is new.
-            open_like(self._input_of(ready[-1:]), self.features, self.reading, to_fit=True)
+            open_as_fitted(self._input_of(ready[-1:]), self.schema, self.reading, to_fit=True)
         # Forgetting a renamed partition can bring another into the window.
         while stale := self.stale(self.chosen()):
             self._summarise(stale, resources)
@@ -108,9 +108,9 @@ class Night:
         return self.chosen()
 
     def _summarise(self, stale: list[Partition], resources: Resources) -> None:
-        state, features, missing = self._state, self.features, self._options.missing
-        what = f"An update of {features.width:,} features"
-        require(solving_bytes(features.width, self._options), resources.memory, what)
+        state, schema, missing = self._state, self.schema, self._options.missing
+        what = f"An update of {schema.width:,} features"
+        require(solving_bytes(schema.width, self._options), resources.memory, what)
         files = {p.name: state.name_for(digest(p.name, p.stamp, self.settings)) for p in stale}
         unread = []
         for partition in stale:
@@ -118,9 +118,9 @@ class Night:
                 self._record(partition, file, read_stored(state, file))
             else:
                 unread.append(partition)
-        for partition, scatter in summarise(unread, self._given, features, missing, resources):
-            moments = Moments(scatter, features, self.reading)
-            moments.write(state.file(files[partition.name]))
+        for partition, scatter in summarise(unread, self._given, schema, missing, resources):
+            moments = Accumulated(scatter=scatter, schema=schema, reading=self.reading)
+            write_moments(moments, state.file(files[partition.name]))
             self._record(partition, files[partition.name], moments)
 
     def changes(self, names: list[str]) -> Changes:
@@ -146,11 +146,11 @@ class Night:
                 "which this one would replace. Pass the same folder every night."
             )
 
-    def _first(self) -> Features:
+    def _first(self) -> Schema:
         """The columns, chosen as a fresh fit would choose them."""
         source = open_source(self._input_of(self.stale(self.chosen())))
         source.log_notes()
-        return source.features
+        return source.schema
 
     def _input_of(self, partitions: list[Partition]) -> Input:
         return replace(self._given, data=only(self._given.data, partitions))
@@ -160,7 +160,7 @@ class Night:
             entry and entry["stamp"] == partition.stamp and entry["file"] in self._state.present
         )
 
-    def _record(self, partition: Partition, file: str, moments: Moments) -> None:
+    def _record(self, partition: Partition, file: str, moments: Accumulated) -> None:
         self._state.present.add(file)
         self.entries[partition.name] = {
             "stamp": partition.stamp,
@@ -181,7 +181,7 @@ class Night:
 def _bands(given: Input) -> list[Band] | None:
     """A band is also changed when the grid's coordinates are."""
     source = open_source(given)
-    grid = content_digest(*source.features.to_archive()[1].values())
+    grid = content_digest(*encode_schema(source.schema)[1].values())
     if source.bands is None:
         return None
     return [replace(band, stamp=digest(band.stamp, grid)) for band in source.bands()]

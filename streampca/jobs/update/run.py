@@ -11,15 +11,16 @@ from streampca.errors import InputError
 from streampca.formats.listing import Listing
 from streampca.formats.opening import listed_input
 from streampca.fs.digests import digest
-from streampca.fs.failures import writing
+from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs import check_output
-from streampca.jobs.accumulate import Moments
 from streampca.jobs.fit import fit_moments
 from streampca.jobs.update.night import Changes, Night, Retention
 from streampca.jobs.update.summaries import merge_stored
-from streampca.results.model import Fitted
+from streampca.results.model import FittedModel
+from streampca.results.moments import Accumulated
 from streampca.solvers.select import require_covariance
+from streampca.store.model import write_model
 from streampca.store.state import State, opened_state
 
 
@@ -31,7 +32,7 @@ def update(
     resources: Resources,
     output: Location | None = None,
     overwrite: bool = False,
-) -> tuple[Fitted, Changes]:
+) -> tuple[FittedModel, Changes]:
     given = _checked(folder, given, options, resources)
     with opened_state(folder) as state:
         manifest = state.manifest
@@ -47,15 +48,15 @@ def update(
         if manifest.get("model_key") == key and night.previous:
             fitted, model_file, groups = night.previous, manifest["model"], manifest["groups"]
         else:
-            scatter, groups = merge_stored(state, files, night.features, night.reading)
-            moments = Moments(scatter, night.features, night.reading)
+            scatter, groups = merge_stored(state, files, night.schema, night.reading)
+            moments = Accumulated(scatter=scatter, schema=night.schema, reading=night.reading)
             fitted = fit_moments(moments, options, resources, passes=int(changes.read > 0))
             if night.previous:
                 old, model = night.previous.model.components, fitted.model
                 components, axes = follow(old, model.components, model.explained_variance)
                 fitted = replace(fitted, model=replace(model, components=components))
                 changes = replace(changes, axes=axes)
-            fitted.write(state.file(model_file := state.name_for(key)))
+            write_model(fitted, state.file(model_file := state.name_for(key)))
         entries = night.entries
         if retention.prune:
             entries = {n: e for n, e in entries.items() if n in night.present or n in files}
@@ -73,7 +74,11 @@ def update(
             content, {model_file, *groups.values(), *(e["file"] for e in entries.values())}
         )
         if output:  # a copy, which the next run repairs if this one stops here
-            with state.file(model_file).open() as ours, writing(output), output.create() as copy:
+            with (
+                state.file(model_file).open() as ours,
+                explain_write_errors(output),
+                output.create() as copy,
+            ):
                 copy.write(ours.read())
     return replace(fitted, reading=night.reading), changes
 
@@ -86,7 +91,7 @@ def estimate(
     return replace(night.changes(names), read=len(night.stale(names)))
 
 
-def summary(fitted: Fitted, changes: Changes) -> dict[str, Any]:
+def summary(fitted: FittedModel, changes: Changes) -> dict[str, Any]:
     return fitted.summary() | asdict(changes) | {"passes": int(changes.read > 0)}
 
 

@@ -9,19 +9,20 @@ from streampca.core.kernels.accumulator import scatter_bytes
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Tree
 from streampca.data.bad_cells import named
-from streampca.data.derived.weights import concatenate
-from streampca.data.options import Input, Reading
-from streampca.data.schema import Features
-from streampca.data.source import Grain, Part, Source
+from streampca.data.derived.concatenate import concatenate
+from streampca.data.options import Input, ReadOptions
+from streampca.data.schema import Schema
+from streampca.data.source import Part, PartSizing, Source
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.formats.listing import Listing
-from streampca.formats.opening import open_like
+from streampca.formats.opening import open_as_fitted
 from streampca.fs.digests import digest
-from streampca.jobs.accumulate import Moments
 from streampca.jobs.update.partitions import Partition, only
+from streampca.results.moments import Accumulated
 from streampca.solvers.steps import accumulating
+from streampca.store.moments import read_moments, write_moments
 from streampca.store.state import State
 
 _MOST_AT_ONCE = 512
@@ -31,31 +32,27 @@ _USUAL_GROUP = 12
 def summarise(
     partitions: Sequence[Partition],
     given: Input,
-    features: Features,
+    schema: Schema,
     missing: str,
     resources: Resources,
 ) -> Iterator[tuple[Partition, Scatter]]:
     """As many partitions to a pass as there is room for their summaries."""
     listing: Listing = given.data
     count = min(
-        max(resources.memory // 8 // scatter_bytes(features.width, missing), 1), _MOST_AT_ONCE
+        max(resources.memory // 8 // scatter_bytes(schema.width, missing), 1), _MOST_AT_ONCE
     )
 
     def opened(partition: Partition) -> Source:
         some = replace(given, data=only(listing, [partition]))
-        return open_like(some, features, given.reading.remembered(), to_fit=True)
+        return open_as_fitted(some, schema, given.reading.remembered(), to_fit=True)
 
     whole = opened(partitions[0]) if partitions and partitions[0].band else None
     for first in range(0, len(partitions), count):
         batch = partitions[first : first + count]
         sources = [_tagged(whole or opened(each), each) for each in batch]
-        source = replace(
-            concatenate(sources), name=sources[0].name, locations=tuple(listing.roots),
-            stamp=only(listing, batch).watcher(),
-            cautions=whole.cautions if whole else list,
-        )  # fmt: skip
+        source = replace(concatenate(sources), name=sources[0].name)
         step = accumulating(source, missing)
-        with Run(source, resources) as run, named(features):
+        with Run(source, resources) as run, named(schema):
             found = dict(
                 run.reduce(step.doing("partitions", partial(_each, step.fold), _Each)).found
             )
@@ -66,9 +63,9 @@ def summarise(
 def _tagged(source: Source, partition: Partition) -> Source:
     band = partition.band
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        grain = replace(grain, span=band.span) if band else grain
-        return (replace(part, folder=partition.name) for part in source.parts(grain))
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        sizing = replace(sizing, span=band.span) if band else sizing
+        return (replace(part, folder=partition.name) for part in source.parts(sizing))
 
     if band is None:
         return replace(source, parts=parts, label=None)
@@ -93,7 +90,7 @@ def _each(fold: Callable[[Sequence[Part]], Scatter], parts: Sequence[Part]) -> _
 
 
 def merge_stored(
-    state: State, files: dict[str, str], features: Features, reading: Reading
+    state: State, files: dict[str, str], schema: Schema, reading: ReadOptions
 ) -> tuple[Scatter, dict[str, str]]:
     """The total over partitions, given their files by name, and the merged groups it came from.
 
@@ -107,7 +104,7 @@ def merge_stored(
             groups.append([])
     stored, kept = state.manifest.get("groups", {}), {}
     tree: Tree[Scatter] = Tree()
-    with named(features):
+    with named(schema):
         for members in filter(None, groups):
             key = digest(members)
             if stored.get(key) in state.present:
@@ -118,14 +115,17 @@ def merge_stored(
                     total += read_stored(state, member).scatter
                 if len(members) > 2:
                     kept[key] = state.name_for(key)
-                    Moments(total, features, reading).write(state.file(kept[key]))
+                    write_moments(
+                        Accumulated(scatter=total, schema=schema, reading=reading),
+                        state.file(kept[key]),
+                    )
             tree = tree.push(total)
-        return tree.total() or Scatter.nothing(features.width), kept
+        return tree.total() or Scatter.nothing(schema.width), kept
 
 
-def read_stored(state: State, name: str) -> Moments:
+def read_stored(state: State, name: str) -> Accumulated:
     try:
-        return Moments.read(state.file(name))
+        return read_moments(state.file(name))
     except InputError as error:
         raise InputError(
             f"{error} If it is damaged, delete it: the next update reads its partition again, "

@@ -18,7 +18,7 @@ import numpy as np
 from streampca.core.tiles import Array, Buffer
 from streampca.data.buffers import borrowed
 from streampca.formats.arrays.stored import Box
-from streampca.fs.failures import reading
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 _BYTE_CODECS = ("zstd", "blosc", "gzip", "crc32c")
@@ -112,7 +112,7 @@ class ChunkReader:
         raws = self._read(keys, stored) if self.folder.local else self._download(keys)
         reachable = False
         for key in keys:
-            with reading(f"{self.folder}, chunk {key}"):
+            with explain_read_errors(f"{self.folder}, chunk {key}"):
                 raw = next(raws)
                 if raw is not None:
                     chunk = self._decode(raw, codecs, decoded).reshape(shape).transpose(axes)

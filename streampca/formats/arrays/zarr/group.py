@@ -6,7 +6,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from math import prod
@@ -17,22 +17,29 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from streampca.core.tiles import Array
-from streampca.data.source import Band, Source, Storage
-from streampca.errors import InputError
+from streampca.data.provenance import Provenance
+from streampca.data.source import (
+    IN_FILES,
+    IN_THIS_PROCESS,
+    Band,
+    Capabilities,
+)
+from streampca.errors import DataWarning, InputError
 from streampca.formats.arrays.groups import Group
 from streampca.formats.arrays.stored import Axes, Box, StoredArray
 from streampca.formats.arrays.zarr.chunks import PREFETCH_BYTES, ChunkReader
 from streampca.formats.listing import is_store
-from streampca.fs.digests import digest, digest_unordered
-from streampca.fs.failures import reading
+from streampca.fs.digests import digest
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.fs.stamps import Dependency
 
 _CHUNK_FILE = re.compile(r"(c[/.])?\d+([/.]\d+)*")
 
 
 def open_node(location: Location) -> Any:
     """The array or group at a path, read-only: any other mode would create a mistyped path."""
-    with reading(location):
+    with explain_read_errors(location):
         inside = ""
         if location.name.lower().endswith(".zip"):
             if not location.local:
@@ -68,7 +75,7 @@ class ZarrGroup(Group):
     def stored(self, array: Any, name: str, axes: Axes) -> StoredArray:
         return stored_array(array, name, axes)
 
-    def opener(self, node: Any) -> tuple[Any, Storage]:
+    def opener(self, node: Any) -> tuple[Any, Capabilities]:
         arrays = {key: _portable(node[key], self.name) for key in ("data", "indices", "indptr")}
         return partial(nullcontext, arrays), _storage(node)
 
@@ -85,27 +92,28 @@ class ZarrGroup(Group):
             return nullcontext(None)
         others = [key for key, member in parent.arrays() if not self.dimensions(member)]
         return xarray.open_dataset(
-            parent.store, engine="zarr", group=parent.path, consolidated=False,
-            drop_variables=others, **options,
-        )  # fmt: skip
+            parent.store,
+            engine="zarr",
+            group=parent.path,
+            consolidated=False,
+            drop_variables=others,
+            **options,
+        )
 
     def key(self, array: Any) -> str:
         folder = folder_of(array)
         return folder.name if folder else super().key(array)
 
-    def watched(self, source: Source, *arrays: Any) -> Source:
-        source = replace(
-            source,
-            cautions=lambda: [line for a in arrays for line in absent_chunks(a, source.name)],
-        )
-        folders = tuple(filter(None, map(folder_of, arrays)))
-        if not folders:
-            return source
-        return replace(
-            source,
-            locations=folders,
-            stamp=lambda: digest([digest_unordered(folder.walk()) for folder in folders]),
-        )
+    def provenance(self, *arrays: Any) -> Provenance:
+        for array in arrays:
+            for line in absent_chunks(array, self.name):
+                warnings.warn(line, DataWarning, stacklevel=2)
+        folders = list(filter(None, map(folder_of, arrays)))
+        if folders:
+            return Provenance.of_files(map(Dependency.on, folders))
+        if isinstance(self.node.store, ZipStore):
+            return Provenance.of_files([Dependency.on(Location.of(self.node.store.path))])
+        return Provenance.unknown()
 
 
 def _parent(array: Any) -> Any:
@@ -118,8 +126,8 @@ def _parent(array: Any) -> Any:
     return None
 
 
-def _storage(node: Any) -> Storage:
-    return Storage.FILES if folder_of(node) or isinstance(node.store, ZipStore) else Storage.PRIVATE
+def _storage(node: Any) -> Capabilities:
+    return IN_FILES if folder_of(node) or isinstance(node.store, ZipStore) else IN_THIS_PROCESS
 
 
 def _portable(array: Any, name: str) -> Any:
@@ -138,7 +146,7 @@ def stored_array(array: Any, name: str, axes: Axes) -> StoredArray:
     bands = partial(_bands, array, folder, axes) if folder else None
     reader = folder and ChunkReader.of(array, folder)
     if folder and reader:
-        single = prod(array.chunks[axis] for axis in axes.features) >= axes.width
+        single = prod(array.chunks[axis] for axis in axes.feature_axes) >= axes.width
         overhead = chunk_bytes * (1 if single else 2)
         if not folder.local:
             overhead += 2 * max(PREFETCH_BYTES, chunk_bytes)
@@ -146,10 +154,17 @@ def stored_array(array: Any, name: str, axes: Axes) -> StoredArray:
             name, dtype, axes, reader, chunks=array.chunks, overhead=overhead, bands=bands
         )
     return StoredArray(
-        name, dtype, axes, partial(_through_zarr, array, name),
-        _storage(array), array.chunks,
-        copies=4, overhead=chunk_bytes, least_bytes=8 << 20, bands=bands,
-    )  # fmt: skip
+        name,
+        dtype,
+        axes,
+        partial(_through_zarr, array, name),
+        _storage(array),
+        array.chunks,
+        copies=4,
+        overhead=chunk_bytes,
+        least_bytes=8 << 20,
+        bands=bands,
+    )
 
 
 def folder_of(node: Any) -> Location | None:
@@ -171,7 +186,7 @@ def absent_chunks(array: Any, name: str) -> list[str]:
     """Zarr does not store a chunk that is all fill value, so a lost one looks the same."""
     sizes = array.shards or array.chunks
     expected = prod(-(-length // size) for length, size in zip(array.shape, sizes, strict=True))
-    with reading(name):
+    with explain_read_errors(name):
         if folder := folder_of(array):
             found = 0
             for path, size, _ in folder.walk():
@@ -180,7 +195,7 @@ def absent_chunks(array: Any, name: str) -> list[str]:
                     raise InputError(f"{name}, chunk {path}: is empty. Copy or write it again.")
         else:
             expected, found = array.nchunks, array.nchunks_initialized
-    if found >= expected:
+    if not 0 < found < expected:
         return []
     return [
         f"{name}: {expected - found:,} of {expected:,} chunks are absent and were read as the fill "
@@ -190,7 +205,7 @@ def absent_chunks(array: Any, name: str) -> list[str]:
 
 def _bands(array: Any, folder: Location, axes: Axes) -> list[Band]:
     """A band is one row of chunks, or as many as it takes to outweigh its own summary."""
-    axis, chunks = axes.samples[0], array.shards or array.chunks
+    axis, chunks = axes.row_axes[0], array.shards or array.chunks
     length, layer_rows = axes.shape[axis], axes.rows // max(axes.shape[axis], 1)
     together = -(-axes.width // (chunks[axis] * max(layer_rows, 1)))
     stamps = defaultdict(list)
@@ -204,13 +219,17 @@ def _bands(array: Any, folder: Location, axes: Axes) -> list[Band]:
     )
     spans = (range(start, min(start + step, length)) for start in range(0, length, step))
     return [
-        Band(span, len(span) * layer_rows, digest(layout, span, sorted(stamps[number])))
+        Band(
+            span=span,
+            rows=len(span) * layer_rows,
+            stamp=digest(layout, span, sorted(stamps[number])),
+        )
         for number, span in enumerate(spans)
     ]
 
 
 def _through_zarr(array: Any, name: str, boxes: Sequence[Box]) -> Iterator[Array]:
     for box in boxes:
-        with reading(f"{name}, the chunks from index {[side.start for side in box]}"):
+        with explain_read_errors(f"{name}, the chunks from index {[side.start for side in box]}"):
             values = np.asarray(array[box])
         yield values

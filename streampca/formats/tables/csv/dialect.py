@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.data.options import Reading
+from streampca.data.options import ReadOptions
 from streampca.errors import InputError
 from streampca.formats.tables import numbers
 from streampca.formats.tables.csv import text_bytes
@@ -43,15 +43,15 @@ class Layout:
     blank: frozenset[str]  # columns with no value in the first rows
 
 
-def find_layout(file: Location, how: Reading, named: bool | None = None) -> Layout:
+def find_layout(file: Location, reading: ReadOptions, named: bool | None = None) -> Layout:
     """`named` says whether related files had a header."""
-    encoding, offset, lines = _head(file, how.encoding)
-    skipped = how.skip_rows or 0
-    separator = _SPELT.get(how.sep or "", how.sep) or _separator(lines[skipped:])
+    encoding, offset, lines = _head(file, reading.encoding)
+    skipped = reading.skip_rows or 0
+    separator = _SPELT.get(reading.sep or "", reading.sep) or _separator(lines[skipped:])
     if len(separator) != 1 or not separator.isascii():
-        raise InputError(f"sep (--sep) must be one character, not {how.sep!r}.")
+        raise InputError(f"sep (--sep) must be one character, not {reading.sep!r}.")
     every = rows = parse_rows(lines, separator, skipped)
-    names, rows = split_header(file, rows, how, named) if rows else (None, rows)
+    names, rows = split_header(file, rows, reading, named) if rows else (None, rows)
     width = usual_width(rows) if rows else len(names or ())
     stride = max(len(rows) * width // _SAMPLE_CELLS, 1) if len(rows) > 2 * _HEAD_LINES else 1
     columns = columns_of(rows[::stride], width)
@@ -77,7 +77,7 @@ def find_layout(file: Location, how: Reading, named: bool | None = None) -> Layo
         if lines and not any(line.endswith("\n") for line in lines) and len(lines) > 1
         else b"\n",
         separator,
-        _notation(file, numeric, separator, how.decimal),
+        _notation(file, numeric, separator, reading.decimal),
         offset + len(before.encode("utf-8" if text_bytes.is_wide(encoding) else encoding)),
         pa.schema(fields),
         names is not None,

@@ -5,7 +5,7 @@ from itertools import pairwise, takewhile
 
 import pyarrow as pa
 
-from streampca.data.options import Reading
+from streampca.data.options import ReadOptions
 from streampca.errors import InputError
 from streampca.formats.tables.csv.rows import INTEGER, Row, columns_of, kind_of, usual_width
 from streampca.formats.tables.numbers import is_missing, is_number, is_truth
@@ -15,7 +15,7 @@ _SAMPLE_ROWS = 24
 
 
 def split_header(
-    file: Location, rows: list[Row], how: Reading, named: bool | None
+    file: Location, rows: list[Row], reading: ReadOptions, named: bool | None
 ) -> tuple[list[str] | None, list[Row]]:
     """The names, if there are any, and the rows of data.
 
@@ -38,7 +38,7 @@ def split_header(
         return words > values or not numeric or (row.is_remark and len(row.cells) != width)
 
     at = 0
-    if how.skip_rows is None:
+    if reading.skip_rows is None:
         # A title may hold a number too, but it does not fill the table's width.
         top = list(takewhile(lambda r: is_heading(r) or not tally(r)[0] or r.filled < used, rows))
         words = [
@@ -51,7 +51,7 @@ def split_header(
         else:
             starts = (len(r.cells) == width or tally(r)[0] > 1 for r in rows)
             at = next((at for at, s in enumerate(starts) if s and not is_heading(rows[at])), 0)
-    header = how.header
+    header = reading.header
     if header is None:
         header = is_heading(rows[at]) or (
             named is not False and _numbers_as_names(rows[at:], numeric)

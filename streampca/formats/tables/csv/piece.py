@@ -83,18 +83,20 @@ class Piece:
         return csv.read_csv(
             pa.py_buffer(data),
             csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1,
+                use_threads=False,
+                block_size=len(data) + 1,
                 column_names=[str(at) for at in range(len(layout.schema))],
             ),
             csv.ParseOptions(
                 delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
             ),
             csv.ConvertOptions(
-                column_types=kinds, include_columns=list(kinds),
+                column_types=kinds,
+                include_columns=list(kinds),
                 decimal_point=layout.notation.decimal or ".",
                 null_values=numbers.spellings(numbers.MISSING_WORDS),
             ),
-        )  # fmt: skip
+        )
 
     def _check_quotes(self, data: Any, rows: int) -> None:
         """pyarrow lets a quote that is never closed take in the rows that follow."""

@@ -9,9 +9,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from streampca.data.options import Reading
-from streampca.data.schema import Features
-from streampca.data.source import Block, Grain, Part, Source, Storage
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import (
+    IN_FILES,
+    Block,
+    Part,
+    PartSizing,
+    Source,
+)
 from streampca.errors import InputError
 from streampca.formats.listing import File
 from streampca.formats.tables.csv import text_bytes
@@ -26,22 +33,22 @@ _PIECE_BYTES = 4 << 20
 _GROWTH = 14
 
 
-def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Source:
+def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
     keys = Keys.of_each(files)
-    named = bool(like.names) if like is not None and like.table else None
-    layouts = ((at, find_layout(file.location, how, named)) for at, file in enumerate(files))
+    named = bool(expected.names) if expected is not None and expected.is_table else None
+    layouts = ((at, find_layout(file.location, reading, named)) for at, file in enumerate(files))
     first, layout = next(((at, found) for at, found in layouts if found.has_rows), (0, None))
     if layout is None:
-        layout = find_layout(files[0].location, how)
-        if like is None or not layout.named:
+        layout = find_layout(files[0].location, reading)
+        if expected is None or not layout.named:
             raise InputError(f"{files[0].location}: has no rows of data.")
-    if named and not layout.named and how.header is None:
+    if named and not layout.named and reading.header is None:
         raise InputError(
             f"{files[first].location}: has no header, but the model's features have names. "
             "To match them by position, pass --no-header (header=False)."
         )
     selection, features, note = select(
-        _header(files[first].location, layout, keys[first]), how, like
+        _header(files[first].location, layout, keys[first]), reading, expected
     )
     if layout.titles:
         note += f" Lines passed over above the table: {layout.titles}."
@@ -50,11 +57,11 @@ def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Sou
             (f.name, pa.string()) if f.name in layout.schema.names else f for f in selection.keep
         ]
         selection = replace(selection, keep=pa.schema(stored))
-    options = replace(how, preprocess=None).remembered()
+    options = replace(reading, preprocess=None).remembered()
 
-    def parts(grain: Grain) -> Iterator[Part]:
-        piece = max(min(_PIECE_BYTES, grain.room // 8), 1 << 18)
-        span = max(grain.part_bytes, 4 * piece)
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        piece = max(min(_PIECE_BYTES, sizing.room // 8), 1 << 18)
+        span = max(sizing.part_bytes, 4 * piece)
         for at, file in enumerate(files):
             plain = not text_bytes.compression(file.location)
             asked = min(piece, 2 * file.size) if plain else piece
@@ -69,12 +76,22 @@ def open_text(files: Sequence[File], how: Reading, like: Features | None) -> Sou
                     cuts = [file.size * index // count for index in range(count + 1)]
             for start, stop in pairwise(cuts):
                 read = partial(reader, own, (start, stop, file.size) if len(cuts) > 2 else None)
-                yield Part(read, stop - start, memory, None, folder=file.folder)
+                yield Part(
+                    read=read, nbytes=stop - start, memory=memory, rows=None, folder=file.folder
+                )
 
     return Source(
-        str(files[0].location), features, np.dtype(np.float64), None,
-        sum(file.size for file in files), Storage.FILES, parts, notes=(note,), keep=selection.keep,
-    )  # fmt: skip
+        name=str(files[0].location),
+        schema=features,
+        dtype=np.dtype(np.float64),
+        rows=None,
+        nbytes=sum(file.size for file in files),
+        capabilities=IN_FILES,
+        parts=parts,
+        provenance=Provenance.of_files(file.dependency for file in files),
+        notes=(note,),
+        keep=selection.keep,
+    )
 
 
 def _header(file: Location, layout: Layout, keys: Keys) -> Header:
@@ -93,19 +110,19 @@ class _Reader:
     file: Location
     selection: Selection
     keys: Keys
-    how: Reading
+    reading: ReadOptions
     first: Layout  # of the file that the columns were chosen from
     piece_bytes: int
 
     def find_layout(self) -> Layout:
         """Where a file alone is ambiguous, the first one settles it."""
-        how = self.how
-        if self.first.notation.decimal == "," and how.decimal is None:
+        reading = self.reading
+        if self.first.notation.decimal == "," and reading.decimal is None:
             with suppress(InputError):
-                layout = find_layout(self.file, replace(how, decimal=","), self.first.named)
+                layout = find_layout(self.file, replace(reading, decimal=","), self.first.named)
                 if layout.separator == self.first.separator:
                     return replace(layout, notation=self.first.notation)
-        return find_layout(self.file, how, self.first.named)
+        return find_layout(self.file, reading, self.first.named)
 
     def __call__(self, layout: Layout | None, span: tuple[int, int, int] | None) -> Iterator[Block]:
         layout = layout or self.find_layout()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import InputError
-from streampca.fs.failures import reading
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
@@ -33,7 +33,7 @@ def is_wide(encoding: str) -> bool:
 @contextmanager
 def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
     """Decompressed bytes. Wide encodings become UTF-8 here, and others piece by piece."""
-    with reading(file), ExitStack() as stack:
+    with explain_read_errors(file), ExitStack() as stack:
         stream: Any = stack.enter_context(file.open())
         if (codec := compression(file)) == "xz":
             stream = stack.enter_context(lzma.open(stream))

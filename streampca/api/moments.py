@@ -1,0 +1,107 @@
+"""Moments: the mergeable summary of some rows, as users hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from streampca.core.model.options import Options
+from streampca.core.tiles import Array
+from streampca.data.options import Input, as_selectors, match
+from streampca.engine.resources import Resources
+from streampca.errors import InputError
+from streampca.fs.locations import Location, PathLike
+from streampca.jobs.accumulate import accumulate
+from streampca.results.moments import Accumulated
+from streampca.store.moments import read_moments, save_moments
+
+
+class Moments:
+    """Weight, mean and centred scatter of some rows. Immutable; `a + b` covers the rows of both."""
+
+    def __init__(self, accumulated: Accumulated) -> None:
+        self._accumulated = accumulated
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        missing: str = "error",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Moments:
+        """Read X once and sum up its rows. The options are those of PCA."""
+        resources = Resources(
+            memory_limit=memory_limit, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
+        )
+        missing = Options(missing=missing).missing
+        return cls(accumulate(as_input(X), missing, resources, sample_weight))
+
+    @classmethod
+    def load(cls, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Moments:
+        """Read a file written by `save` or by `streampca accumulate`."""
+        return cls(read_moments(Location.of(path, storage_options)))
+
+    def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write an .npz file, all or nothing. It replaces an earlier moments file only."""
+        save_moments(self._accumulated, Location.of(path, storage_options))
+
+    @property
+    def count(self) -> float:
+        """The number of rows, or the total of their weights."""
+        return self._accumulated.count
+
+    @property
+    def mean(self) -> Array:
+        """The mean of each feature, and NaN for one that is missing in every row."""
+        scatter = self._accumulated.scatter
+        return np.where(scatter.empty, np.nan, scatter.mean)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names of the features, if the rows had any."""
+        return self._accumulated.schema.names
+
+    def covariance(self, ddof: int = 1) -> Array:
+        """Return the covariance matrix, with the divisor `count - ddof`."""
+        if self.count <= ddof:
+            raise InputError(f"A covariance needs a count above {ddof}, but it is {self.count:g}.")
+        scatter = self._accumulated.scatter
+        in_units = scatter.products / (self.count - ddof)
+        return np.asarray(in_units * scatter.unit * scatter.unit[:, None])
+
+    def select(self, columns: Sequence[str | int]) -> Moments:
+        """Return the moments of some columns, by name, glob or position, without reading again."""
+        schema = self._accumulated.schema
+        chosen = match(as_selectors(columns, "columns"), schema.names, schema.width, "Moments")
+        if not chosen:
+            raise InputError("select needs at least one column.")
+        return Moments(self._accumulated.take(np.array(chosen)))
+
+    def __add__(self, other: Moments) -> Moments:
+        if not isinstance(other, Moments):
+            return NotImplemented
+        return Moments(self._accumulated + other._accumulated)
+
+    def __radd__(self, other: int) -> Moments:
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+    def __repr__(self) -> str:
+        return f"Moments(count={self.count:,}, features={self._accumulated.schema.width:,})"
+
+
+def as_input(X: Any) -> Input:
+    """Return what the user passed as the jobs take it, with any Moments merged and unwrapped."""
+    given = Input.of(X)
+    items = given.data if isinstance(given.data, list | tuple) else [given.data]
+    if items and all(isinstance(item, Moments) for item in items):
+        return replace(given, data=reduce(Moments.__add__, items)._accumulated)
+    return given

@@ -1,0 +1,12 @@
+"""The columns of a result, as sinks and pictures know them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """One named column of the results for each row."""
+
+    name: str
+    # A flag is carried as 0, 1 or NaN beside the numbers, and a table stores it as true or false.
+    is_flag: bool = False

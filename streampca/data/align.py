@@ -1,0 +1,175 @@
+"""Matching the features of new data to those of a model, a summary or another file."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.data.schema import Grid, Schema
+from streampca.errors import InputError, listed
+
+# How far the signatures of one preprocess function can differ. When scoring, it may be given
+# float16 now and float64 then.
+_SIGNATURE_TOLERANCE_TO_ADD, _SIGNATURE_TOLERANCE_TO_SCORE = 1e-5, 1e-2
+
+
+@dataclass(frozen=True)
+class _Names:
+    """What messages call the two sides."""
+
+    found: str
+    fitted: str
+
+
+def align(
+    found: Schema, fitted: Schema, found_name: str, fitted_name: str, *, to_add: bool
+) -> Array | None:
+    """Return where each fitted feature is among the found ones, or None if they line up already.
+
+    Features are matched by name, else by coordinates, else by position. Rows that are to be added
+    to the fitted ones (`to_add`) must be the same thing in every way, and bring no more features,
+    which would be left out unasked. Rows that are only scored may hold more.
+    """
+    if found is fitted:
+        return None
+    names = _Names(found_name, fitted_name)
+    if to_add:
+        _check_same_quantity(found, fitted, names)
+        if found.width > fitted.width:
+            _positions(fitted, found, _Names(fitted_name, found_name))  # names what is extra
+    positions = _positions(found, fitted, names)
+    _check_same_units(found, fitted, names)
+    _check_same_preprocess(found, fitted, names, to_add)
+    if to_add:
+        _check_same_subset(found.raw, fitted.raw, names)
+    return positions
+
+
+def _check_same_quantity(found: Schema, fitted: Schema, names: _Names) -> None:
+    here, there = found.raw.quantity.name, fitted.raw.quantity.name
+    if here and there and here != there:
+        raise InputError(
+            f'{names.found}: holds the variable "{here}", but {names.fitted} holds "{there}". '
+            "Choose the data of one variable. If these are one quantity, open each with xarray, "
+            "give them one name and pass the DataArrays."
+        )
+
+
+def _check_same_units(found: Schema, fitted: Schema, names: _Names) -> None:
+    here, there = found.raw.quantity.units, fitted.raw.quantity.units
+    if here and there and here != there:
+        raise InputError(
+            f'{names.found}: has the units "{here}", but {names.fitted} has "{there}". '
+            "Convert the values, or if the units are the same, spell them alike."
+        )
+
+
+def _check_same_subset(found: Schema, fitted: Schema, names: _Names) -> None:
+    if not (found.subset and fitted.subset and found.stored.width == fitted.stored.width):
+        return
+    if not np.array_equal(found.subset.positions, fitted.subset.positions):
+        raise InputError(
+            f"{names.found} and {names.fitted} hold different columns. Choose the same in both."
+        )
+
+
+def _check_same_preprocess(found: Schema, fitted: Schema, names: _Names, to_add: bool) -> None:
+    here, there = (
+        side.preprocessed.signature if side.preprocessed else None for side in (found, fitted)
+    )
+    if here is None or there is None:
+        return
+    tolerance = _SIGNATURE_TOLERANCE_TO_ADD if to_add else _SIGNATURE_TOLERANCE_TO_SCORE
+    if not np.isclose(here, there, rtol=tolerance, atol=0):
+        raise InputError(
+            f"The preprocess functions of {names.found} and {names.fitted} give different "
+            "results. Prepare all rows in the same way."
+        )
+
+
+def _positions(found: Schema, fitted: Schema, names: _Names) -> Array | None:
+    if found.names and fitted.names:
+        return None if found.names == fitted.names else _by_name(found.names, fitted.names, names)
+    here, there = found.grid, fitted.grid
+    if here and there and (here.coords or there.coords or len(here.dims) > 1):
+        return _by_coordinates(here, there, names)
+    if found.width != fitted.width:
+        raise InputError(
+            f"{names.found} has {found.width:,} features, but {names.fitted} has "
+            f"{fitted.width:,}. Both need the same columns."
+        )
+    return None
+
+
+def _by_name(found: tuple[str, ...], fitted: tuple[str, ...], names: _Names) -> Array:
+    position = {name: index for index, name in enumerate(found)}
+    if lacking := [f'"{name}"' for name in fitted if name not in position]:
+        raise InputError(
+            f"{names.found}: lacks {listed(lacking)}, which {names.fitted} has as features."
+        )
+    wanted = set(fitted)
+    for index, name in enumerate(found):
+        if name in wanted and position[name] != index:
+            raise InputError(
+                f'{names.found}: has more than one feature named "{name}", so it cannot be '
+                f"matched to {names.fitted}. Make the names unique."
+            )
+    return np.array([position[name] for name in fitted])
+
+
+def _by_coordinates(found: Grid, fitted: Grid, names: _Names) -> Array | None:
+    unlabelled = not (found.coords and fitted.coords)
+    if unlabelled and set(found.dims) != set(fitted.dims) and len(found.dims) == len(fitted.dims):
+        # With no labels to go by, the dimensions are taken in order, whatever they are called.
+        found = replace(found, dims=dict(zip(fitted.dims, found.dims.values(), strict=True)))
+    if dict(found.dims) != dict(fitted.dims):
+        raise InputError(
+            f"{names.found} has the grid {dict(found.dims)}, but {names.fitted} has "
+            f"{dict(fitted.dims)}. Put the data on the same grid."
+        )
+    order = _cell_order(found, fitted)
+    _check_coordinates_comparable(found, fitted, names)
+    for name in found.coords.keys() & fitted.coords.keys():
+        if not _same_coordinates(found.at_each_cell(name)[order], fitted.at_each_cell(name)):
+            raise InputError(
+                f'{names.found}: its "{name}" coordinates differ from those of {names.fitted}. '
+                "Put the data on the same grid."
+            )
+    return None if np.array_equal(order, np.arange(len(order))) else order
+
+
+def _cell_order(found: Grid, fitted: Grid) -> Array:
+    """Return the found cells' numbers, with dimensions and coordinates in the fitted order."""
+    shape = tuple(found.dims.values())
+    order = np.arange(np.prod(shape)).reshape(shape)
+    order = order.transpose([list(found.dims).index(dim) for dim in fitted.dims])
+    for axis, dim in enumerate(fitted.dims):
+        if dim in found.coords and dim in fitted.coords:
+            here, there = found.coords[dim].values, fitted.coords[dim].values
+            if not np.array_equal(here, there):
+                ranks = np.argsort(np.argsort(there, kind="stable"))
+                order = order.take(np.argsort(here, kind="stable")[ranks], axis)
+    return order.ravel()
+
+
+def _check_coordinates_comparable(found: Grid, fitted: Grid, names: _Names) -> None:
+    """Refuse a dimension that both grids label, but under no common name."""
+    shared = found.coords.keys() & fitted.coords.keys()
+    compared = {dim for name in shared for dim in fitted.coords[name].dims}
+    here, there = (
+        {dim for coordinate in grid.coords.values() for dim in coordinate.dims}
+        for grid in (found, fitted)
+    )
+    if unchecked := sorted((here & there) - compared):
+        raise InputError(
+            f'{names.found}: its coordinates along "{unchecked[0]}" have other names than those '
+            f"of {names.fitted}. Rename them, so that they can be shown to be the same grid."
+        )
+
+
+def _same_coordinates(here: Array, there: Array) -> bool:
+    if here.dtype.kind not in "fiu" or there.dtype.kind not in "fiu":
+        return np.array_equal(here, there)
+    # One file may hold in float32 what another holds in float64.
+    rounded = min(here.itemsize, there.itemsize) < 8
+    return np.allclose(here, there, rtol=2e-7 if rounded else 1e-12, atol=1e-12, equal_nan=True)

@@ -1,0 +1,64 @@
+"""The rows of several sources, one after another."""
+
+import operator
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from streampca.data.derived.columns import aligned
+from streampca.data.provenance import Provenance
+from streampca.data.source import Part, PartSizing, Source, rows_of
+from streampca.errors import InputError
+
+
+def concatenate(sources: Sequence[Source]) -> Source:
+    """Join sources by rows. The first one sets the order of the features."""
+    first = sources[0]
+    if len(sources) == 1:
+        return first
+    sources = [aligned(source, first.schema, first.name, to_add=True) for source in sources]
+    graphs: list[Any] = [source.graph for source in sources if source.graph]
+    if 0 < len(graphs) < len(sources):
+        raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
+    can_narrow = all(source.narrowed for source in sources)
+    return Source(
+        name=f"{first.name} and {len(sources) - 1:,} more",
+        schema=first.schema,
+        provenance=Provenance.joined([source.provenance for source in sources]),
+        capabilities=reduce(operator.and_, (source.capabilities for source in sources)),
+        dtype=np.result_type(*{source.dtype for source in sources}),
+        rows=rows_of(sources),
+        nbytes=sum(source.nbytes or 0 for source in sources),
+        parts=partial(_parts, sources),
+        narrowed=partial(_narrowed, sources) if can_narrow else None,
+        chunk_width=first.chunk_width,
+        density=first.density,
+        graph=ChainMap(*graphs),
+        notes=first.notes,
+        keep=first.keep,
+        label=_joined_labels([source.label for source in sources]),
+    )
+
+
+def _parts(sources: Sequence[Source], sizing: PartSizing) -> Iterator[Part]:
+    done = 0
+    for source in sources:
+        for part in source.parts(replace(sizing, boundary=max(sizing.boundary - done, 0))):
+            done += part.extent
+            yield part
+
+
+def _narrowed(sources: Sequence[Source], sizing: PartSizing, columns: slice) -> Iterator[Part]:
+    for source in sources:
+        if source.narrowed:
+            yield from source.narrowed(sizing, columns)
+
+
+def _joined_labels(labels: list[Any]) -> Any:
+    if not all(hasattr(each, "followed_by") for each in labels):
+        return None
+    return labels[0].followed_by(labels[1:])

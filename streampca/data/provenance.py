@@ -1,0 +1,88 @@
+"""What a source's values depend on.
+
+One answer serves four questions: may an output be written here, has the input changed during a
+pass or since a lazy result was made, does a checkpoint still hold, and must `update` read again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from streampca.errors import InputError
+from streampca.fs.digests import digest
+from streampca.fs.locations import Location
+from streampca.fs.stamps import Dependency, first_changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """The files and the memory behind a source."""
+
+    # Whether the values depend on nothing but `files` and `contents`. Those of a Dask graph or of
+    # an iterator can depend on anything.
+    complete: bool
+    files: Sequence[Dependency] = ()
+    # Each digests some values in memory. That reads them all, so it is done for checkpoints only.
+    contents: Sequence[Callable[[], str]] = ()
+    # Files that must not be written over, but whose changes are no error: a producer of batches
+    # may reuse a file, and the owner of a memory map may write to it.
+    unwatched: Sequence[Location] = ()
+
+    @classmethod
+    def of_files(cls, files: Iterable[Dependency]) -> Provenance:
+        """Describe values that are fully determined by these files or folders."""
+        return cls(complete=True, files=tuple(files))
+
+    @classmethod
+    def of_memory(cls, content: Callable[[], str]) -> Provenance:
+        """Describe values in memory, given a function that digests them."""
+        return cls(complete=True, contents=(content,))
+
+    @classmethod
+    def unknown(cls, files: Iterable[Dependency] = ()) -> Provenance:
+        """Describe values that may depend on more than the files that are known."""
+        return cls(complete=False, files=tuple(files))
+
+    @classmethod
+    def joined(cls, several: Sequence[Provenance]) -> Provenance:
+        """Describe values that depend on all of these. A file keeps its earliest stamp."""
+        files: dict[tuple[object, str], Dependency] = {}
+        for provenance in several:
+            for file in provenance.files:
+                files.setdefault((file.location.fs.protocol, file.location.path), file)
+        return cls(
+            complete=all(provenance.complete for provenance in several),
+            files=tuple(files.values()),
+            contents=tuple(content for each in several for content in each.contents),
+            unwatched=tuple(location for each in several for location in each.unwatched),
+        )
+
+    @property
+    def locations(self) -> list[Location]:
+        """Every file and folder that an output must keep clear of."""
+        folders = {
+            file.listed_under.path: file.listed_under for file in self.files if file.listed_under
+        }
+        return [*folders.values(), *(file.location for file in self.files), *self.unwatched]
+
+    @property
+    def remote(self) -> bool:
+        """Whether the values come over a network, judged by the first file."""
+        return any(not file.location.local for file in self.files[:1])
+
+    def stamp(self) -> str | None:
+        """Return a digest that differs when the values may, or None if that cannot be told."""
+        if not self.complete:
+            return None
+        files = [(file.location.path, file.stamp) for file in self.files]
+        return digest(files, [content() for content in self.contents])
+
+    def check_unchanged(self) -> None:
+        """Refuse to go on if a file is no longer as it was when the source was opened."""
+        if changed := first_changed(self.files):
+            raise InputError(
+                f"{changed}: changed while it was being read, or since it was opened, so the "
+                "result would not be of the data that was meant. Run again when nothing is "
+                "writing to it."
+            )

@@ -1,0 +1,91 @@
+"""Rows summed into a scatter, with the features that it describes and how they were read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.core.stats.scatter import Scatter
+from streampca.core.tiles import Array
+from streampca.data.align import align
+from streampca.data.bad_cells import named
+from streampca.data.options import ReadOptions
+from streampca.data.schema import Schema
+from streampca.errors import InputError
+from streampca.fs.digests import content_digest
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Accumulated:
+    """What users hold as `Moments`, and what a moments file stores."""
+
+    scatter: Scatter
+    schema: Schema
+    reading: ReadOptions
+    # Digests of what was read, by which the same data is recognised in two files.
+    origins: frozenset[str] = frozenset()
+
+    @property
+    def count(self) -> float:
+        """The number of rows, or the total of their weights."""
+        return whole_if_possible(self.scatter.weight)
+
+    def __add__(self, other: Accumulated) -> Accumulated:
+        theirs = other.scatter_aligned_with(self, "the second Moments", "the first")
+        with named(self.schema):
+            scatter = self.scatter + theirs
+        return replace(self, scatter=scatter, origins=self.origins | other.origins)
+
+    def take(self, positions: Array) -> Accumulated:
+        """Return the sums of some of the features."""
+        reading = self.reading
+        if reading.preprocess not in (None, "log1p"):
+            raise InputError(
+                f"These rows were prepared as a whole ({reading.preprocess_name}), which a "
+                "model of fewer columns could not repeat. Choose the columns in streampca.open."
+            )
+        schema = self.schema.take(positions)
+        if schema.subset:  # new data will have all the stored columns again
+            reading = replace(reading, columns=schema.subset.positions.tolist(), exclude=None)
+        return replace(self, scatter=self.scatter.select(positions), schema=schema, reading=reading)
+
+    def scatter_aligned_with(self, first: Accumulated, own_name: str, first_name: str) -> Scatter:
+        """Return the scatter in the order of `first`'s features, if the two may be added."""
+        positions = align(self.schema, first.schema, own_name, first_name, to_add=True)
+        mine, theirs = self.schema.weights, first.schema.weights
+        if mine is not None and positions is not None:
+            mine = mine[positions]
+        same_weights = mine is theirs or (
+            mine is not None and theirs is not None and np.allclose(mine, theirs, rtol=1e-6)
+        )
+        if not (self.reading.prepares_like(first.reading) and same_weights):
+            raise InputError(
+                f"{own_name} and {first_name} were made with different preprocess or "
+                "feature_weights, so they cannot be merged. Accumulate both in the same way."
+            )
+        return self.scatter if positions is None else self.scatter.select(positions)
+
+    def content(self) -> str:
+        """Return a digest that a copy of the data shares, or "" where that would prove nothing."""
+        scatter = self.scatter
+        if scatter.rows < 2 or not scatter.squares.any():
+            return ""
+        return content_digest(np.array([scatter.weight]), scatter.mean, scatter.squares)
+
+    def summary(self) -> dict[str, Any]:
+        """Return what the commands print about these rows."""
+        return {
+            "n_samples": self.count,
+            "n_features": self.schema.width,
+            "feature_names": self.schema.names and list(self.schema.names),
+            "rows_dropped": self.scatter.dropped,
+            "cells_filled": self.scatter.filled,
+            "empty_features": int(self.scatter.empty.sum()),
+        }
+
+
+def whole_if_possible(count: float) -> float:
+    """Return a count as an int, unless fractional weights went into it."""
+    return int(count) if float(count).is_integer() else count
