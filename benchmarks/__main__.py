@@ -3,13 +3,16 @@
 import argparse
 import json
 import sys
+from contextlib import nullcontext
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import data
+from benchmarks.object_store import object_store
 from benchmarks.runner import common_arguments, lead, run
-from benchmarks.workloads import HEADLINE, SURVEY
+from benchmarks.stores import STORES
+from benchmarks.workloads import HEADLINE, REMOTE, SURVEY
 
 HEADER = (
     "| Workload | streampca | Fastest out of core | Fastest in RAM | Lead (target) | "
@@ -21,7 +24,9 @@ def contenders(workload, arguments):
     stored = workload.store not in ("memory", "csr")
     names = ["threads", *(arguments.interfaces if stored and not workload.weighted else [])]
     covariance = workload.store not in ("csr", "csv") and workload.rows > max(workload.width, 5000)
-    if workload.operation == "fit" and covariance:
+    if STORES[workload.store].is_remote:
+        names.append("download")
+    elif workload.operation == "fit" and covariance:
         names.append("limit")
     peers = workload.out_of_core + workload.in_ram if arguments.peers else ()
     return dict.fromkeys(names, sys.executable) | dict.fromkeys(peers, arguments.peers)
@@ -59,7 +64,7 @@ def cell(runs, names):
 def row(workload, runs):
     everyone = workload.out_of_core + workload.in_ram
     aimed = lead(runs, everyone if workload.target_over == "all" else workload.out_of_core)
-    overall, limit = lead(runs, everyone), lead(runs, ["limit"])
+    overall, limit = lead(runs, everyone), lead(runs, ["limit", "download"])
     cells = [
         workload.name,
         *(cell(runs, names) for names in (["threads"], workload.out_of_core, workload.in_ram)),
@@ -91,21 +96,26 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="names or globs of workloads")
     parser.add_argument("--survey", action="store_true", help="the untuned shapes instead")
+    parser.add_argument("--remote", action="store_true", help="those in object storage instead")
     parser.add_argument("--interfaces", nargs="*", default=[], choices=["cluster", "cli"])
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--json", metavar="FILE", help="also write every contender's figures")
     parser.add_argument("--chart", metavar="FILE", help="also draw the leads")
     arguments = common_arguments(parser)
-    chosen = SURVEY if arguments.survey else HEADLINE
+    chosen = SURVEY if arguments.survey else REMOTE if arguments.remote else HEADLINE
     if arguments.only:
-        chosen = [w for w in HEADLINE + SURVEY if any(fnmatch(w.name, p) for p in arguments.only)]
+        chosen = [
+            w for w in HEADLINE + REMOTE + SURVEY if any(fnmatch(w.name, p) for p in arguments.only)
+        ]
     print(HEADER)
     leads, results = [], {}
-    for workload in chosen:
-        results[workload.name] = runs = race(workload, arguments)
-        line, overall = row(workload, runs)
-        leads += [overall] if overall else []
-        print(line, flush=True)
+    remote = any(STORES[workload.store].is_remote for workload in chosen)
+    with object_store(slow_link=True) if remote else nullcontext():
+        for workload in chosen:
+            results[workload.name] = runs = race(workload, arguments)
+            line, overall = row(workload, runs)
+            leads += [overall] if overall else []
+            print(line, flush=True)
     if leads:
         print(f"\nGeometric mean of the lead over the fastest peer: {geometric_mean(leads):.2f}×")
     if arguments.chart:

@@ -11,6 +11,9 @@ from benchmarks.stores import STORES, path_of
 FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
 
 
+_MOST_FOR_EIGH = 6000
+
+
 def row_weights(workload):
     return 1.0 + np.arange(workload.rows) % 3 if workload.weighted else None
 
@@ -40,14 +43,21 @@ def generate(workload):
 
 
 def _counts(workload, rng):
-    """Log counts of cells of 30 types, each type with its own rates."""
+    """Log counts of cells of several types, each type with its own rates."""
     from scipy import sparse
 
-    rates = rng.lognormal(0, 1, workload.width) * rng.lognormal(0, 0.7, (30, workload.width))
+    rates = rng.lognormal(0, 1, workload.width) * rng.lognormal(
+        0, 0.7, (workload.cell_types, workload.width)
+    )
     rates *= workload.density / rates.mean()
+    shares = rng.lognormal(0, 1.5, workload.cell_types) if workload.uneven_types else None
     blocks = []
     for start in range(0, workload.rows, 5000):
-        chances = rates[rng.integers(30, size=min(5000, workload.rows - start))]
+        size = min(5000, workload.rows - start)
+        if shares is None:
+            chances = rates[rng.integers(workload.cell_types, size=size)]
+        else:
+            chances = rates[rng.choice(workload.cell_types, size, p=shares / shares.sum())]
         block = sparse.csr_matrix(rng.random(chances.shape) < chances, dtype=workload.dtype)
         block.data[:] = np.log1p(rng.geometric(0.5, block.nnz))
         blocks.append(block)
@@ -64,8 +74,26 @@ def make(workload, folder):
         shutil.rmtree(path, ignore_errors=True)
         X = generate(workload)
         STORES[workload.store].write(workload, X, path)
-        np.savetxt(answer, _variances(X, row_weights(workload)))
+        if min(X.shape) > _MOST_FOR_EIGH:
+            np.savetxt(answer, arpack_variances(X, workload.k))
+        else:
+            np.savetxt(answer, _variances(X, row_weights(workload)))
     return np.loadtxt(answer)[: workload.k]
+
+
+def arpack_variances(X, count):
+    """The leading variances by ARPACK in float64, for a covariance too large to solve whole."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    X, (rows, width) = X.astype(np.float64, copy=False), X.shape
+    mean = np.asarray(X.mean(axis=0)).ravel()
+
+    def covariance(vector):
+        scores = X @ vector - mean @ vector
+        return (X.T @ scores - mean * scores.sum()) / (rows - 1)
+
+    operator = LinearOperator((width, width), covariance, dtype=float)
+    return eigsh(operator, count, tol=1e-8)[0][::-1]
 
 
 def _variances(X, weights):

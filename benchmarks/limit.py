@@ -8,6 +8,8 @@ import numpy as np
 
 from benchmarks.ours import CORES
 
+_RANGE_BYTES = 8 << 20
+
 
 def limit(workload, X, scratch):
     """A pass that only reads and decodes, plus the bare SYRK in the cheapest type that could do."""
@@ -29,6 +31,23 @@ def limit(workload, X, scratch):
             list(pool.map(share, range(CORES)))
 
     threadpool_limits(1)
+    return job
+
+
+def download(workload, X, scratch):
+    """The link's limit: a plain concurrent download of a remote input, with nothing decoded."""
+    import s3fs
+
+    store = s3fs.S3FileSystem(use_listings_cache=False, config_kwargs={"max_pool_connections": 32})
+
+    def job():
+        ranges = [
+            (path, start, min(start + _RANGE_BYTES, found["size"]))
+            for path, found in store.find(X, detail=True).items()
+            for start in range(0, found["size"], _RANGE_BYTES)
+        ]
+        store.cat_ranges(*map(list, zip(*ranges, strict=True)), batch_size=32, on_error="raise")
+
     return job
 
 

@@ -1,19 +1,17 @@
 """Every operation on every source through every interface, on a small and a large input."""
 
 import argparse
-import os
 import shutil
 import sys
-import tempfile
 from contextlib import ExitStack
 from itertools import groupby
 from statistics import geometric_mean
 
 from benchmarks import data
+from benchmarks.object_store import object_store
 from benchmarks.runner import common_arguments, lead, run
 from benchmarks.stores import STORES
 from benchmarks.workloads import MATRIX, OPERATIONS
-from tests.servers import as_environment, s3_server
 
 OURS, PEERS = ("threads", "cluster", "cli"), ("sklearn", "in_pieces")
 
@@ -61,9 +59,7 @@ def main():
             ):
                 continue
             if store == "s3":
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                options = stack.enter_context(s3_server(folder))[1]
-                os.environ.update(as_environment(options), AWS_EC2_METADATA_DISABLED="true")
+                stack.enter_context(object_store(slow_link=False))
             results |= race(list(workloads), arguments)
     large = {workload: runs for workload, runs in results.items() if workload.rows > 1000}
     show(large)

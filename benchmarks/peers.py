@@ -25,8 +25,10 @@ def _lazy(workload, X):
     sizes = da.core.normalize_chunks((rows, -1), mapped.shape)
     return da.map_blocks(
         lambda block_id=None: np.asarray(mapped[block_id[0] * rows :][:rows]),
-        chunks=sizes, meta=np.empty((0, 0), mapped.dtype), name="npy",
-    )  # fmt: skip
+        chunks=sizes,
+        meta=np.empty((0, 0), mapped.dtype),
+        name="npy",
+    )
 
 
 def sklearn(workload, X, scratch):
@@ -73,6 +75,13 @@ def arpack(workload, X, scratch):
     from sklearn.decomposition import PCA
 
     return lambda: PCA(workload.k, svd_solver="arpack").fit(_load(workload, X)).explained_variance_
+
+
+def randomized(workload, X, scratch):
+    from sklearn.decomposition import PCA
+
+    pca = PCA(workload.k, svd_solver="randomized", random_state=0)
+    return lambda: pca.fit(_load(workload, X)).explained_variance_
 
 
 def impute_sklearn(workload, X, scratch):

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from benchmarks import data
 from benchmarks.stores import STORES, path_of
@@ -17,10 +16,18 @@ from benchmarks.workloads import Workload
 
 # Rows, columns, k, density.
 GRID = [
-    (300, 600, 10, 1), (200, 20_000, 10, 1), (1000, 5000, 10, 1), (2000, 3000, 100, 1),
-    (3000, 3000, 10, 1), (4000, 20_000, 10, 1), (20_000, 1000, 10, 1), (10_000, 4000, 10, 1),
-    (10_000, 4000, 100, 1), (50_000, 6000, 30, 0.01), (3000, 20_000, 30, 0.03),
-]  # fmt: skip
+    (300, 600, 10, 1),
+    (200, 20_000, 10, 1),
+    (1000, 5000, 10, 1),
+    (2000, 3000, 100, 1),
+    (3000, 3000, 10, 1),
+    (4000, 20_000, 10, 1),
+    (20_000, 1000, 10, 1),
+    (10_000, 4000, 10, 1),
+    (10_000, 4000, 100, 1),
+    (50_000, 6000, 30, 0.01),
+    (3000, 20_000, 30, 0.03),
+]
 LARGE = [
     Workload("atlas", "h5ad", 500_000, 20_000, k=50, density=0.03),
     Workload("square", "zarr", 30_000, 30_000, k=20, chunks=(250, 30_000)),
@@ -54,16 +61,9 @@ def prepare(workload, path):
     X = data.generate(workload)
     STORES[workload.store].write(workload, X, path)
     X = X.astype(np.float64)
-    started, mean = time.perf_counter(), np.asarray(X.mean(axis=0)).ravel()
-
-    def covariance(vector):
-        scores = X @ vector - mean @ vector
-        return (X.T @ scores - mean * scores.sum()) / (workload.rows - 1)
-
-    values = eigsh(
-        LinearOperator((workload.width,) * 2, covariance, dtype=float), workload.k, tol=1e-8
-    )[0]
-    answer = {"variances": values[::-1].tolist(), "seconds": time.perf_counter() - started}
+    started = time.perf_counter()
+    values = data.arpack_variances(X, workload.k)
+    answer = {"variances": values.tolist(), "seconds": time.perf_counter() - started}
     Path(f"{path}.json").write_text(json.dumps(answer))
 
 

@@ -1,5 +1,6 @@
 """Each kind of source: how it is written, what a user has of it, and how a peer reads that."""
 
+import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 PIECE_ROWS = 65536
+DIRECT_ENDPOINT = "BENCHMARK_S3_DIRECT"  # names the environment variable
 
 
 def _write_zarr(workload, X, path):
@@ -16,7 +18,9 @@ def _write_zarr(workload, X, path):
 
     codecs = {"zstd": ZstdCodec(), "blosc": BloscCodec(), "gzip": GzipCodec(level=1), "none": None}
     chunks = workload.chunks or (min((16 << 20) // X[0].nbytes, len(X)), workload.width)
-    zarr.create_array(path, data=X, chunks=chunks, compressors=codecs[workload.codec])
+    zarr.create_array(
+        path, data=X, chunks=chunks, shards=workload.shards, compressors=codecs[workload.codec]
+    )
 
 
 def _table(workload, X):
@@ -79,13 +83,28 @@ def _call(name, **options):
 
 
 def _uploaded(path):
+    """Its URL in the benchmark's own store. The upload goes around any slow link."""
     import s3fs
 
-    store, url = s3fs.S3FileSystem(), f"s3://bucket/{path.name}"
     assert os.environ["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
+    store, url = (
+        s3fs.S3FileSystem(endpoint_url=os.environ[DIRECT_ENDPOINT]),
+        f"s3://bucket/{path.name}",
+    )
     if not store.exists(url):
         store.put(str(path), url, recursive=True)
     return url
+
+
+def _downloaded(load):
+    """Loads a remote file from its bytes, which s3fs fetches in concurrent ranges."""
+
+    def from_url(url):
+        import s3fs
+
+        return load(io.BytesIO(s3fs.S3FileSystem().cat_file(url)))
+
+    return from_url
 
 
 class Batches:
@@ -151,6 +170,10 @@ class Store:
     on_workers: bool = True  # whether a cluster would be used
 
     @property
+    def is_remote(self):
+        return self.given is _uploaded
+
+    @property
     def is_path(self):
         return self.given in (str, _uploaded)
 
@@ -169,6 +192,15 @@ def _polars(format):
 STORES = {
     "zarr": Store("zarr", _write_zarr, **_ZARR),
     "s3": Store("zarr", _write_zarr, _uploaded, **_ZARR),
+    "s3-parquet": Store(
+        "parquet",
+        _write_parquet,
+        _uploaded,
+        lambda url: _polars("parquet")["load"](f"{url}/*.parquet"),
+    ),
+    "s3-csv": Store("csv", _write_csv, _uploaded, _polars("csv")["load"]),
+    "s3-npy": Store("npy", _write_npy, _uploaded, _downloaded(np.load)),
+    "s3-hdf5": Store("h5", _write_hdf5, _uploaded, _downloaded(_load_hdf5)),
     "npy": Store("npy", _write_npy, str, np.load, lambda p: slices(np.load(p, mmap_mode="r"))),
     "parquet": Store("parquet", _write_parquet, **_polars("parquet")),
     "csv": Store("csv", _write_csv, **_polars("csv")),
@@ -176,19 +208,25 @@ STORES = {
     "netcdf": Store("nc", _write_netcdf, **_HDF5),
     "h5ad": Store("h5ad", _write_h5ad, str, lambda path: _read_h5ad(path).X, _h5ad_pieces),
     "dask-array": Store(
-        "zarr", _write_zarr, lambda path: _call("dask.array:from_zarr")(str(path)), np.asarray,
+        "zarr",
+        _write_zarr,
+        lambda path: _call("dask.array:from_zarr")(str(path)),
+        np.asarray,
         lambda lazy: map(np.asarray, lazy.blocks.ravel()),
     ),
     "dask-frame": Store(
-        "parquet", _write_parquet, _call("dask.dataframe:read_parquet"),
-        lambda lazy: lazy.compute(), lambda lazy: (each.compute() for each in lazy.partitions),
+        "parquet",
+        _write_parquet,
+        _call("dask.dataframe:read_parquet"),
+        lambda lazy: lazy.compute(),
+        lambda lazy: (each.compute() for each in lazy.partitions),
     ),
     "batches": Store("npy", _write_npy, Batches, lambda b: np.vstack(list(b)), iter, False),
     "memory": Store("npy", _write_npy, np.load, on_workers=False),
     "pandas": Store("parquet", _write_parquet, _call("pandas:read_parquet"), on_workers=False),
     "polars": Store("parquet", _write_parquet, _call("polars:read_parquet"), on_workers=False),
     "csr": Store("npz", _write_csr, _call("scipy.sparse:load_npz"), on_workers=False),
-}  # fmt: skip
+}
 
 
 def path_of(workload, folder):

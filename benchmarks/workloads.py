@@ -15,8 +15,11 @@ class Workload:
     k: int = 16
     operation: str = "fit"
     chunks: tuple[int, int] | None = None
+    shards: tuple[int, int] | None = None
     codec: str = "zstd"
     density: float = 1.0
+    cell_types: int = 30  # of sparse data
+    uneven_types: bool = False
     files: int = 1
     gaps: float = 0.0
     land: float = 0.0  # the share of columns that are missing in every row
@@ -43,10 +46,16 @@ class Workload:
         """Run first and untimed, so that imports and compiling are not measured."""
         rows, width = 4000, min(self.width, 400)
         return replace(
-            self, name=self.name + "-tiny", rows=min(self.rows, rows), width=width,
-            k=min(self.k, width, 50), chunks=(1000, width), files=min(self.files, 2),
+            self,
+            name=self.name + "-tiny",
+            rows=min(self.rows, rows),
+            width=width,
+            k=min(self.k, width, 50),
+            chunks=(1000, width),
+            shards=None,
+            files=min(self.files, 2),
             shares_data=self.shares_data and self.shares_data + "-tiny",
-        )  # fmt: skip
+        )
 
 
 _DENSE = {"out_of_core": ("scanpy", "onedal", "dask_ml")}
@@ -103,6 +112,63 @@ HEADLINE = [
         in_ram=("arpack",),
         target=1.5,
     ),
+    Workload(
+        "atlas-200kx18000",
+        "h5ad",
+        200_000,
+        18_000,
+        k=50,
+        density=0.04,
+        cell_types=45,
+        uneven_types=True,
+        out_of_core=(),
+        in_ram=("arpack",),
+        target=4,
+        target_over="all",
+    ),
+    Workload(
+        "gaps-1Mx90",
+        "npy",
+        1_000_000,
+        90,
+        gaps=0.03,
+        out_of_core=(),
+        in_ram=("impute_sklearn",),
+        target=3.5,
+        target_over="all",
+    ),
+]
+
+# Behind a link like a cloud store's. The peer loads everything with zarr or Polars.
+_REMOTE = {"k": 8, "out_of_core": (), "target_over": "all"}
+_CHUNKS_OF_4MB = (10_000, 100)
+REMOTE = [
+    Workload("s3-zarr-300MB", "s3", 750_000, 100, chunks=_CHUNKS_OF_4MB, target=1.5, **_REMOTE),
+    Workload(
+        "s3-zarr-shards",
+        "s3",
+        750_000,
+        100,
+        chunks=(7500, 100),
+        shards=(75_000, 100),
+        target=1.5,
+        **_REMOTE,
+    ),
+    Workload(
+        "s3-zarr-8000x8500",
+        "s3",
+        8000,
+        8500,
+        chunks=(125, 8500),
+        in_ram=("arpack", "randomized"),
+        target=1.1,
+        **_REMOTE,
+    ),
+    Workload("s3-parquet-100-files", "s3-parquet", 100_000, 30, files=100, target=2, **_REMOTE),
+    Workload("s3-parquet-4-files", "s3-parquet", 560_000, 100, files=4, target=1, **_REMOTE),
+    Workload("s3-npy-300MB", "s3-npy", 750_000, 100, **_REMOTE),
+    Workload("s3-csv-300MB", "s3-csv", 750_000, 40, **_REMOTE),
+    Workload("s3-hdf5-300MB", "s3-hdf5", 750_000, 100, **_REMOTE),
 ]
 
 # Shapes and options that nothing was tuned for.
@@ -125,6 +191,30 @@ SURVEY = [
     Workload("land", "npy", 60_000, 1500, land=0.3, out_of_core=(), in_ram=("impute_sklearn",)),
     Workload("memory-1000x20", "memory", 1000, 20, "float64", 5, out_of_core=()),
     Workload("memory-500kx100", "memory", 500_000, 100, "float64", out_of_core=()),
+    Workload(
+        "zarr-1000x220k",
+        "zarr",
+        1000,
+        220_000,
+        k=8,
+        chunks=(250, 11_000),
+        out_of_core=(),
+        in_ram=("arpack",),
+        target=1.4,
+        target_over="all",
+    ),
+    Workload("csv-900kx40", "csv", 900_000, 40, k=8, out_of_core=(), target=1, target_over="all"),
+    Workload(
+        "parquet-1500-files",
+        "parquet",
+        1_500_000,
+        24,
+        k=8,
+        files=1500,
+        out_of_core=(),
+        target=1,
+        target_over="all",
+    ),
     Workload("csv-1GB", "csv", 1_700_000, 32, "float64", **_TABLE),
     Workload("parquet-2000-files", "parquet", 1_000_000, 32, "float64", files=2000, **_TABLE),
     Workload("parquet-2000-columns", "parquet", 40_000, 2000, **_TABLE),
@@ -144,6 +234,6 @@ def _cells(store):
                 yield replace(whole, name=name, operation=operation, **sparse)
 
 
-MATRIX = [workload for store in STORES for workload in _cells(store)]
+MATRIX = [workload for store in STORES if not store.startswith("s3-") for workload in _cells(store)]
 
-BY_NAME = {workload.name: workload for workload in HEADLINE + SURVEY + MATRIX}
+BY_NAME = {workload.name: workload for workload in HEADLINE + REMOTE + SURVEY + MATRIX}
