@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from streampca.api.estimator import PCA, load
     from streampca.api.moments import Moments
     from streampca.api.monitoring import drift, update
-    from streampca.data.options import open
+    from streampca.api.reading import open
 
 __version__ = "0.2.0"
 __all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "open", "update"]
@@ -19,7 +19,7 @@ _HOMES = {
     "PCA": "api.estimator",
     "load": "api.estimator",
     "Moments": "api.moments",
-    "open": "data.options",
+    "open": "api.reading",
     "drift": "api.monitoring",
     "update": "api.monitoring",
 }

@@ -1,48 +1,95 @@
-"""A model with all that is needed to use it on new data."""
+"""A fitted model, with all that is needed to use it on new data."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
+from streampca.core.tiles import Array
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.errors import InputError
+from streampca.fs.digests import content_digest, digest
 from streampca.results.moments import whole_if_possible
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    model: Model
-    options: Options
-    schema: Schema
-    reading: ReadOptions
+    """The result of a fit. Nothing in it can change, so threads and copies may share it."""
+
+    model: Model  # the numbers
+    options: Options  # what was asked for
+    schema: Schema  # what the features are
+    reading: ReadOptions  # how the rows were read, which new rows inherit
+
+    def __post_init__(self) -> None:
+        arrays = {
+            name: _read_only(value)
+            for name, value in vars(self.model).items()
+            if isinstance(value, np.ndarray)
+        }
+        object.__setattr__(self, "model", replace(self.model, **arrays))  # type: ignore[arg-type]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Protect the arrays again, since unpickling and deep copying make them writable."""
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     def score_names(self) -> list[str]:
+        """The names of the scores in files and tables: pc1, pc2 and so on."""
         return [f"pc{number}" for number in range(1, len(self.model.components) + 1)]
 
     @property
     def feature_labels(self) -> list[str]:
-        return list(self.schema.names or [f"x{at}" for at in range(self.schema.width)])
+        """The names of the features, or x0, x1 and so on if they have none."""
+        return list(self.schema.names or [f"x{index}" for index in range(self.schema.width)])
+
+    def for_new_rows(self, *, whiten: bool, missing: str) -> FittedModel:
+        """Return the same model with the two options that act on new rows, not on the fit."""
+        options = replace(self.options, whiten=whiten, missing=missing)
+        return self if options == self.options else replace(self, options=options)
 
     def check_components(self, numbers: Sequence[int]) -> None:
+        """Refuse the number of a component that the model does not have. They count from 1."""
         count = len(self.model.components)
-        if wrong := [number for number in numbers if not 1 <= number <= count]:
-            raise InputError(f"There is no component {wrong[0]}: they count from 1 to {count}.")
+        for number in numbers:
+            if not 1 <= number <= count:
+                raise InputError(f"There is no component {number}: they count from 1 to {count}.")
+
+    def digest(self) -> str:
+        """Return a short name that differs between any two models that may give other results.
+
+        It is made from values alone, so it survives saving, loading and the renaming of a field.
+        """
+        numbers = [
+            np.asarray(value, np.float64)
+            for value in vars(self.model).values()
+            if not isinstance(value, str)
+        ]
+        return digest(
+            content_digest(*numbers),
+            astuple(self.options),
+            self.schema.names,
+            list(self.reading.to_json().values()),
+        )
 
     def summary(self) -> dict[str, Any]:
-        model = self.model
+        """Return what the commands print about this model, as plain JSON values."""
+        model, names, grid = self.model, self.schema.names, self.schema.raw.stored.grid
         return {
             "n_samples": whole_if_possible(model.n_samples),
             "n_features": self.schema.width,
             "n_components": len(model.components),
             "explained_variance": model.explained_variance.tolist(),
             "explained_variance_ratio": model.explained_variance_ratio.tolist(),
-            "feature_names": self.schema.names and list(self.schema.names),
+            "feature_names": list(names) if names else None,
+            "sample_dims": list(grid.row_dims) if grid and grid.row_dims else None,
             "solver": model.solver,
             "passes": model.passes,
             "rows_dropped": model.rows_dropped,
@@ -51,3 +98,8 @@ class FittedModel:
             "options": asdict(self.options),
             "reading": self.reading.to_json(),
         }
+
+
+def _read_only(array: Array) -> Array:
+    """Return the same memory as an array that cannot be written to, even after `setflags`."""
+    return np.asarray(array.data.toreadonly())

@@ -1,0 +1,77 @@
+"""`streampca.open`: data together with the options that say how to read it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from streampca.data.options import Input, Selector
+
+
+def open(
+    X: Any,
+    *,
+    columns: Sequence[Selector] | None = None,
+    exclude: Sequence[Selector] | None = None,
+    keep: Sequence[Selector] | None = None,
+    key: str | None = None,
+    sample_dims: Sequence[Selector] | Selector | None = None,
+    weights: Selector | None = None,
+    feature_weights: Any = None,
+    preprocess: str | Callable[[Any], Any] | None = None,
+    na_values: Sequence[float] | float | None = None,
+    absent: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    header: bool | None = None,
+) -> Input:
+    """Say how to read X. Nothing is read until the result is used.
+
+    An option that cannot apply to X is refused, never ignored. A model remembers these options,
+    and reads new data in the same way.
+
+    Parameters
+    ----------
+    X : path, URL, glob, array, table or iterable of batches
+        The data, or the result of an earlier `open`, whose options are then added to.
+    columns, exclude : list of str or int, optional
+        The features to use, or to leave out, by name, glob or 0-based position.
+    keep : list of str or int, optional
+        Columns of a table that are copied beside the scores, and are never features.
+    key : str, optional
+        The array, variable or layer inside a group.
+    sample_dims : str, int or list of them, optional
+        The dimensions that count as rows. By default the time dimension; else every dimension
+        but "band", "channel" or "wavelength" where there is one of those; else the first.
+    weights : str or int, optional
+        The column that holds the row weights.
+    feature_weights : array or "coslat", optional
+        A multiplier for each feature, applied after standardising.
+    preprocess : {"l2", "log1p", "lognorm"} or callable, optional
+        What is done to each row first. A function maps a block of rows to a block of rows.
+    na_values : number or list of numbers, optional
+        Stored values that mark a gap, in place of those that the file declares. An empty list
+        says that there are none.
+    absent : {"error", "fill", "gap"}, optional
+        What an unwritten or lost chunk is. By default a gap where its fill value marks one, and
+        an error otherwise.
+    storage_options : dict, optional
+        Passed to fsspec for URLs, and never stored.
+    sep, decimal, encoding : str, optional
+        The separator, decimal mark and character encoding of a text file.
+    skip_rows : int, optional
+        The number of lines above the table in a text file.
+    header : bool, optional
+        Whether the table in a text file starts with a row of names.
+
+    Returns
+    -------
+    Input
+        An object that can be passed wherever X can.
+    """
+    # Every parameter but X is the field of ReadOptions that has the same name.
+    options = {name: value for name, value in locals().items() if name != "X" and value is not None}
+    earlier = Input.of(X)
+    return Input(data=earlier.data, reading=replace(earlier.reading, **options))
