@@ -1,0 +1,179 @@
+"""The one step that turns stored values into numbers and gaps.
+
+A format only declares a Coding. `with_gaps` applies it, with the user's `na_values` in place of
+the declared markers, to the values as they are stored: before columns are chosen or prepared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array, is_sparse
+from streampca.data.options import ReadOptions
+from streampca.data.source import Band, Block, Part, Source
+from streampca.data.values import exact_float_type
+from streampca.errors import InputError
+from streampca.fs.digests import digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coding:
+    """How stored values stand for numbers and gaps. NaN is a gap without being declared."""
+
+    markers: tuple[float, ...] = ()
+    valid_min: float | None = None
+    valid_max: float | None = None
+    # Integers that were stored with the other signedness, for want of a type: "u" or "i".
+    integer_kind: str | None = None
+    scale: float | None = None
+    offset: float | None = None
+    unpacked_dtype: str = "float64"  # what `scale` and `offset` are applied in
+    # Whether blocks may be masked arrays, as they are when absent chunks are read as gaps.
+    masked: bool = False
+
+    def overruled_by(self, reading: ReadOptions) -> Coding:
+        """Return this coding with `na_values`, if given, in place of its markers and range."""
+        if reading.na_values is None:
+            return self
+        markers = tuple(marker for marker in reading.na_values if marker == marker)
+        return replace(self, markers=markers, valid_min=None, valid_max=None)
+
+    @property
+    def packed(self) -> bool:
+        """Whether the stored values are scaled or shifted."""
+        return self.scale is not None or self.offset is not None
+
+    def decoded_dtype(self, stored: np.dtype) -> np.dtype:
+        """Return the type of the decoded values."""
+        if self.packed:
+            return np.dtype(self.unpacked_dtype)
+        dtype = self._meant_dtype(stored)
+        has_range = self.valid_min is not None or self.valid_max is not None
+        can_have_gaps = self.markers or has_range or self.masked
+        return np.dtype(np.float64) if can_have_gaps and dtype.kind != "f" else dtype
+
+    def marks_gap(self, value: Any) -> bool:
+        """Tell whether one stored value, a NumPy scalar, stands for a gap."""
+        return bool(np.isnan(self.decode(np.array([value]))[0]))
+
+    def decode(self, stored: Array) -> Array:
+        """Return the numbers that dense values stand for, with NaN at gaps.
+
+        The argument is never changed. Floats with nothing to decode are returned as they are.
+        """
+        values = np.asarray(stored).view(self._meant_dtype(stored.dtype))
+        gaps = self._find_gaps(values, stored.dtype)
+        if hasattr(stored, "mask"):
+            gaps = gaps | stored.mask
+        dtype = self.decoded_dtype(stored.dtype)
+        if dtype == values.dtype and not self.packed and not gaps.any():
+            return values
+        if dtype == np.float64 and not self.packed:
+            dtype = exact_float_type(values, where=~gaps)
+        numbers = values.astype(dtype)
+        if gaps.any():
+            np.copyto(numbers, np.nan, where=gaps)
+        if self.scale is not None:
+            numbers *= self.scale
+        if self.offset is not None:
+            numbers += self.offset
+        return numbers
+
+    def _meant_dtype(self, stored: np.dtype) -> np.dtype:
+        if self.integer_kind is None or stored.kind not in "iu":
+            return stored
+        return np.dtype(f"{stored.byteorder}{self.integer_kind}{stored.itemsize}")
+
+    def _find_gaps(self, values: Array, stored: np.dtype) -> Any:
+        """Return a mask of the marked values, or NumPy's False if nothing could mark one."""
+        tests = []
+        for marker in self.markers:
+            typed = _in_type(marker, values.dtype, stored)
+            if typed is not None:
+                tests.append((np.equal, typed))
+        for compare, bound in ((np.less, self.valid_min), (np.greater, self.valid_max)):
+            if bound is not None:
+                typed = _in_type(bound, values.dtype, stored)
+                tests.append((compare, bound if typed is None else typed))
+        gaps = np.False_
+        for compare, operand in tests:
+            found = compare(values, operand)
+            gaps = found if gaps is np.False_ else gaps | found
+        return gaps
+
+
+# What a source declares that has no markers and no packing.
+AS_STORED = Coding()
+
+
+def with_gaps(source: Source, reading: ReadOptions, declared: Coding = AS_STORED) -> Source:
+    """Return the source with its stored values decoded, or itself if there is nothing to do.
+
+    Whatever opens a source of stored values calls this once. Joins and batches do not.
+    """
+    coding = declared.overruled_by(reading)
+    if coding == AS_STORED:
+        return source
+    if source.density is not None and 0 in coding.markers:
+        raise InputError(
+            f"{source.name}: na_values (--na-values) cannot hold 0 for a sparse matrix, which "
+            "does not store its zeros. Make it dense, or mark the gaps with another value."
+        )
+    dtype = coding.decoded_dtype(source.dtype)
+    # A decoded copy of a block, the one before it while that is still in use, and two masks.
+    growth = 1 + (2 * dtype.itemsize + 2) / source.dtype.itemsize
+    if source.density is not None:
+        growth = 1.25  # the values are a small share of what a sparse block takes
+    return replace(
+        source,
+        dtype=dtype,
+        parts=partial(_decoded_parts, coding, growth, source.parts),
+        narrowed=source.narrowed and partial(_decoded_parts, coding, growth, source.narrowed),
+        bands=source.bands and partial(_stamped_bands, coding, source.bands),
+    )
+
+
+def _in_type(number: float, meant: np.dtype, stored: np.dtype) -> Any:
+    """Return a number as an array of this type would hold it, or None if it cannot."""
+    if meant.kind == "f":  # a marker of 1e20 is another number once it is float32
+        with np.errstate(over="ignore"):
+            rounded = meant.type(number)
+        return rounded if np.isinf(rounded) == np.isinf(float(number)) else None
+    if number % 1 != 0:
+        return None
+    if meant.kind == "b":
+        return bool(number) if number in (0, 1) else None
+    for dtype in (meant, stored):  # with `integer_kind`, -1 and 255 name the same byte
+        if np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            return np.array(int(number), dtype).view(meant)
+    return None
+
+
+def _decoded_parts(
+    coding: Coding, growth: float, parts: Callable[..., Iterator[Part]], *request: Any
+) -> Iterator[Part]:
+    for part in parts(*request):
+        read = partial(_read_decoded, coding, part.read)
+        yield replace(part, read=read, memory=int(part.memory * growth))
+
+
+def _read_decoded(
+    coding: Coding, read: Callable[..., Iterator[Block]], *chunks: Any
+) -> Iterator[Block]:
+    for block in read(*chunks):
+        values = block.values
+        if is_sparse(values):
+            arrays = (coding.decode(values.data), values.indices, values.indptr)
+            yield replace(block, values=type(values)(arrays, values.shape))
+        else:
+            yield replace(block, values=coding.decode(values))
+
+
+def _stamped_bands(coding: Coding, bands: Callable[[], list[Band]]) -> list[Band]:
+    """Return the bands with stamps that also change when their decoding does."""
+    return [replace(band, stamp=digest(band.stamp, coding)) for band in bands()]
