@@ -62,6 +62,7 @@ def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | No
     def parts(sizing: PartSizing) -> Iterator[Part]:
         piece = max(min(_PIECE_BYTES, sizing.room // 8), 1 << 18)
         span = max(sizing.part_bytes, 4 * piece)
+        before = 0
         for at, file in enumerate(files):
             plain = not text_bytes.compression(file.location)
             asked = min(piece, 2 * file.size) if plain else piece
@@ -74,6 +75,9 @@ def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | No
                     own = own or reader.find_layout()
                     count = 1 if text_bytes.is_wide(own.encoding) else round(file.size / span)
                     cuts = [file.size * index // count for index in range(count + 1)]
+            if 0 < sizing.boundary - before < file.size:
+                cuts = sorted({*cuts, sizing.boundary - before})
+            before += file.size
             for start, stop in pairwise(cuts):
                 read = partial(reader, own, (start, stop, file.size) if len(cuts) > 2 else None)
                 yield Part(
