@@ -32,15 +32,36 @@ def centred(X, standardize=False, center=True):
 def svd_pca(X, **options):
     """Variances and components, by an SVD of data centred in extended precision."""
     _, roots, components = np.linalg.svd(centred(X, **options), full_matrices=False)
-    largest = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
-    return roots**2 / (len(X) - 1), components * np.sign(largest)[:, None]
+    # The largest loading is positive. Of loadings that tie to 1e-6, the first decides.
+    leaders = [row[np.abs(row) >= (1 - 1e-6) * np.abs(row).max()][0] for row in components]
+    return roots**2 / (len(X) - 1), components * np.sign(leaders)[:, None]
 
 
-def assert_right(pca, X, rtol=1e-9, atol=1e-7, **options):
-    variances, components = (part[: pca.n_components_] for part in svd_pca(X, **options))
+def expected_count(pca, X, variances):
+    """The number of components that the estimator's `n_components` asks for."""
+    wanted = pca.n_components
+    if wanted is None:
+        return min(len(X), np.shape(X)[1] - pca.empty_features_.sum())
+    if isinstance(wanted, float):
+        return 1 + np.count_nonzero(np.cumsum(variances) <= wanted * variances.sum())
+    return wanted
+
+
+def assert_right(pca, X, rtol=1e-9, atol=1e-7, *, count=None, any_signs=True, **options):
+    """Check the number of components, their variances, their directions and their signs.
+
+    `count` is needed only for "mle". `any_signs` is for a model that follows the signs of an
+    earlier one, as those from `update` do.
+    """
+    variances, components = svd_pca(X, **options)
+    count = count or expected_count(pca, X, variances)
+    assert pca.n_components_ == count
+    assert pca.components_.shape == (count, np.shape(X)[1])
+    variances, components = variances[:count], components[:count]
+    if any_signs:
+        components *= np.sign(np.sum(pca.components_ * components, axis=1))[:, None]
     np.testing.assert_allclose(pca.explained_variance_, variances, rtol=rtol)
-    signs = np.sign(np.sum(pca.components_ * components, axis=1))[:, None]
-    np.testing.assert_allclose(pca.components_ * signs, components, atol=atol)
+    np.testing.assert_allclose(pca.components_, components, atol=atol)
 
 
 def assert_same(first, second, rtol=1e-9):
