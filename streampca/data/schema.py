@@ -93,13 +93,18 @@ class Schema:
     weights: Array | None = None  # a multiplier for each feature
     subset: Subset | None = None
     preprocessed: Preprocessed | None = None
+    # How many columns the row totals of "lognorm" ran over. None without "lognorm", and in what
+    # format version 1 stored, where they ran over the features.
+    totals_width: int | None = None
 
     @property
     def is_table(self) -> bool:
+        """Whether the features are columns of a table."""
         return isinstance(self.layout, Table)
 
     @property
     def grid(self) -> Grid | None:
+        """The grid that the features lie on, if they do."""
         return self.layout if isinstance(self.layout, Grid) else None
 
     @property
@@ -131,11 +136,12 @@ class Schema:
             layout=Table() if self.is_table else Plain(),
             quantity=self.quantity,
             weights=None if self.weights is None else self.weights[positions],
+            totals_width=self.totals_width,
         )
         if self.names:
             return replace(taken, names=tuple(self.names[position] for position in positions))
         if self.subset:
             subset = replace(self.subset, positions=self.subset.positions[positions])
         else:
-            subset = Subset(stored=replace(self, weights=None), positions=positions)
+            subset = Subset(stored=replace(self, weights=None, totals_width=None), positions=positions)
         return replace(taken, subset=subset)
