@@ -10,15 +10,17 @@ from streampca.core.tiles import Array
 
 
 def digest(*items: object) -> str:
+    """Digest values by their `repr`, which must therefore show all of them."""
     return hashlib.sha256(repr(items).encode()).hexdigest()[:32]
 
 
 def digest_unordered(items: Iterable[object]) -> str:
-    """In constant memory, however long the listing."""
+    """Digest values whatever their order, in constant memory."""
     return f"{sum(int(digest(item), 16) for item in items) % (1 << 128):032x}"
 
 
 def content_digest(*arrays: Array) -> str:
+    """Digest the shapes, types and values of arrays, whatever their layout in memory."""
     total = hashlib.sha256()
     for array in arrays:
         total.update(repr((array.shape, array.dtype)).encode())

@@ -12,6 +12,7 @@ from typing import IO
 from streampca.errors import OutputError
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
+from streampca.fs.locks import locked
 
 # A folder is published by its marker, written last, and is ours if the marker says so.
 ZARR_MARKER, FOLDER_MARKER = "zarr.json", "_SUCCESS"
@@ -130,7 +131,7 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Location]:
                 _restore(target)
             for child in staging.children():
                 if child.name not in ("lock", "publishing", work.name):
-                    child.remove()
+                    child.fs.rm(child.path, recursive=True)
         try:
             yield work
             with explain_write_errors(target):
@@ -139,23 +140,10 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Location]:
             with suppress(Exception):
                 _restore(target)
                 if resume_key is None:
-                    (staging if target.local else work).remove()
+                    target.fs.rm((staging if target.local else work).path, recursive=True)
             raise
         with suppress(Exception):  # the output is complete; the next run clears what is left
-            staging.remove()
-
-
-@contextmanager
-def locked(lock: Location, busy: str) -> Iterator[None]:
-    """The operating system releases this lock when the process dies."""
-    from filelock import FileLock, Timeout
-
-    try:
-        held = FileLock(lock.path).acquire(blocking=False)
-    except Timeout:
-        raise OutputError(f"{busy} Wait for it to end, then run this again.") from None
-    with held:
-        yield
+            staging.fs.rm(staging.path, recursive=True)
 
 
 def _rename(result: Location, target: Location) -> None:
@@ -181,7 +169,8 @@ def _copy(result: Location, target: Location) -> None:
     names.remove(marker)
     target.fs.pipe_file((_staging(target) / "publishing").path, b"")
     (target / marker).remove()
-    target.remove()
+    with suppress(FileNotFoundError):
+        target.fs.rm(target.path, recursive=True)
     if names:
         target.fs.copy([(result / n).path for n in names], [(target / n).path for n in names])
     target.fs.cp_file((result / marker).path, (target / marker).path)

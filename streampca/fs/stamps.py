@@ -1,15 +1,15 @@
 """Stamps of files and folders, by which a change in them is noticed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from streampca.fs.digests import digest_unordered
 from streampca.fs.failures import explain_read_errors
-from streampca.fs.locations import Location
+from streampca.fs.locations import REQUESTS_AT_ONCE, Location
 
-# Each request to a store mostly waits, so their number need not follow the cores.
-_REQUESTS_AT_ONCE = 16
+# Ends the stamp of a file of which a server tells only the size, and of a folder that holds one.
+_SIZE_ONLY = "-"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,14 @@ class Dependency:
         """Depend on a file or folder as it is now."""
         return cls(location=location, stamp=stamp_of(location))
 
+    @property
+    def is_verifiable(self) -> bool:
+        """Whether an equal stamp shows that nothing has changed."""
+        if not self.stamp:
+            # A web server may serve the files of a folder that it does not list.
+            return self.location.protocol != "http"
+        return not self.stamp.endswith(_SIZE_ONLY)
+
 
 def stamp_of(location: Location) -> str:
     """Return a text that changes when the file, or any file in the folder, does.
@@ -35,10 +43,24 @@ def stamp_of(location: Location) -> str:
     with explain_read_errors(location):
         try:
             if location.is_folder():
-                return digest_unordered(location.walk())
+                return folder_stamp(location.walk())
             return location.stat()[1]
         except FileNotFoundError:
             return ""
+
+
+def folder_stamp(files: Iterable[tuple[str, int, str]]) -> str:
+    """Return the stamp of a folder, given its files as `Location.walk` yields them."""
+    ending = ""
+
+    def watched() -> Iterator[tuple[str, int, str]]:
+        nonlocal ending
+        for name, size, stamp in files:
+            if stamp.endswith(_SIZE_ONLY):
+                ending = _SIZE_ONLY
+            yield name, size, stamp
+
+    return digest_unordered(watched()) + ending
 
 
 def first_changed(dependencies: Sequence[Dependency]) -> Location | None:
@@ -51,7 +73,7 @@ def first_changed(dependencies: Sequence[Dependency]) -> Location | None:
     if all(dependency.location.local for dependency in dependencies):
         stamps = list(map(current_stamp, dependencies))
     else:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
             stamps = list(requests.map(current_stamp, dependencies))
     for dependency, stamp in zip(dependencies, stamps, strict=True):
         if stamp != dependency.stamp:
