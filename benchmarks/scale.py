@@ -18,7 +18,7 @@ from distributed import Client
 
 from streampca.core.model.options import Options
 from streampca.core.stats.scatter import Scatter
-from streampca.data.options import Input
+from streampca.data.options import Input, ReadOptions
 from streampca.engine.graph import Wave
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
@@ -41,12 +41,12 @@ def measure(client, terabytes, folder):
     rows, path = terabytes * 10**12 // (4 * WIDTH), f"{folder}/{terabytes}.zarr"
     zarr.create_array(path, shape=(rows, WIDTH), chunks=(16384, WIDTH), dtype="float32")
     started = time.thread_time()
-    source = replace(open_source(Input(path)), cautions=list)
-    run, step = Run(source, Resources("256MB")), largest_step(source, Options(16))
+    source = open_source(Input(path, ReadOptions(absent="fill")))
+    run, step = Run(source, Resources(memory_limit="256MB")), largest_step(source, Options(n_components=16))
     tasks = run.estimate(step)["tasks"]
     planning = time.thread_time() - started
     some = list(islice(run.plan(step).tasks(), 256))
-    wave = Wave(step, some, 0, 1)
+    wave = Wave(step, some, first=0, at_once=1, inputs={})
     wave.merge(range(len(some)))
     graph = len(pickle.dumps(wave.graph)) / len(some) * tasks
     before = client.run_on_scheduler(time.thread_time), moved(client)

@@ -64,13 +64,18 @@ class Part:
     number: int = 0  # its position in the pass, set by the engine
 
     @property
+    def is_slab(self) -> bool:
+        """Whether the part holds every row of some features."""
+        return bool(self.columns.stop)
+
+    @property
     def extent(self) -> int:
         """How far the part advances a pass, in the data's own terms.
 
         That is features for a slab, else rows, else bytes where the rows are not known. The sum
         over the parts before a given point is the same however the source is cut.
         """
-        if self.columns.stop:
+        if self.is_slab:
             return int(self.columns.stop - self.columns.start)
         return self.nbytes if self.rows is None else self.rows
 

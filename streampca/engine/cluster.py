@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from streampca.engine.progress import log
 from streampca.errors import ClusterError, InputError
 
+# A scheduler that is there answers at once, so a wrong address can be reported soon.
 _CONNECT_SECONDS = 5
-_WORKER_SECONDS = 600
+# By default a client waits half a minute for a scheduler that has gone.
+_RECONNECT = {"distributed.comm.timeouts.connect": "10s"}
+# One worker that dies while starting is bad luck, and three in a row are not.
 _STARTS = 3
 
 
@@ -22,33 +24,38 @@ def connected(workers: int | None, address: str | None, file: str | None) -> Ite
     chosen = [value for value in (workers, address, file) if value is not None]
     if len(chosen) > 1:
         raise InputError("Give only one of --workers, --scheduler and --scheduler-file.")
-    with ExitStack() as stack:
-        if chosen:
-            import dask
-            from distributed import Client
+    if not chosen:
+        yield
+        return
+    import dask
+    from distributed import Client
 
-            # By default a client waits half a minute for a scheduler that has gone.
-            stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": "10s"}))
-            # What goes wrong reaches the user as one message, not as Dask's tracebacks too.
-            for name in ("distributed", "distributed.client", "tornado.application"):
-                logger = logging.getLogger(name)
-                stack.callback(logger.setLevel, logger.level)
-                logger.setLevel(logging.CRITICAL)
-            if workers:
-                target = {"address": stack.enter_context(_local_cluster(workers))}
-            else:
-                target = (
-                    {"address": address} if address else {"scheduler_file": _written(str(file))}
-                )
-            try:
-                client = Client(**target, timeout=_CONNECT_SECONDS)
-            except (OSError, ValueError, KeyError, TypeError) as error:
-                raise ClusterError(
-                    f"No Dask scheduler answers at {address or file}. Check the address, and that "
-                    "the scheduler is running."
-                ) from error
-            stack.callback(_close, client)
-            _await_worker(client)
+    with dask.config.set(_RECONNECT), _quiet_dask(), ExitStack() as stack:
+        if workers:
+            target = {"address": stack.enter_context(_local_cluster(workers))}
+        elif address:
+            target = {"address": address}
+        else:
+            target = {"scheduler_file": _once_written(str(file))}
+        try:
+            client = Client(**target, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise ClusterError(
+                f"No Dask scheduler answers at {address or file}. Check the address, and that "
+                "the scheduler is running."
+            ) from error
+        stack.callback(_close, client)
+        yield
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Silence Dask's tracebacks for a while, since what goes wrong reaches the user as an error."""
+    with ExitStack() as stack:
+        for name in ("distributed", "distributed.client", "tornado.application"):
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         yield
 
 
@@ -59,6 +66,7 @@ def _close(client: Any) -> None:
 
 @contextmanager
 def _local_cluster(workers: int) -> Iterator[Any]:
+    """Run worker processes on this machine, and leave nothing of them behind."""
     before = dict(os.environ)
     try:
         with (
@@ -67,12 +75,13 @@ def _local_cluster(workers: int) -> Iterator[Any]:
         ):
             yield cluster
     finally:  # a nanny leaves its workers' settings in this process's environment
-        os.environ.clear()
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
         os.environ.update(before)
 
 
 def _started(workers: int, scratch: str) -> Any:
-    """Dask replaces a worker that dies, unless it dies while the cluster is starting."""
+    """Start a cluster. Dask replaces a worker that dies, but not while it is starting."""
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
@@ -96,22 +105,11 @@ def _started(workers: int, scratch: str) -> Any:
     ) from failure
 
 
-def _written(file: str) -> str:
-    """A client would wait for ever for a scheduler file that never comes."""
+def _once_written(file: str) -> str:
+    """Wait a little for a scheduler file. A client would wait for ever."""
     deadline = time.monotonic() + _CONNECT_SECONDS
     while not os.path.exists(file):
         if time.monotonic() > deadline:
             raise ClusterError(f"{file}: no such scheduler file. Check that the scheduler started.")
         time.sleep(0.1)
     return file
-
-
-def _await_worker(client: Any) -> None:
-    if not client.nthreads():
-        log.warning("The scheduler has no workers yet. Waiting for one.")
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError as error:
-            raise ClusterError(
-                f"No worker joined within {_WORKER_SECONDS} s. Start one."
-            ) from error

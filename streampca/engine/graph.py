@@ -3,9 +3,10 @@
 import operator
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,27 +14,35 @@ from streampca.core.linalg.blas import one_blas_thread
 from streampca.data.source import Part
 from streampca.engine.plan import Step, Task
 
+# A name, the first leaf that the result covers, and how many leaves it covers.
 Key = tuple[str, int, int]
+# A fold that holds more than this goes to each worker once. A smaller one is cheaper to repeat,
+# because a dependency draws the tasks to the worker that holds it.
+_MOST_REPEATED_BYTES = 1 << 20
+
+# For each wave that is running in this process, what bounds its tasks at once.
 _gates: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 _gates_lock = threading.Lock()
 
 
 def run_fold(fold: Callable[[Sequence[Part]], Any], parts: Task, *chunks: Any) -> Any:
+    """Fold the parts of one task. `chunks` are the values of their `needs`, in order."""
     values = iter(chunks)
-    bound = [
-        replace(part, read=partial(part.read, *[next(values) for _ in part.needs]))
-        if part.needs
-        else part
-        for part in parts
-    ]
+    bound = []
+    for part in parts:
+        if part.needs:
+            read = partial(part.read, *islice(values, len(part.needs)))
+            bound.append(replace(part, read=read))
+        else:
+            bound.append(part)
     with one_blas_thread():
         return fold(bound)
 
 
-def _gated(run: str, at_once: int, fold: Any, parts: "_Opaque", *chunks: Any) -> Any:
-    """A worker may have more threads than the memory limit has room for."""
+def _run_gated(wave: str, at_once: int, fold: "_Opaque", parts: "_Opaque", *chunks: Any) -> Any:
+    """Run a task when there is room for it: a worker may have more threads than memory."""
     with _gates_lock:
-        gate = _gates.setdefault(run, threading.Semaphore(at_once))
+        gate = _gates.setdefault(wave, threading.Semaphore(at_once))
     with gate:
         return run_fold(fold.value, parts.value, *chunks)
 
@@ -42,7 +51,8 @@ class _Opaque:
     """Keeps Dask from searching a value for keys, and from hashing it."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self._token = value, uuid.uuid4().hex
+        self.value = value
+        self._token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -51,47 +61,61 @@ class _Opaque:
 class Wave:
     """Tasks `first`, `first + 1`, ... of a pass, and their merges."""
 
-    def __init__(self, step: Step[Any], tasks: Sequence[Task], first: int, at_once: int) -> None:
+    def __init__(
+        self,
+        step: Step[Any],
+        tasks: Sequence[Task],
+        *,
+        first: int,
+        at_once: int,
+        inputs: Mapping[Any, Any],
+    ) -> None:
+        """`inputs` is the graph that computes what the parts need."""
         from dask.task_spec import DataNode, TaskRef
-        from dask.task_spec import Task as Call
 
-        # Keys are new for every run: a long-lived cluster must not answer from yesterday's.
-        self._token, self._name = uuid.uuid4().hex, step.label.replace(" ", "-")
-        self._call, self._ref = Call, TaskRef
-        self.graph: dict[Any, Any] = {}
-        recipe: Any = _Opaque(step.fold)
-        # A large matrix goes to each worker once. A small one is cheaper to repeat, because
-        # a dependency draws the tasks to the worker that holds it.
-        if step.shared_bytes > 1 << 20:
-            name = f"recipe-{self._token}"
-            self.graph[name], recipe = DataNode(name, recipe), TaskRef(name)
+        self.at_once = at_once
+        self.graph: dict[Any, Any] = dict(inputs)
         self.leaves: list[Key] = []
-        for index, parts in enumerate(tasks, first):
-            key = (f"{self._name}-{self._token}", index, 1)
-            chunks = [TaskRef(need) for part in parts for need in part.needs]
-            arguments = (self._token, at_once, recipe, _Opaque(parts), *chunks)
-            self.graph[key] = Call(key, _gated, *arguments)
-            self.leaves.append(key)
         self._first = first
+        # Keys are new for every run: a long-lived cluster must not answer from yesterday's.
+        self._token = uuid.uuid4().hex
+        fold: Any = _Opaque(step.fold)
+        if step.shared_bytes > _MOST_REPEATED_BYTES:
+            fold_key = f"recipe-{self._token}"
+            self.graph[fold_key] = DataNode(fold_key, fold)
+            fold = TaskRef(fold_key)
+        name = f"{step.label.replace(' ', '-')}-{self._token}"
+        for index, parts in enumerate(tasks, first):
+            key = (name, index, 1)
+            chunks = [TaskRef(need) for part in parts for need in part.needs]
+            self._call(key, _run_gated, self._token, at_once, fold, _Opaque(parts), *chunks)
+            self.leaves.append(key)
 
     def merge(self, leaves: range) -> Key:
-        """The key of a whole subtree."""
+        """Add the merges of a whole subtree, and return the key of its root."""
         if len(leaves) == 1:
             return self.leaves[leaves.start - self._first]
         half = len(leaves) // 2
-        return self.add(self.merge(leaves[:half]), self.merge(leaves[half:]))
+        return self._add(self.merge(leaves[:half]), self.merge(leaves[half:]))
 
     def total(self, roots: Sequence[Key]) -> Key:
-        """Subtrees joined from the right, as Tree.total joins them."""
-        return reduce(lambda right, left: self.add(left, right), roots[::-1])
-
-    def add(self, left: Key, right: Key) -> Key:
-        key = (f"merge-{self._token}", left[1], left[2] + right[2])
-        self.graph[key] = self._call(key, operator.add, self._ref(left), self._ref(right))
-        return key
+        """Join subtrees from the right, as Tree.total does, and return the key of the result."""
+        return reduce(lambda right, left: self._add(left, right), roots[::-1])
 
     def after(self, leaf: Key, function: Callable[[Any], None]) -> Key:
-        """A task that follows a leaf without keeping its result alive."""
-        key = (f"progress-{self._token}", leaf[1], 1)
-        self.graph[key] = self._call(key, function, self._ref(leaf))
+        """Add a task that follows a leaf without keeping its result alive, and return its key."""
+        from dask.task_spec import TaskRef
+
+        return self._call((f"progress-{self._token}", leaf[1], 1), function, TaskRef(leaf))
+
+    def _add(self, left: Key, right: Key) -> Key:
+        from dask.task_spec import TaskRef
+
+        key = (f"merge-{self._token}", left[1], left[2] + right[2])
+        return self._call(key, operator.add, TaskRef(left), TaskRef(right))
+
+    def _call(self, key: Key, function: Callable[..., Any], *arguments: Any) -> Key:
+        from dask.task_spec import Task as DaskTask
+
+        self.graph[key] = DaskTask(key, function, *arguments)
         return key

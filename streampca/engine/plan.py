@@ -1,37 +1,57 @@
 """Cutting a pass into tasks, and working out how many can run at once.
 
-The cut depends on the data's layout alone. Workers only set how much runs at the same time, so
-results repeat bit for bit.
+The cut depends on the data's layout and the memory limit. Workers only set how much runs at the
+same time, so results repeat bit for bit.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil, log2, sqrt
 from typing import Any, Generic, TypeVar
 
 from streampca.core.stats.tree import Mergeable, Summary
-from streampca.data.source import (
-    Part,
-    PartSizing,
-    Source,
-)
+from streampca.data.source import Block, Part, PartSizing, Source
 from streampca.engine.resources import require
 
 Other = TypeVar("Other", bound=Mergeable)
 Task = tuple[Part, ...]
 
 # Nominal speeds of one core. They size tasks, and are never measured: that would move the cut.
-READ_RATE, FLOP_RATE, _TASK_SECONDS, _MERGE_RATE = 2e9, 5e10, 2e-3, 5e8
-_PARTS_PER_TASK = 8
+READ_RATE = 2e9  # bytes a second
+FLOP_RATE = 5e10  # operations a second
+_MERGE_RATE = 5e8  # bytes of summary a second
+_SCHEDULING_SECONDS = 2e-3  # what Dask spends on one task
+
+# Work of less than this many times the cost of a task is not worth splitting.
+_LEAST_WORTH_SPLITTING = 1.5
+# Long work gets tasks of this many times their own cost, which loses half a percent ...
+_WORK_PER_TASK_COST = 200
+# ... until there are enough of them for any cluster.
+_ENOUGH_TASKS = 4096
+# Bounds the work that is lost with a worker, and the wait between two checkpoints.
 _MOST_TASK_BYTES = 2 << 30
+# Bounds the recipe of a task when the files are tiny.
+_MOST_PARTS_IN_TASK = 4096
+# Several parts to a task keep tasks even, and a part's buffer small.
+_PARTS_PER_TASK = 8
+# A smaller task on a store is one part, because each part waits for its own requests.
+_REMOTE_SINGLE_PART_BYTES = 64 << 20
+# For tasks that hold all their rows at once: enough to outweigh their scheduling.
 _HELD_TASK_BYTES = 16 << 20
-_MOST_ROOM = 512 << 20
-# Stacks, allocator slack, BLAS buffers and graphs.
+# One block may take an eighth of the limit, so that several tasks fit. Larger ones gain nothing.
+_BLOCKS_IN_LIMIT = 8
+_MOST_BLOCK_BYTES = 512 << 20
+# The share of the limit that is left for stacks, allocator slack, BLAS buffers and graphs.
 _SLACK = 0.1
 
 
+class CannotResumeError(Exception):
+    """The source cannot be cut where the interrupted pass stopped."""
+
+
 def unbound(parts: Sequence[Part]) -> Any:
-    """The fold of a step that is only being planned."""
+    """Stand in for the fold of a step that is only being planned."""
     raise AssertionError("this step was made for planning")
 
 
@@ -39,7 +59,7 @@ def unbound(parts: Sequence[Part]) -> Any:
 class Step(Generic[Summary]):
     """One pass: `fold` turns the parts of a task into a summary, and summaries add up."""
 
-    label: str
+    label: str  # for progress and messages only
     fold: Callable[[Sequence[Part]], Summary]
     summary: type[Summary]
     summary_bytes: int
@@ -47,21 +67,33 @@ class Step(Generic[Summary]):
     flops_per_row: float
     block_rows: int
     shared_bytes: int = 0  # held once in each process
-    identity: str = ""  # what, beside the input, decides the summary
+    # All that decides the summary beside the input, as plain JSON. A checkpoint goes by it.
+    identity: Any = ""
     most_part_bytes: int = _MOST_TASK_BYTES
-    # Parts other than the source's bands of rows.
+    # Cuts the source into other parts than its own bands of rows.
     cut: Callable[[PartSizing], Iterator[Part]] | None = None
 
-    def doing(
-        self, label: str, fold: Callable[[Sequence[Part]], Other], summary: type[Other]
+    def with_fold(
+        self,
+        *,
+        label: str,
+        fold: Callable[[Sequence[Part]], Other],
+        summary: type[Other],
+        identity: Any = "",
     ) -> "Step[Other]":
-        """Another pass that costs about the same."""
-        fields: dict[str, Any] = vars(self) | {"label": label, "fold": fold, "summary": summary}
+        """Return another pass that costs about the same as this one."""
+        changed = {"label": label, "fold": fold, "summary": summary, "identity": identity}
+        fields: dict[str, Any] = vars(self) | changed
         return Step(**fields)
 
+    def doing(self, label: str, fold: Any, summary: type[Other]) -> "Step[Other]":
+        return self.with_fold(label=label, fold=fold, summary=summary, identity=self.identity)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Plan(Generic[Summary]):
+    """How one step is cut into parts and tasks on one source."""
+
     source: Source
     step: Step[Summary]
     sizing: PartSizing
@@ -69,49 +101,83 @@ class Plan(Generic[Summary]):
 
     @classmethod
     def of(cls, source: Source, step: Step[Summary], limit: int) -> "Plan[Summary]":
+        """Size the tasks and the parts, given the memory limit."""
+        block_bytes = limit // _BLOCKS_IN_LIMIT
         task_bytes = (source.nbytes or _MOST_TASK_BYTES) / _task_count(source, step)
-        part_bytes = task_bytes / (
-            1 if source.provenance.remote and task_bytes < 64 << 20 else _PARTS_PER_TASK
-        )
         if source.capabilities.parts_hold_rows:
-            most = max(min(_HELD_TASK_BYTES, limit // 8), 2 * step.summary_bytes)
-            part_bytes = task_bytes = most if source.nbytes is None else min(task_bytes, most)
-        part_bytes = max(min(part_bytes, step.most_part_bytes), 1)
+            most = max(min(_HELD_TASK_BYTES, block_bytes), 2 * step.summary_bytes)
+            task_bytes = most if source.nbytes is None else min(task_bytes, most)
+            part_bytes = task_bytes
+        elif source.provenance.remote and task_bytes < _REMOTE_SINGLE_PART_BYTES:
+            part_bytes = task_bytes
+        else:
+            part_bytes = task_bytes / _PARTS_PER_TASK
         sizing = PartSizing(
-            part_bytes=int(part_bytes), block_rows=step.block_rows, room=min(limit // 8, _MOST_ROOM)
+            part_bytes=int(max(min(part_bytes, step.most_part_bytes), 1)),
+            block_rows=step.block_rows,
+            room=min(block_bytes, _MOST_BLOCK_BYTES),
         )
-        return cls(source, step, sizing, task_bytes)
+        return cls(source=source, step=step, sizing=sizing, task_bytes=task_bytes)
 
-    def parts(self) -> Iterator[Part]:
-        return (self.step.cut or self.source.parts)(self.sizing)
+    def parts(self, boundary: int = 0) -> Iterator[Part]:
+        """Yield every part. None that cannot be entered midway reaches across `boundary`."""
+        sizing = replace(self.sizing, boundary=boundary) if boundary else self.sizing
+        return (self.step.cut or self.source.parts)(sizing)
 
-    def tasks(self) -> Iterator[Task]:
-        """Runs of parts, as even as the parts allow. Lazy, so their number costs no memory."""
+    def tasks(self, *, boundary: int = 0, first_number: int = 0) -> Iterator[Task]:
+        """Yield runs of parts, as even as the parts allow. Lazy, so their number costs no memory.
+
+        A resumed pass gets what lies past `boundary`. Tasks end where they would have ended
+        without it, so the same plan resumes to the same bits.
+        """
         task: list[Part] = []
-        done = current = 0
-        for number, part in enumerate(self.parts()):
-            index = int((done + part.nbytes / 2) / self.task_bytes)
-            if task and (index != current or len(task) >= 4096):
+        current = 0
+        for number, (offset, part) in enumerate(self._parts_past(boundary), first_number):
+            index = int((offset + part.nbytes / 2) / self.task_bytes)
+            if task and (index != current or len(task) >= _MOST_PARTS_IN_TASK):
                 yield tuple(task)
                 task = []
             task.append(replace(part, number=number))
-            done, current = done + part.nbytes, index
+            current = index
         if task:
             yield tuple(task)
 
+    def bytes_before(self, boundary: int) -> int:
+        """Return how much of the source lies before a boundary, or refuse to resume there."""
+        for offset, _ in self._parts_past(boundary):
+            return offset
+        return self.source.nbytes or 0
+
     def memory(self, tasks: Sequence[Task], at_once: int) -> int:
+        """Return the bytes that one process needs to run `at_once` of these tasks together."""
         fixed, each = self._needs(tasks)
         return int((fixed + at_once * each) / (1 - _SLACK))
 
     def most_at_once(self, tasks: Sequence[Task], limit: int) -> int:
-        """How many of these tasks one process can run together. Refuses if not even one."""
+        """Return how many of these tasks one process can run together. Refuse if not even one."""
         fixed, each = self._needs(tasks)
-        reads = max(part.memory for task in tasks for part in task)
-        remedy = ", or store the data in smaller chunks" if 2 * reads > each + fixed else ""
+        reading = max(part.memory for task in tasks for part in task)
+        remedy = ", or store the data in smaller chunks" if 2 * reading > each + fixed else ""
         require(self.memory(tasks, 1), limit, f"{self.source.name}: {self.step.label}", remedy)
         return max(int((limit * (1 - _SLACK) - fixed) // each), 1)
 
+    def _parts_past(self, boundary: int) -> Iterator[tuple[int, Part]]:
+        """Yield what lies past the boundary, each part with the bytes that come before it."""
+        start = offset = 0
+        for part in self.parts(boundary):
+            stop = start + part.extent
+            if stop > boundary > start:
+                rest = _without_first_rows(part, boundary - start)
+                yield offset + part.nbytes - rest.nbytes, rest
+            elif stop > boundary or not boundary:
+                yield offset, part
+            start = stop
+            offset += part.nbytes
+        if start < boundary:
+            raise CannotResumeError
+
     def _needs(self, tasks: Sequence[Task]) -> tuple[int, int]:
+        """Return the bytes that a process needs anyway, and those for each running task."""
         held = sum if self.source.capabilities.parts_hold_rows else max
         reading = max(held(part.memory for part in task) for task in tasks)
         # Finished subtrees wait for their neighbours, at most one on each level of the tree.
@@ -124,8 +190,26 @@ def _task_count(source: Source, step: Step[Summary]) -> int:
     nbytes = source.nbytes or 0
     rows = source.rows if source.rows is not None else nbytes / (8 * source.schema.width)
     seconds = nbytes / READ_RATE + rows * step.flops_per_row / FLOP_RATE
-    worth = seconds / (_TASK_SECONDS + step.summary_bytes / _MERGE_RATE)
+    worth = seconds / (_SCHEDULING_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;
     # a power of two divides evenly among the usual numbers of cores.
-    few = 1 if worth < 1.5 else max(1 << int(log2(sqrt(worth))), 2)
-    return max(few, min(int(worth / 200), 4096), ceil(nbytes / _MOST_TASK_BYTES))
+    balanced = 1 if worth < _LEAST_WORTH_SPLITTING else max(1 << int(log2(sqrt(worth))), 2)
+    for_long_work = min(int(worth / _WORK_PER_TASK_COST), _ENOUGH_TASKS)
+    return max(balanced, for_long_work, ceil(nbytes / _MOST_TASK_BYTES))
+
+
+def _without_first_rows(part: Part, count: int) -> Part:
+    """Return the rest of a part whose first rows an interrupted pass had finished."""
+    if part.rows is None or part.is_slab:
+        raise CannotResumeError
+    rows = part.rows - count
+    read = partial(_read_after, count, part.read)
+    return replace(part, read=read, rows=rows, nbytes=part.nbytes * rows // part.rows)
+
+
+def _read_after(count: int, read: Callable[..., Iterator[Block]], *chunks: Any) -> Iterator[Block]:
+    for block in read(*chunks):
+        length = block.values.shape[0]
+        if count < length:
+            yield block.rows(count) if count else block
+        count = max(count - length, 0)

@@ -9,17 +9,24 @@ from typing import Any
 from streampca.engine.resources import format_bytes
 
 log = logging.getLogger("streampca")
+# A pass that is shorter than this shows no bar, unless one was asked for.
 _QUIET_SECONDS = 1.0
+# Often enough to show that a job is alive, and seldom enough for a log of many hours.
 _LOG_SECONDS = 15.0
 
 
 class Progress:
-    def __init__(self, label: str, total: int | None, done: int, wanted: bool | None) -> None:
-        self._label, self._total, self._first, self._done = label, total, done, done
+    """Counts the bytes of one pass. Any thread may advance it."""
+
+    def __init__(self, label: str, *, total: int | None, done: int, wanted: bool | None) -> None:
+        """With `wanted` None, a person gets a bar, and anyone else gets log lines."""
+        self._label = label
+        self._total = total
+        self._done = self._done_at_start = done
         self._started = self._logged = time.monotonic()
         self._lock = threading.Lock()
         self._bar: Any = None
-        if wanted or (wanted is None and _watched()):
+        if wanted or (wanted is None and _person_is_watching()):
             from tqdm.auto import tqdm
 
             self._bar = tqdm(
@@ -35,6 +42,7 @@ class Progress:
         self.shown = self._bar is not None or (wanted is None and log.isEnabledFor(logging.INFO))
 
     def advance(self, nbytes: int) -> None:
+        """Count bytes that have been read."""
         with self._lock:
             self._done += nbytes
             now = time.monotonic()
@@ -42,9 +50,11 @@ class Progress:
                 self._bar.update(nbytes)
             elif self.shown and now - self._logged >= _LOG_SECONDS:
                 self._logged = now
-                log.info(self._line(max(self._done - self._first, 1) / (now - self._started)))
+                rate = max(self._done - self._done_at_start, 1) / (now - self._started)
+                log.info(self._line(rate))
 
     def close(self) -> None:
+        """End the bar, if there is one."""
         if self._bar is not None:
             self._bar.close()
 
@@ -58,5 +68,5 @@ class Progress:
         )
 
 
-def _watched() -> bool:
+def _person_is_watching() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())

@@ -1,22 +1,27 @@
 """What a run may use, and what it can have by default."""
 
+import importlib.util
 import os
+import runpy
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
 
-import psutil
-
 from streampca.errors import InputError, MemoryLimitError
 
+# Of the memory that there is. The rest is for libraries, the page cache and the user's own data.
 DEFAULT_SHARE = 0.5
-_CGROUP_LIMITS = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))
+# A thread that waits for a store leaves its core free.
+_REMOTE_THREADS_PER_CORE = 3
 
 
 @dataclass(frozen=True)
 class Resources:
+    """The options that change how a result is reached, but never the result."""
+
     memory_limit: int | str | None = None
     n_jobs: int | None = None
     checkpoint: str | os.PathLike[str] | None = None
@@ -30,27 +35,32 @@ class Resources:
 
     @property
     def memory(self) -> int:
+        """The working memory of each process, in bytes."""
         return int(self.memory_limit or DEFAULT_SHARE * _memory_present())
 
     def threads(self, remote: bool) -> int:
+        """Return the number of threads to read local or `remote` data with."""
         if self.n_jobs is not None and self.n_jobs > 0:
             return int(self.n_jobs)
         from dask.system import CPU_COUNT
 
-        if self.n_jobs is None:  # a thread that waits for a store leaves its core free
-            return int(CPU_COUNT * (3 if remote else 1))
+        if self.n_jobs is None:
+            return int(CPU_COUNT * _REMOTE_THREADS_PER_CORE if remote else CPU_COUNT)
         return max(int(CPU_COUNT + 1 + self.n_jobs), 1)  # -1 is all, as in scikit-learn
 
 
 def require(needed: float, limit: int, what: str, remedy: str = "") -> None:
+    """Refuse work that needs more memory than the limit, and give both numbers."""
     if needed > limit:
+        shown = max(needed, 1.01 * limit)  # or the two could be rounded to the same figure
         raise MemoryLimitError(
-            f"{what} needs {format_bytes(max(needed, 1.01 * limit))} of memory, but the limit is "
+            f"{what} needs {format_bytes(shown)} of memory, but the limit is "
             f"{format_bytes(limit)}. Raise memory_limit (--memory-limit){remedy}."
         )
 
 
 def format_bytes(count: float) -> str:
+    """Write a size to three digits, such as "1.25 GB"."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if count < 999.5 or unit == "TB":
             break
@@ -71,13 +81,16 @@ def _parse_bytes(value: object) -> int:
 
 @cache
 def _memory_present() -> int:
-    """The machine's memory, or the least limit of the control groups that we run in."""
-    limits = [psutil.virtual_memory().total]
-    groups = ["/"]
-    with suppress(OSError):
-        groups += [line.split(":", 2)[2] for line in Path("/proc/self/cgroup").read_text().split()]
-    for folder in {place for group in groups for place in (Path(group), *Path(group).parents)}:
-        for controller, name in _CGROUP_LIMITS:
-            with suppress(OSError, ValueError):
-                limits.append(int(Path(f"/sys/fs/cgroup/{controller}{folder}/{name}").read_text()))
-    return int(min(limits))
+    """Return the machine's memory, or the limit of the container that we run in.
+
+    Upstream: this runs the file of `distributed.system` alone, because importing its package
+    takes longer than a small fit, and configures logging.
+    """
+    package = importlib.util.find_spec("distributed")
+    if package and package.origin and "distributed" not in sys.modules:
+        with suppress(OSError, KeyError):
+            system = runpy.run_path(str(Path(package.origin).with_name("system.py")))
+            return int(system["MEMORY_LIMIT"])
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)

@@ -1,34 +1,31 @@
 """Passes over one source: each a reduce, in bounded waves, with checkpoints between them."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from streampca.core.stats.tree import Summary, Tree, subtrees
+from streampca.core.stats.tree import Summary, subtrees
 from streampca.data.buffers import release_buffers
-from streampca.data.source import (
-    Source,
-)
+from streampca.data.source import Source
 from streampca.engine.graph import Wave, run_fold
-from streampca.engine.plan import Plan, Step, Task
+from streampca.engine.plan import CannotResumeError, Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
+from streampca.engine.waves import WAVE_TASKS, Waves
 from streampca.errors import InputError
 from streampca.fs.digests import digest
 from streampca.fs.locations import Location
-from streampca.fs.outputs import check_output
-from streampca.store.checkpoint import Checkpoint
+from streampca.fs.outputs import OutputFile
+from streampca.store.checkpoint import Checkpoint, Reached
 
-_WAVE_TASKS = 1024
-_CHECKPOINT_SECONDS = 40.0
-_CHECKPOINT_SHARE = 0.03
+Decision = TypeVar("Decision")
 
 
 class Run:
-    """Use as a context manager: checkpoints are cleared when the block succeeds."""
+    """The passes of one job. As a context manager, it clears its checkpoints on success."""
 
     def __init__(
         self,
@@ -38,26 +35,22 @@ class Run:
         options: object = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """`job` tells jobs on one input apart; `options` is all else that a result depends on."""
-        self.source, self.resources, self.passes = source, resources, 0
+        """`job` tells jobs on one input apart. `options` is all else that counts, as plain JSON."""
+        self.source = source
+        self.resources = resources
+        self.passes = 0
         self.scheduler = choose_scheduler(source, resources)
+        self.key = ""  # with a checkpoint, a digest of the input's stamp and of the options
         self._checkpoint = None
-        stamp = source.provenance.stamp() if resources.checkpoint is not None else None
-        preprocessed = source.schema.preprocessed
-        self.key = digest(stamp, options, preprocessed and preprocessed.signature)
         if resources.checkpoint is not None:
-            if stamp is None:
-                raise InputError(
-                    f"checkpoint cannot be used with {source.name}: there is no telling whether "
-                    "its data has changed since the last run. Pass the path of the data instead."
-                )
+            self.key = _run_key(source, options)
             folder = Location.of(resources.checkpoint, storage_options)
-            check_output(
-                folder / "streampca-checkpoint", source.provenance.locations, overwrite=True
-            )
-            places = [location.identity for location in source.provenance.locations]
-            self._checkpoint = Checkpoint(folder, digest(job, places))
-        self.scheduler.check_sees(source.provenance.locations)
+            inputs = source.provenance.locations
+            probe = folder / "streampca-checkpoint"
+            OutputFile(location=probe, overwrite=True, inputs=inputs).check()
+            places = [location.identity for location in inputs]
+            self._checkpoint = Checkpoint(folder, job=digest(job, places), run_key=self.key)
+        self.scheduler.check_sees(source.provenance)
 
     def __enter__(self) -> Self:
         return self
@@ -68,21 +61,24 @@ class Run:
             self._checkpoint.clear()
 
     def plan(self, step: Step[Summary]) -> Plan[Summary]:
+        """Return how this step is cut into tasks."""
         return Plan.of(self.source, step, self.resources.memory)
 
     def check_memory(self, step: Step[Summary]) -> None:
+        """Refuse a step whose first task does not fit in the memory limit."""
         plan = self.plan(step)
         if first := list(islice(plan.tasks(), 1)):
             plan.most_at_once(first, self.scheduler.memory)
 
     def estimate(self, step: Step[Summary]) -> dict[str, Any]:
-        """What a pass would take, found without reading any rows."""
+        """Return what a pass would take, without reading any rows."""
         plan, limit = self.plan(step), self.scheduler.memory
         tasks = plan.tasks()
-        first = list(islice(tasks, _WAVE_TASKS))
-        at_once = (
-            min(plan.most_at_once(first, limit), self.scheduler.slots, len(first)) if first else 0
-        )
+        first = list(islice(tasks, WAVE_TASKS))
+        at_once = memory = 0
+        if first:
+            at_once = min(plan.most_at_once(first, limit), self.scheduler.slots, len(first))
+            memory = plan.memory(first, at_once)
         return {
             "n_samples": self.source.rows,
             "n_features": self.source.schema.width,
@@ -90,37 +86,40 @@ class Run:
             "passes": 1,
             "tasks": len(first) + sum(1 for _ in tasks),
             "tasks_at_once": at_once,
-            "memory": plan.memory(first, at_once) if first else 0,
+            "memory": memory,
             "memory_limit": limit,
         }
 
+    def decided(self, name: str, value: Decision) -> Decision:
+        """Return `value`, which is plain JSON, or what an interrupted run decided in its place.
+
+        A choice that depends on the resources goes through here, so that a rerun with other
+        resources makes the same passes.
+        """
+        return self._checkpoint.decided(name, value) if self._checkpoint else value
+
     def has_begun(self, step: Step[Summary]) -> bool:
-        """Whether the checkpoint holds some of this step as the next pass."""
-        saved = self._checkpoint
-        return saved is not None and saved.holds(self.passes + 1, self._key_of(self.plan(step)))
+        """Tell whether the checkpoint holds some of this step as the next pass."""
+        if self._checkpoint is None:
+            return False
+        return self._checkpoint.holds(self.passes + 1, _step_key(step))
 
     def reduce(
         self, step: Step[Summary], usable: Callable[[Summary], bool] | None = None
     ) -> Summary:
-        """`usable` may reject what a checkpoint holds."""
+        """Make one pass and return its summary. `usable` may reject what a checkpoint holds."""
         self.passes += 1
         plan = self.plan(step)
-        key = self._key_of(plan)
-        tree: Tree[Summary] = Tree()
-        if self._checkpoint:
-            tree = self._checkpoint.load(self.passes, key, step.summary)
-            if usable and (so_far := tree.total()) and not usable(so_far):
-                tree = Tree()
-        tasks = plan.tasks()
-        done = sum(_bytes(task) for task in islice(tasks, tree.leaves))
         label = step.label if self.passes == 1 else f"{step.label} (pass {self.passes})"
-        if tree.leaves:
+        reached, done = self._starting_point(plan, usable)
+        if reached.parts:
             log.info("%s: resuming after %s", label, format_bytes(done))
-        with closing(
-            Progress(label, self.source.nbytes, done, self.resources.progress)
-        ) as progress:
+        progress = Progress(
+            label, total=self.source.nbytes, done=done, wanted=self.resources.progress
+        )
+        with closing(progress):
             try:
-                total = self._waves(plan, tasks, tree, key, progress)
+                total = self._finish_pass(plan, reached, progress)
             except InputError:
                 # A change is the likelier cause of what looks like damage.
                 self.source.provenance.check_unchanged()
@@ -128,77 +127,95 @@ class Run:
         self.source.provenance.check_unchanged()
         return step.fold(()) if total is None else total
 
-    def _key_of(self, plan: Plan[Summary]) -> str:
-        """It must change with anything that moves a row from one task to another."""
-        return digest(self.key, plan.step.label, plan.step.identity, plan.sizing, plan.task_bytes)
-
-    def _waves(
-        self,
-        plan: Plan[Summary],
-        tasks: Iterator[Task],
-        tree: Tree[Summary],
-        key: str,
-        progress: Progress,
-    ) -> Summary | None:
-        started, first, saving = time.monotonic(), tree.leaves, 0.0
-        while True:
-            size = self._wave_size(plan, tree.leaves - first, time.monotonic() - started, saving)
-            wave = self._take(plan, tasks, size)
-            if not wave:
-                return tree.total()
-            if not self._checkpoint and not tree.leaves and self._is_all(wave, size):
-                (total,) = self._compute(plan, wave, 0, progress, joined=True)
-                return total
-            spans = subtrees(tree.leaves, tree.leaves + len(wave))
-            results = self._compute(plan, wave, tree.leaves, progress, joined=False)
-            for span in spans:
-                tree = tree.push(results.pop(0), len(span))
-            del wave
-            if self._checkpoint:
-                before = time.monotonic()
-                self._checkpoint.save(self.passes, key, tree)
-                saving = time.monotonic() - before
-
-    def _is_all(self, wave: Sequence[Task], size: int) -> bool:
-        return len(wave) < size and self.source.capabilities.rereadable
-
-    def _wave_size(self, plan: Plan[Summary], done: int, elapsed: float, saving: float) -> int:
-        if self.source.graph:
-            # A second wave repeats the upstream work that they share. But slabs share every
-            # chunk, so one wave of them would hold the whole array.
-            return self.scheduler.slots if plan.step.cut else 1 << 62
-        if not self.source.capabilities.rereadable:
-            return self.scheduler.slots
-        if not self._checkpoint:
-            return (
-                _WAVE_TASKS if self.scheduler.local else max(_WAVE_TASKS, 16 * self.scheduler.slots)
+    def _starting_point(
+        self, plan: Plan[Summary], usable: Callable[[Summary], bool] | None
+    ) -> tuple[Reached[Summary], int]:
+        """Return how far an interrupted run got in this pass, and that many bytes."""
+        if self._checkpoint is None:
+            return Reached(), 0
+        reached = self._checkpoint.load(self.passes, _step_key(plan.step), plan.step.summary)
+        if not reached.boundary:
+            return Reached(), 0
+        if usable and (so_far := reached.tree.total()) and not usable(so_far):
+            return Reached(), 0
+        try:
+            return reached, plan.bytes_before(reached.boundary)
+        except CannotResumeError:
+            log.warning(
+                "%s cannot be cut where the last run stopped, so the pass starts afresh.",
+                self.source.name,
             )
-        # Waves start short and grow, so a short run is protected and a long one is not slowed.
-        seconds = max(min(elapsed, _CHECKPOINT_SECONDS), saving / _CHECKPOINT_SHARE)
-        slots = self.scheduler.slots
-        rounds = int(done * seconds / elapsed / slots) if done else 1
-        return slots * min(max(rounds, 1), _WAVE_TASKS)
+            return Reached(), 0
 
-    def _take(self, plan: Plan[Summary], tasks: Iterator[Task], size: int) -> list[Task]:
-        wave = list(islice(tasks, 1))
-        if wave and not self.source.capabilities.rereadable:  # these tasks carry their rows
-            size = min(size, plan.most_at_once(wave, self.scheduler.memory))
-        return wave + list(islice(tasks, size - 1))
+    def _finish_pass(
+        self, plan: Plan[Summary], reached: Reached[Summary], progress: Progress
+    ) -> Summary | None:
+        """Run the tasks that lie past `reached`, and return the total of the whole pass."""
+        tasks = plan.tasks(boundary=reached.boundary, first_number=reached.parts)
+        waves = Waves(plan, tasks, self.scheduler, checkpointed=self._checkpoint is not None)
+        while wave := waves.take():
+            tree = reached.tree
+            if waves.exhausted and not tree.leaves and not self._checkpoint:
+                # The whole pass is one wave, so the workers can do the last merges too.
+                return self._compute(plan, wave, progress, first=0, joined=True)[0]
+            results = self._compute(plan, wave, progress, first=tree.leaves, joined=False)
+            for span in subtrees(tree.leaves, tree.leaves + len(wave)):
+                tree = tree.push(results.pop(0), len(span))
+            reached = Reached(
+                boundary=reached.boundary + sum(part.extent for task in wave for part in task),
+                parts=reached.parts + sum(map(len, wave)),
+                tree=tree,
+            )
+            del wave  # it may hold rows, which must go before the next wave is read
+            if self._checkpoint:
+                with waves.saving():
+                    self._checkpoint.save(self.passes, _step_key(plan.step), reached)
+        return reached.tree.total()
 
     def _compute(
-        self, plan: Plan[Summary], tasks: list[Task], first: int, progress: Progress, joined: bool
+        self,
+        plan: Plan[Summary],
+        tasks: Sequence[Task],
+        progress: Progress,
+        *,
+        first: int,
+        joined: bool,
     ) -> list[Summary]:
+        """Run one wave. Return a summary for each whole subtree, or their total if `joined`."""
+
+        def count_finished(index: int) -> None:
+            progress.advance(sum(part.nbytes for part in tasks[index]))
+
         at_once = plan.most_at_once(tasks, self.scheduler.memory)
         if len(tasks) == 1 and self.scheduler.local and not self.source.graph:
             result = run_fold(plan.step.fold, tasks[0])  # one task needs no scheduler
-            progress.advance(_bytes(tasks[0]))
+            count_finished(0)
             return [result]
-        wave = Wave(plan.step, tasks, first, at_once)
+        wave = Wave(plan.step, tasks, first=first, at_once=at_once, inputs=self.source.graph)
         roots = [wave.merge(span) for span in subtrees(first, first + len(tasks))]
         keys = [wave.total(roots)] if joined else roots
-        on_leaf = (lambda at: progress.advance(_bytes(tasks[at]))) if progress.shown else None
-        return list(self.scheduler.run(wave, self.source.graph, keys, at_once, on_leaf))
+        return self.scheduler.run(wave, keys, count_finished if progress.shown else None)
 
 
-def _bytes(task: Task) -> int:
-    return sum(part.nbytes for part in task)
+def _run_key(source: Source, options: object) -> str:
+    """Return a digest of all that the summaries of every pass depend on."""
+    stamp = source.provenance.stamp()
+    if stamp is None:
+        raise InputError(
+            f"checkpoint cannot be used with {source.name}: there is no telling whether its data "
+            "has changed since the last run. Pass the path of the data, on a disk or a server that "
+            "tells when it was written, or leave out checkpoint."
+        )
+    preprocessed = source.schema.preprocessed
+    signature = preprocessed.signature if preprocessed else None
+    return _json_digest({"stamp": stamp, "options": options, "preprocess": signature})
+
+
+def _step_key(step: Step[Summary]) -> str:
+    if isinstance(step.identity, str):
+        return _json_digest([step.label, step.identity])
+    return _json_digest(step.identity)
+
+
+def _json_digest(value: object) -> str:
+    return digest(json.dumps(value, sort_keys=True, default=repr))

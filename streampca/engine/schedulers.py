@@ -2,35 +2,60 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Protocol
 
-from streampca.data.source import (
-    Source,
-)
+from streampca.data.provenance import Provenance
+from streampca.data.source import Source
 from streampca.engine.graph import Key, Wave
+from streampca.engine.progress import log
 from streampca.engine.resources import DEFAULT_SHARE, Resources
 from streampca.errors import ClusterError, StreamPCAError
-from streampca.fs.locations import Location
 from streampca.upstream import is_unreachable_scheduler
 
-OnLeaf = Callable[[int], None] | None
+# Told the position in the wave of each task that has finished.
+OnFinished = Callable[[int], None]
+# Dask gives up on a task that was on several dying workers, even if it was not the cause.
 _ATTEMPTS = 4
+# For a cluster that cannot ask for workers. One that can is waited for as long as its queue takes.
+_WORKER_SECONDS = 600
+# A folder that is not shared shows in the first file, and there may be millions.
+_PATHS_CHECKED = 2
+# The annotations that the scheduler acts on.
+_ANNOTATIONS = ("workers", "allow_other_workers", "resources", "retries", "priority")
 
 
-def choose_scheduler(source: Source, resources: Resources) -> "Threads | Cluster":
-    """Data in this process stays here: sending it would cost more than multiplying it."""
+class Scheduler(Protocol):
+    """Where tasks run."""
+
+    local: bool  # whether that is in this process
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at the same time."""
+
+    @property
+    def memory(self) -> int:
+        """The memory limit of each process that runs tasks."""
+
+    def check_sees(self, provenance: Provenance) -> None:
+        """Refuse a source that the tasks could not read."""
+
+    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
+        """Compute some keys of a wave. No task outlives an error."""
+
+
+def choose_scheduler(source: Source, resources: Resources) -> Scheduler:
+    """Return the active client's cluster if the source can travel to it, else threads."""
     distributed = sys.modules.get("distributed")
-    if distributed and source.capabilities.travels:
-        with suppress(ValueError):
-            client = distributed.default_client()
-            # A task that waited for other tasks could wait for its own thread.
-            if not _inside_task(distributed):
-                return Cluster(client, resources)
-    return Threads(resources, source.provenance.remote)
+    # A task that waited for other tasks could wait for its own thread.
+    if distributed and source.capabilities.travels and not _inside_task(distributed):
+        with suppress(ValueError):  # there is no client
+            return Cluster(distributed.default_client(), resources)
+    return Threads(resources, remote=source.provenance.remote)
 
 
 def _inside_task(distributed: Any) -> bool:
@@ -42,62 +67,80 @@ def _inside_task(distributed: Any) -> bool:
 
 
 class Threads:
+    """The Scheduler for threads of this process."""
+
     local = True
 
-    def __init__(self, resources: Resources, remote: bool) -> None:
-        self._resources, self._remote = resources, remote
+    def __init__(self, resources: Resources, *, remote: bool) -> None:
+        self._resources = resources
+        self._remote = remote
         self.memory = resources.memory
 
     @property
     def slots(self) -> int:
+        """The number of threads."""
         return self._resources.threads(self._remote)
 
-    def check_sees(self, locations: Sequence[Location]) -> None:
-        """This process has opened them already."""
+    def check_sees(self, provenance: Provenance) -> None:
+        """Accept any source, since this process has opened it already."""
 
-    def run(
-        self, wave: Wave, inputs: Mapping[Any, Any], keys: list[Key], at_once: int, on_leaf: OnLeaf
-    ) -> Sequence[Any]:
+    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
+        """Compute some keys of a wave on a pool of its own."""
         from dask.threaded import get
 
-        ticks = [
-            wave.after(leaf, partial(_tell, on_leaf, index))
-            for index, leaf in enumerate(wave.leaves if on_leaf else ())
-        ]
+        ticks = []
+        if on_finished:
+            for index, leaf in enumerate(wave.leaves):
+                ticks.append(wave.after(leaf, partial(_report, on_finished, index)))
         # Leaving the block waits for running tasks, so none outlives an error.
-        with ThreadPoolExecutor(min(self.slots, at_once), "streampca") as pool:
-            return list(get({**inputs, **wave.graph}, [*keys, *ticks], pool=pool))[: len(keys)]
+        with ThreadPoolExecutor(min(self.slots, wave.at_once), "streampca") as pool:
+            return list(get(wave.graph, [*keys, *ticks], pool=pool))[: len(keys)]
 
 
-def _tell(on_leaf: OnLeaf, index: int, result: object) -> None:
-    if on_leaf:
-        on_leaf(index)
+def _report(on_finished: OnFinished, index: int, result: object) -> None:
+    on_finished(index)
+
+
+def _discard(result: object) -> None:
+    """Do nothing: that this task has finished tells the client that its leaf has."""
 
 
 class Cluster:
+    """The Scheduler for the workers of a distributed.Client."""
+
     local = False
 
     def __init__(self, client: Any, resources: Resources) -> None:
-        self._client, self._resources = client, resources
+        import dask
+
+        self._client = client
+        self._resources = resources
+        # A graph of plain tasks carries no annotations, so they are passed with each request.
+        self._annotations = {
+            name: value
+            for name, value in dask.get_annotations().items()
+            if name in _ANNOTATIONS and not callable(value)
+        }
 
     @property
     def slots(self) -> int:
-        with self._in_touch():
-            return max(sum(self._client.nthreads().values()), 1)
+        """The threads of the workers that there are now."""
+        return max(sum(worker["nthreads"] for worker in self._workers().values()), 1)
 
     @property
     def memory(self) -> int:
-        with self._in_touch():
-            workers = self._client.scheduler_info().get("workers", {}).values()
-        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-        if self._resources.memory_limit or not limits:
+        """The limit that was given, else a share of the smallest worker's memory."""
+        if self._resources.memory_limit:
             return self._resources.memory
-        return int(DEFAULT_SHARE * min(limits))
+        workers = (self._workers() or self._first_workers).values()
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        return int(DEFAULT_SHARE * min(limits)) if limits else self._resources.memory
 
-    def check_sees(self, locations: Sequence[Location]) -> None:
+    def check_sees(self, provenance: Provenance) -> None:
+        """Refuse workers that lack this release of streampca, or the input's path."""
         from streampca import __version__
 
-        paths = [location.path for location in locations[:2] if location.local]
+        paths = [place.path for place in provenance.locations[:_PATHS_CHECKED] if place.local]
 
         # Defined here so that it is sent by value: a worker may lack this package.
         def look() -> tuple[str | None, list[str]]:
@@ -109,7 +152,7 @@ class Cluster:
             return version, [path for path in paths if not os.path.exists(path)]
 
         with self._in_touch():
-            answers = self._client.run(look, on_error="ignore")
+            answers = self._client.run(look, workers=list(self._first_workers), on_error="ignore")
         for worker, (version, unseen) in answers.items():
             if version != __version__:
                 has = f"streampca {version}" if version else "no streampca"
@@ -123,18 +166,15 @@ class Cluster:
                     "on every machine, or object storage."
                 )
 
-    def run(
-        self, wave: Wave, inputs: Mapping[Any, Any], keys: list[Key], at_once: int, on_leaf: OnLeaf
-    ) -> Sequence[Any]:
+    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
+        """Compute some keys of a wave, and again if workers die under it."""
         from distributed import KilledWorker
 
-        ticks = [wave.after(leaf, partial(_tell, None, 0)) for leaf in wave.leaves if on_leaf]
-        graph = {**inputs, **wave.graph}
-        # Dask gives up on a task that was on several dying workers, even if it was not the cause.
+        ticks = [wave.after(leaf, _discard) for leaf in wave.leaves] if on_finished else []
         for _ in range(_ATTEMPTS):
             try:
                 with self._in_touch():
-                    return self._attempt(graph, keys, ticks, on_leaf)
+                    return self._attempt(wave, keys, ticks, on_finished)
             except KilledWorker as error:
                 killed = error
         raise ClusterError(
@@ -142,29 +182,55 @@ class Cluster:
             "(--memory-limit) or give them more."
         ) from killed
 
+    def _workers(self) -> dict[str, Any]:
+        """Return what the scheduler knows of the workers that may run our tasks, by address."""
+        with self._in_touch():
+            workers = self._client.scheduler_info(n_workers=-1).get("workers", {})
+        wanted = self._annotations.get("workers")
+        if wanted is None or self._annotations.get("allow_other_workers"):
+            return dict(workers)
+        names = {wanted} if isinstance(wanted, str | int) else set(wanted)
+        return {
+            address: worker
+            for address, worker in workers.items()
+            if names & {address, address.partition("://")[2], worker["name"], worker["host"]}
+        }
+
+    @cached_property
+    def _first_workers(self) -> dict[str, Any]:
+        """The workers at the start. With none, a task is sent, for which a cluster may grow."""
+        if workers := self._workers():
+            return workers
+        from distributed import wait
+
+        log.warning("The scheduler has no workers for this job yet. Waiting for one.")
+        with self._in_touch():
+            request = self._client.submit(int, pure=False, **self._annotations)
+            try:
+                wait(request, timeout=None if self._client.cluster else _WORKER_SECONDS)
+                return self._workers()
+            except TimeoutError as error:
+                raise ClusterError(
+                    f"No worker joined within {_WORKER_SECONDS} s. Start one."
+                ) from error
+            finally:
+                request.release()
+
     def _attempt(
-        self, graph: dict[Any, Any], keys: list[Key], ticks: list[Key], on_leaf: OnLeaf
-    ) -> Sequence[Any]:
+        self, wave: Wave, keys: list[Key], ticks: list[Key], on_finished: OnFinished | None
+    ) -> list[Any]:
         from distributed import as_completed
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # one matrix, sent once
-            try:
-                futures = self._client.get(graph, [*keys, *ticks], sync=False)
-            except TypeError as error:
-                raise ClusterError(
-                    f"The work cannot be sent to the cluster ({error.__cause__ or error}). A "
-                    "preprocess function must be picklable: open files and locks inside it."
-                ) from error
-        results, pending = futures[: len(keys)], futures[len(keys) :]
+        futures = self._submit(wave, [*keys, *ticks])
         position = {key: index for index, key in enumerate(ticks)}
         try:
-            for tick in as_completed(pending):
+            for tick in as_completed(futures[len(keys) :]):
                 if tick.status != "finished":
                     break
-                _tell(on_leaf, position[tick.key], None)
+                if on_finished:
+                    on_finished(position[tick.key])
                 tick.release()  # or a dying worker would have its leaf computed again
-            return list(self._client.gather(results))
+            return list(self._client.gather(futures[: len(keys)]))
         except BaseException:
             with suppress(Exception):
                 self._client.cancel(futures)
@@ -173,9 +239,21 @@ class Cluster:
             for future in futures:
                 future.release()
 
+    def _submit(self, wave: Wave, keys: list[Key]) -> list[Any]:
+        """Send a wave's graph, and return the futures of these keys."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # one matrix, sent once
+            try:
+                return list(self._client.get(wave.graph, keys, sync=False, **self._annotations))
+            except TypeError as error:
+                raise ClusterError(
+                    f"The work cannot be sent to the cluster ({error.__cause__ or error}). A "
+                    "preprocess function must be picklable: open files and locks inside it."
+                ) from error
+
     @contextmanager
     def _in_touch(self) -> Iterator[None]:
-        """A scheduler that has gone shows as one of several errors, depending on the moment."""
+        """Report a scheduler that has gone, which shows as one of several errors."""
         from distributed.comm import CommClosedError
 
         try:

@@ -76,10 +76,12 @@ class Accumulated:
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about these rows."""
+        names, grid = self.schema.names, self.schema.raw.stored.grid
         return {
             "n_samples": self.count,
             "n_features": self.schema.width,
-            "feature_names": self.schema.names and list(self.schema.names),
+            "feature_names": list(names) if names else None,
+            "sample_dims": list(grid.row_dims) if grid and grid.row_dims else None,
             "rows_dropped": self.scatter.dropped,
             "cells_filled": self.scatter.filled,
             "empty_features": int(self.scatter.empty.sum()),

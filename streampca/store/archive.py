@@ -1,10 +1,14 @@
-"""The one stored format: an .npz of plain arrays and a JSON header, versioned, without pickle."""
+"""The one stored container: an .npz of plain arrays and a JSON header, without pickle."""
 
 import json
+import math
+import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,62 +18,165 @@ from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 
-FORMAT_VERSION = 1
-Record = TypeVar("Record")
+FORMAT_VERSION = 2
+# Deflate cannot do better, so an array that claims more than this times its file is not in it.
+_MOST_COMPRESSION = 1100
+_KIND_WORDS = {"f": "float64 numbers", "iu": "whole numbers", "b": "flags", "U": "text"}
+
+
+class Arrays:
+    """The arrays of an open .npz file. Each is checked before memory is taken for it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._most_bytes = _MOST_COMPRESSION * file.seek(0, os.SEEK_END)
+        self._members = zipfile.ZipFile(file)
+        self._names = {name.removesuffix(".npy") for name in self._members.namelist()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def read(self, name: str, shape: tuple[int, ...] | None = None, kinds: str = "") -> Array:
+        """Return an array, which must have this shape and one of NumPy's `kinds`, if given."""
+        found_shape, dtype = self.declared(name)
+        if shape is not None and found_shape != shape:
+            raise ValueError(f'its array "{name}" has the shape {found_shape}, not {shape}')
+        too_narrow = kinds == "f" and dtype.itemsize != 8
+        if too_narrow or (kinds and dtype.kind not in kinds):
+            raise ValueError(f'its array "{name}" holds {dtype}, not {_KIND_WORDS[kinds]}')
+        with self._members.open(f"{name}.npy") as member:
+            values: Array = np.lib.format.read_array(member, allow_pickle=False)
+        return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
+
+    def declared(self, name: str) -> tuple[tuple[int, ...], np.dtype]:
+        """Return an array's shape and dtype, once they are known to match its size."""
+        if name not in self:
+            raise ValueError(f'it lacks the array "{name}"')
+        info = self._members.getinfo(f"{name}.npy")
+        with self._members.open(info) as member:
+            if np.lib.format.read_magic(member) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+        if math.prod(shape) * dtype.itemsize > min(info.file_size, self._most_bytes):
+            raise ValueError(f'its array "{name}" declares the shape {shape}, but holds less')
+        return shape, dtype
+
+    def number(self, name: str) -> float:
+        """Return a single real number."""
+        stored_whole = self.declared(name)[1].kind in "iu"
+        return float(self.read(name, (), "iu" if stored_whole else "f"))
+
+    def count(self, name: str) -> int:
+        """Return a single whole number that is not negative."""
+        count = int(self.read(name, (), "iu"))
+        if count < 0:
+            raise ValueError(f'its "{name}" is negative')
+        return count
+
+    def text(self, name: str) -> str:
+        """Return a single string."""
+        return str(self.read(name, (), "U"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Archive:
+    """A stored file that is open for reading."""
+
+    version: int
+    header: Mapping[str, Any]
+    arrays: Arrays
 
 
 def save(
     target: Location | OutputFile, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
-    marks = {"format": f"streampca {kind}", "format_version": FORMAT_VERSION}
+    """Write a file of the present format version, all or nothing."""
+    members: dict[str, Any] = {
+        "header": json.dumps(header),
+        "format": f"streampca {kind}",
+        "format_version": FORMAT_VERSION,
+        **arrays,
+    }
     with explain_write_errors(target), target.create() as file:
-        np.savez(file, allow_pickle=False, header=json.dumps(header), **marks, **arrays)  # type: ignore[arg-type]
+        np.savez(file, allow_pickle=False, **members)
 
 
 @contextmanager
-def opened(source: Location, kind: str) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
-    """The header and the arrays. Whatever is found wrong inside the block blames the file."""
-    found = kind_of(source)
-    if found != kind:
-        what = f"holds streampca {found}" if found else "is damaged, or streampca did not write it"
-        raise InputError(f"{source}: is not a streampca {kind} file: it {what}.")
-    with explain_read_errors(source), source.open() as file, np.load(file) as arrays:
-        check_version(source, int(arrays["format_version"]))
-        yield json.loads(str(arrays["header"])), arrays
+def opened(source: Location, kind: str) -> Iterator[Archive]:
+    """Open a file of this kind. Whatever is found wrong inside the block blames the file."""
+    with explain_read_errors(source), _open_existing(source) as file:
+        found = _kind_in(file)
+        if found is None:
+            raise InputError(
+                f"{source}: is not a streampca {kind} file: it is damaged, or streampca did not "
+                "write it."
+            )
+        if found != kind:
+            raise InputError(
+                f"{source}: is not a streampca {kind} file: it holds streampca {found}."
+            )
+        arrays = Arrays(file)
+        version = arrays.count("format_version")
+        check_version(source, version)
+        yield Archive(version=version, header=json.loads(arrays.text("header")), arrays=arrays)
 
 
 def check_version(source: Location, version: int) -> None:
+    """Refuse a format version that this release cannot decode."""
     if version > FORMAT_VERSION:
         raise InputError(
             f"{source}: has format version {version}, from a newer streampca. "
             f"This one reads up to version {FORMAT_VERSION}: upgrade it."
         )
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
 
 
 def kind_of(source: Location) -> str | None:
-    with explain_read_errors(source):
-        if not source.exists():
-            raise PathError(f"{source}: no such file. Check the path.")
-        with source.open() as file:
-            try:
-                with np.lib.npyio.NpzFile(file) as arrays:
-                    maker, _, kind = str(arrays["format"]).partition(" ")
-                    return kind if maker == "streampca" else None
-            except Exception:  # every way of not being ours has the same answer
-                return None
+    """Return what a file holds, such as "model", or None if streampca did not write it."""
+    with explain_read_errors(source), _open_existing(source) as file:
+        return _kind_in(file)
 
 
-def check_replaceable(target: Location, kind: str) -> None:
-    """`save` replaces an earlier file of its kind, and nothing else."""
-    with explain_write_errors(target):
-        if not target.exists() or not (target.is_folder() or target.stat()[0]):
-            return
+def holds(kind: str, location: Location) -> bool:
+    """Tell whether there is a file here that streampca wrote, and of this kind."""
     try:
-        if kind_of(target) == kind:
-            return
+        return kind_of(location) == kind
     except StreamPCAError:
-        pass
+        return False
+
+
+def replacing(kind: str, target: Location) -> OutputFile:
+    """Return an output that replaces an earlier file of its kind, and nothing else."""
+    output = OutputFile(location=target, is_ours=partial(_may_replace, kind))
+    output.check()
+    return output
+
+
+def _may_replace(kind: str, target: Location) -> bool:
+    """Allow a file of this kind, or an empty one, such as `tempfile` makes to reserve a name."""
+    with explain_write_errors(target):
+        if not target.exists():
+            return False
+        if holds(kind, target) or not (target.is_folder() or target.stat()[0]):
+            return True
+    # `save` has no way to overwrite, so the usual refusal would give advice that cannot be taken.
     raise OutputError(f"{target}: exists and is not a streampca {kind} file. Choose another name.")
+
+
+def _open_existing(source: Location) -> IO[bytes]:
+    try:
+        return source.open()
+    except (FileNotFoundError, NotADirectoryError):
+        raise PathError(f"{source}: no such file. Check the path.") from None
+
+
+def _kind_in(file: IO[bytes]) -> str | None:
+    try:
+        maker, _, kind = Arrays(file).text("format").partition(" ")
+    except Exception:  # every way of not being ours has the same answer
+        return None
+    return kind if maker == "streampca" else None
 
 
 def flatten(record: Any, prefix: str = "") -> dict[str, Any]:
@@ -81,14 +188,3 @@ def flatten(record: Any, prefix: str = "") -> dict[str, Any]:
         elif value is not None:
             flat[prefix + field.name] = value
     return flat
-
-
-def restore(cls: type[Record], arrays: Mapping[str, Array], prefix: str = "") -> Record:
-    values: dict[str, Any] = {}
-    for field in fields(cls):  # type: ignore[arg-type]
-        if isinstance(field.type, type) and is_dataclass(field.type):
-            values[field.name] = restore(field.type, arrays, f"{prefix}{field.name}/")
-        elif prefix + field.name in arrays:
-            value = arrays[prefix + field.name]
-            values[field.name] = value if value.ndim else value.item()
-    return cls(**values)

@@ -1,6 +1,9 @@
-"""The model file."""
+"""The model file. Its arrays and options are the same in format versions 1 and 2."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
@@ -8,29 +11,112 @@ from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.results.model import FittedModel
 from streampca.store import archive
-from streampca.store.described import description, write_described
+from streampca.store.reading import decode_reading, encode_reading
+from streampca.store.schema import decode_schema, encode_schema
 
 KIND = "model"
 
 
 def save_model(fitted: FittedModel, target: Location) -> None:
     """Write a model where there is nothing, or an earlier model."""
-    archive.check_replaceable(target, KIND)
-    write_model(fitted, target)
+    write_model(fitted, archive.replacing(KIND, target))
 
 
 def write_model(fitted: FittedModel, target: Location | OutputFile) -> None:
     """Write a model, all or nothing."""
-    options = asdict(fitted.options)
-    write_described(target, KIND, fitted.model, fitted.schema, fitted.reading, options=options)
+    features, arrays = encode_schema(fitted.schema)
+    header = {
+        "features": features,
+        "reading": encode_reading(fitted.reading),
+        "options": encode_options(fitted.options),
+    }
+    archive.save(target, KIND, header, arrays | _encode_numbers(fitted.model))
 
 
 def read_model(source: Location) -> FittedModel:
     """Read a model file of any released version."""
-    with archive.opened(source, KIND) as (header, arrays):
-        model = archive.restore(Model, arrays)
-        schema, reading = description(header, arrays)
-        shapes = {model.mean.shape, model.scale.shape, model.components.shape[1:]}
-        if shapes != {(schema.width,)} or len(model.components) != len(model.explained_variance):
-            raise ValueError("its arrays do not fit together")
-        return FittedModel(model, Options(**header["options"]), schema, reading)
+    with archive.opened(source, KIND) as file:
+        schema = decode_schema(file.header["features"], file.arrays, file.version)
+        return FittedModel(
+            model=_decode_numbers(file.arrays, schema.width),
+            options=_decode_options(file.header["options"]),
+            schema=schema,
+            reading=decode_reading(file.header["reading"], file.version),
+        )
+
+
+def encode_options(options: Options) -> dict[str, Any]:
+    """Return the options of a fit as JSON values."""
+    return {
+        "n_components": options.n_components,
+        "center": options.center,
+        "standardize": options.standardize,
+        "whiten": options.whiten,
+        "missing": options.missing,
+        "solver": options.solver,
+    }
+
+
+def _decode_options(stored: Mapping[str, Any]) -> Options:
+    return Options(
+        n_components=stored["n_components"],
+        center=stored["center"],
+        standardize=stored["standardize"],
+        whiten=stored["whiten"],
+        missing=stored["missing"],
+        solver=stored["solver"],
+    )
+
+
+def _encode_numbers(model: Model) -> dict[str, Any]:
+    return {
+        "components": model.components,
+        "explained_variance": model.explained_variance,
+        "mean": model.mean,
+        "mean_rest": model.mean_rest,
+        "scale": model.scale,
+        "column_mean": model.column_mean,
+        "column_variance": model.column_variance,
+        "column_spread": model.column_spread,
+        "empty": model.empty,
+        "residual": model.residual,
+        "next_variance": model.next_variance,
+        "variance_error": model.variance_error,
+        "n_samples": model.n_samples,
+        "n_rows": model.n_rows,
+        "most_components": model.most_components,
+        "rows_dropped": model.rows_dropped,
+        "cells_filled": model.cells_filled,
+        "solver": model.solver,
+        "passes": model.passes,
+    }
+
+
+def _decode_numbers(arrays: archive.Arrays, width: int) -> Model:
+    count = arrays.read("explained_variance").size
+    if not 1 <= count <= width:
+        raise ValueError(f"it has {count:,} components of {width:,} features")
+    model = Model(
+        components=arrays.read("components", (count, width), "f"),
+        explained_variance=arrays.read("explained_variance", (count,), "f"),
+        mean=arrays.read("mean", (width,), "f"),
+        mean_rest=arrays.read("mean_rest", (width,), "f"),
+        scale=arrays.read("scale", (width,), "f"),
+        column_mean=arrays.read("column_mean", (width,), "f"),
+        column_variance=arrays.read("column_variance", (width,), "f"),
+        column_spread=arrays.read("column_spread", (width,), "f"),
+        empty=arrays.read("empty", (width,), "b"),
+        residual=arrays.read("residual", (3,), "f"),
+        next_variance=arrays.number("next_variance"),
+        variance_error=arrays.number("variance_error"),
+        n_samples=arrays.number("n_samples"),
+        n_rows=arrays.count("n_rows"),
+        most_components=arrays.count("most_components"),
+        rows_dropped=arrays.count("rows_dropped"),
+        cells_filled=arrays.count("cells_filled"),
+        solver=arrays.text("solver"),
+        passes=arrays.count("passes"),
+    )
+    if not (np.isfinite(model.components).all() and np.isfinite(model.explained_variance).all()):
+        raise ValueError("its components or their variances are not finite")
+    return model

@@ -1,34 +1,109 @@
-"""The moments file."""
+"""The moments file. Its arrays are the same in format versions 1 and 2."""
 
+from typing import Any
+
+import numpy as np
+
+from streampca.core.model.options import MISSING
 from streampca.core.stats.scatter import Scatter
+from streampca.fs.digests import content_digest
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.results.moments import Accumulated
 from streampca.store import archive
-from streampca.store.described import description, write_described
+from streampca.store.reading import decode_reading, encode_reading
+from streampca.store.schema import decode_schema, encode_schema
 
 KIND = "moments"
 
 
 def save_moments(moments: Accumulated, target: Location) -> None:
     """Write moments where there is nothing, or earlier moments."""
-    archive.check_replaceable(target, KIND)
-    write_moments(moments, target)
+    write_moments(moments, archive.replacing(KIND, target))
 
 
 def write_moments(moments: Accumulated, target: Location | OutputFile) -> None:
     """Write moments, all or nothing."""
-    origins = sorted(moments.origins)
-    write_described(target, KIND, moments.scatter, moments.schema, moments.reading, origins=origins)
+    features, arrays = encode_schema(moments.schema)
+    header = {
+        "features": features,
+        "reading": encode_reading(moments.reading),
+        "origins": sorted(moments.origins),
+    }
+    archive.save(target, KIND, header, arrays | _encode_scatter(moments.scatter))
 
 
 def read_moments(source: Location) -> Accumulated:
     """Read a moments file of any released version."""
-    with archive.opened(source, KIND) as (header, arrays):
-        schema, reading = description(header, arrays)
+    with archive.opened(source, KIND) as file:
+        schema = decode_schema(file.header["features"], file.arrays, file.version)
+        scatter = _decode_scatter(file.arrays, schema.width)
+        origins = frozenset(file.header["origins"])
+        if file.version == 1:
+            origins -= {_content_in_version_1(scatter)}
         return Accumulated(
-            scatter=archive.restore(Scatter, arrays),
+            scatter=scatter,
             schema=schema,
-            reading=reading,
-            origins=frozenset(header["origins"]),
+            reading=decode_reading(file.header["reading"], file.version),
+            origins=origins,
         )
+
+
+def _content_in_version_1(scatter: Scatter) -> str:
+    """Return the digest that left out the correlations, and so took different rows for copies."""
+    return content_digest(np.array([scatter.weight]), scatter.mean, scatter.squares)
+
+
+def _encode_scatter(scatter: Scatter) -> dict[str, Any]:
+    arrays = {
+        "weight": scatter.weight,
+        "rows": scatter.rows,
+        "mean": scatter.mean,
+        "mean_rest": scatter.mean_rest,
+        "products": scatter.products,
+        "unit": scatter.unit,
+        "noise": scatter.noise,
+        "measured_error": scatter.measured_error,
+        "empty": scatter.empty,
+        "gap_cells": scatter.gap_cells,
+        "gap_weight": scatter.gap_weight,
+        "missing": scatter.missing,
+        "dropped": scatter.dropped,
+        "first_row": scatter.first_row,
+    }
+    if scatter.gap_cross is not None:
+        arrays["gap_cross"] = scatter.gap_cross
+        arrays["gap_pairs"] = scatter.gap_pairs
+    return arrays
+
+
+def _decode_scatter(arrays: archive.Arrays, width: int) -> Scatter:
+    weight, missing = arrays.number("weight"), arrays.text("missing")
+    if not 0 <= weight < np.inf:
+        raise ValueError(f"its rows have the weight {weight}")
+    if missing not in MISSING:
+        raise ValueError(f'it was made with the unknown missing="{missing}"')
+    gap_cells = arrays.read("gap_cells", (width,), "iu")
+    gap_cross = gap_pairs = None
+    columns_with_gaps = int(np.count_nonzero(gap_cells))
+    if "gap_cross" in arrays or (missing == "mean" and columns_with_gaps):
+        gap_cross = arrays.read("gap_cross", (width, columns_with_gaps), "f")
+        gap_pairs = arrays.read("gap_pairs", (columns_with_gaps, columns_with_gaps), "f")
+    return Scatter(
+        weight=weight,
+        rows=arrays.count("rows"),
+        mean=arrays.read("mean", (width,), "f"),
+        mean_rest=arrays.read("mean_rest", (width,), "f"),
+        products=arrays.read("products", (width, width), "f"),
+        unit=arrays.read("unit", (width,), "f"),
+        noise=arrays.read("noise", (width,), "f"),
+        measured_error=arrays.read("measured_error", (width,), "f"),
+        empty=arrays.read("empty", (width,), "b"),
+        gap_cells=gap_cells,
+        gap_weight=arrays.read("gap_weight", (width,), "f"),
+        missing=missing,
+        dropped=arrays.count("dropped"),
+        first_row=arrays.text("first_row"),
+        gap_cross=gap_cross,
+        gap_pairs=gap_pairs,
+    )

@@ -1,5 +1,6 @@
-"""A schema as a JSON header and plain arrays."""
+"""A schema as it is stored: a JSON header and plain arrays."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,69 +15,103 @@ from streampca.data.schema import (
     Subset,
     Table,
 )
+from streampca.store.archive import Arrays
 
 
 def encode_schema(schema: Schema, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and the arrays, whose names start with `prefix`."""
     grid = schema.grid or Grid(dims={})
     header: dict[str, Any] = {
-        "width": schema.width,
+        "width": int(schema.width),
         "names": schema.names,
         "table": schema.is_table,
         "others": schema.layout.other_columns if isinstance(schema.layout, Table) else None,
-        "signature": schema.preprocessed and schema.preprocessed.signature,
         "variable": schema.quantity.name,
-        "dims": list(grid.dims.items()),
-        "coords": [(name, coordinate.dims) for name, coordinate in grid.coords.items()],
+        "units": schema.quantity.units,
+        "dims": [(name, int(length)) for name, length in grid.dims.items()],
+        "row_dims": grid.row_dims,
+        "coords": [(name, each.dims, each.units) for name, each in grid.coords.items()],
+        "weighted": schema.weights is not None,
+        "stored": None,
+        "raw": None,
+        "signature": None,
     }
     arrays = {
         f"{prefix}coord_{index}": coordinate.values
         for index, coordinate in enumerate(grid.coords.values())
     }
     if schema.weights is not None:
-        arrays[f"{prefix}feature_weights"] = schema.weights
+        arrays[f"{prefix}feature_weights"] = schema.weights.astype("float64", copy=False)
     if schema.subset:
         arrays[f"{prefix}chosen"] = schema.subset.positions
         header["stored"], inner = encode_schema(schema.subset.stored, f"{prefix}stored_")
         arrays |= inner
     if schema.preprocessed:
+        header["signature"] = schema.preprocessed.signature
         header["raw"], inner = encode_schema(schema.preprocessed.raw, f"{prefix}raw_")
         arrays |= inner
     return header, arrays
 
 
 def decode_schema(
-    header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str = ""
+    header: Mapping[str, Any], arrays: Arrays, version: int, prefix: str = ""
 ) -> Schema:
-    """Undo `encode_schema`."""
-    subset = preprocessed = None
-    if "stored" in header:
-        stored = decode_schema(header["stored"], arrays, f"{prefix}stored_")
-        subset = Subset(stored=stored, positions=arrays[f"{prefix}chosen"])
-    if "raw" in header:
-        raw = decode_schema(header["raw"], arrays, f"{prefix}raw_")
-        preprocessed = Preprocessed(raw=raw, signature=header.get("signature"))
+    """Undo `encode_schema`, for any format version."""
+    if version == 1:
+        header = _from_version_1(header, weighted=f"{prefix}feature_weights" in arrays)
+    width, names = header["width"], header["names"]
+    if not isinstance(width, int) or width < 1:
+        raise ValueError(f"it has {width!r} features")
+    if names is not None and len(names) != width:
+        raise ValueError(f"it has {len(names):,} names for {width:,} features")
+
+    weights = subset = preprocessed = None
+    if header["weighted"]:
+        weights = arrays.read(f"{prefix}feature_weights", (width,), "f")
+    if header["stored"] is not None:
+        stored = decode_schema(header["stored"], arrays, version, f"{prefix}stored_")
+        positions = arrays.read(f"{prefix}chosen", (width,), "iu")
+        if positions.min() < 0 or positions.max() >= stored.width:
+            raise ValueError("it chooses columns that it does not have")
+        subset = Subset(stored=stored, positions=positions)
+    if header["raw"] is not None:
+        raw = decode_schema(header["raw"], arrays, version, f"{prefix}raw_")
+        preprocessed = Preprocessed(raw=raw, signature=header["signature"])
     return Schema(
-        width=header["width"],
-        names=None if header["names"] is None else tuple(header["names"]),
+        width=width,
+        names=None if names is None else tuple(names),
         layout=_decode_layout(header, arrays, prefix),
-        quantity=Quantity(name=header.get("variable")),
-        weights=arrays.get(f"{prefix}feature_weights"),
+        quantity=Quantity(name=header["variable"], units=header["units"]),
+        weights=weights,
         subset=subset,
         preprocessed=preprocessed,
     )
 
 
-def _decode_layout(
-    header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str
-) -> Plain | Table | Grid:
-    if header["table"]:
-        others = header.get("others")
-        return Table(other_columns=None if others is None else tuple(others))
-    if not header["dims"]:
-        return Plain()
-    coords = {
-        name: Coordinate(dims=tuple(dims), values=arrays[f"{prefix}coord_{index}"])
-        for index, (name, dims) in enumerate(header["coords"])
+def _from_version_1(header: Mapping[str, Any], weighted: bool) -> dict[str, Any]:
+    """Return a header of version 1, which knew no units or row dimensions, as one of version 2."""
+    optional = dict.fromkeys(("others", "signature", "variable", "stored", "raw"))
+    return {
+        **optional,
+        **header,
+        "units": None,
+        "row_dims": [],
+        "coords": [(name, dims, None) for name, dims in header["coords"]],
+        "weighted": weighted,
     }
-    return Grid(dims=dict(header["dims"]), coords=coords)
+
+
+def _decode_layout(header: Mapping[str, Any], arrays: Arrays, prefix: str) -> Plain | Table | Grid:
+    if header["table"]:
+        others = header["others"]
+        return Table(other_columns=None if others is None else tuple(others))
+    if not (header["dims"] or header["row_dims"]):
+        return Plain()
+    lengths = dict(header["dims"])
+    if math.prod(lengths.values()) != header["width"]:
+        raise ValueError(f"its grid {lengths} does not have {header['width']:,} cells")
+    coords = {}
+    for index, (name, dims, units) in enumerate(header["coords"]):
+        values = arrays.read(f"{prefix}coord_{index}", tuple(lengths[dim] for dim in dims))
+        coords[name] = Coordinate(dims=tuple(dims), values=values, units=units)
+    return Grid(dims=lengths, coords=coords, row_dims=tuple(header["row_dims"]))

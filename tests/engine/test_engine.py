@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca
 from streampca import PCA, Moments, StreamPCAError
-from streampca.engine import run
+from streampca.engine import waves
 from streampca.engine.progress import Progress
 from tests.reference import assert_right, correlated, save_zarr
 
@@ -42,7 +42,7 @@ def test_moments_are_bit_identical_on_any_number_of_threads_or_workers(stored, c
 @pytest.mark.parametrize("size", [1, 3])
 def test_waves_do_not_change_the_result(stored, monkeypatch, size):
     whole = Moments.of(stored)
-    monkeypatch.setattr(run, "_WAVE_TASKS", size)
+    monkeypatch.setattr(waves, "WAVE_TASKS", size)
     assert_same_bits(Moments.of(stored), whole)
 
 
@@ -125,7 +125,7 @@ def test_the_bar_shows_rate_and_time_left_and_only_when_wanted(stored, capsys):
 def test_without_a_terminal_progress_goes_to_the_log(caplog, monkeypatch):
     monkeypatch.setattr("streampca.engine.progress._LOG_SECONDS", 0)
     with caplog.at_level("INFO", "streampca"):
-        Progress("covariance", 4_000_000, 0, None).advance(1_000_000)
+        Progress("covariance", total=4_000_000, done=0, wanted=None).advance(1_000_000)
     assert "covariance: 1 MB of 4 MB at" in caplog.text
 
 

@@ -15,7 +15,7 @@ class Mergeable(Protocol):
 Summary = TypeVar("Summary", bound=Mergeable)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tree(Generic[Summary]):
     """The finished subtrees over the first `leaves` leaves: one for each bit of that number."""
 
@@ -26,17 +26,20 @@ class Tree(Generic[Summary]):
         """Add the next subtree, whose `size` is a power of two that divides `leaves`."""
         roots, carry = list(self.roots), size
         while self.leaves & carry:
-            summary, carry = roots.pop() + summary, carry * 2
-        return Tree(self.leaves + size, (*roots, summary))
+            summary = roots.pop() + summary
+            carry *= 2
+        return Tree(leaves=self.leaves + size, roots=(*roots, summary))
 
     def total(self) -> Summary | None:
+        """Return the merge of all the leaves, or None if there are none."""
         return reduce(lambda right, left: left + right, self.roots[::-1]) if self.roots else None
 
 
 def subtrees(start: int, stop: int) -> Iterator[range]:
-    """The fewest whole subtrees that cover these leaves."""
+    """Yield the fewest whole subtrees that cover these leaves."""
     while start < stop:
-        size = 1 << (stop - start).bit_length() - 1
-        size = min(size, start & -start) if start else size
+        size = 1 << ((stop - start).bit_length() - 1)  # the largest power of two that fits
+        while start % size:
+            size //= 2
         yield range(start, start + size)
         start += size
