@@ -71,9 +71,14 @@ class Provenance:
         """Whether the values come over a network, judged by the first file."""
         return any(not file.location.local for file in self.files[:1])
 
+    @property
+    def is_verifiable(self) -> bool:
+        """Whether any change in the values would show in the stamp."""
+        return self.complete and all(file.is_verifiable for file in self.files)
+
     def stamp(self) -> str | None:
         """Return a digest that differs when the values may, or None if that cannot be told."""
-        if not self.complete:
+        if not self.is_verifiable:
             return None
         files = [(file.location.path, file.stamp) for file in self.files]
         return digest(files, [content() for content in self.contents])

@@ -7,6 +7,7 @@ same time, so results repeat bit for bit.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import ceil, log2, sqrt
 from typing import Any, Generic, TypeVar
 
@@ -44,6 +45,11 @@ _BLOCKS_IN_LIMIT = 8
 _MOST_BLOCK_BYTES = 512 << 20
 # The share of the limit that is left for stacks, allocator slack, BLAS buffers and graphs.
 _SLACK = 0.1
+# A refusal looks for a limit that is enough. With this margin the search ends in a few steps,
+# and these many tasks keep it quick.
+_REPLAN_MARGIN = 1.05
+_MOST_REPLANS = 20
+_TASKS_LOOKED_AT = 16
 
 
 class CannotResumeError(Exception):
@@ -156,10 +162,27 @@ class Plan(Generic[Summary]):
     def most_at_once(self, tasks: Sequence[Task], limit: int) -> int:
         """Return how many of these tasks one process can run together. Refuse if not even one."""
         fixed, each = self._needs(tasks)
-        reading = max(part.memory for task in tasks for part in task)
-        remedy = ", or store the data in smaller chunks" if 2 * reading > each + fixed else ""
-        require(self.memory(tasks, 1), limit, f"{self.source.name}: {self.step.label}", remedy)
+        needed = self.memory(tasks, 1)
+        if needed > limit:
+            reading = max(part.memory for task in tasks for part in task)
+            remedy = ", or store the data in smaller chunks" if 2 * reading > each + fixed else ""
+            what = f"{self.source.name}: {self.step.label}"
+            require(self._limit_that_is_enough(needed), limit, what, remedy)
         return max(int((limit * (1 - _SLACK) - fixed) // each), 1)
+
+    def _limit_that_is_enough(self, needed: int) -> int:
+        """Return a limit at which the step fits, given that a larger limit makes larger parts."""
+        if not self.source.capabilities.rereadable:  # cutting it again would use up its rows
+            return needed
+        limit = needed
+        for _ in range(_MOST_REPLANS):
+            # The figure is rounded up for the user, and must still be enough.
+            plan = Plan.of(self.source, self.step, int(1.01 * limit))
+            needed = plan.memory(list(islice(plan.tasks(), _TASKS_LOOKED_AT)), 1)
+            if needed <= limit:
+                break
+            limit = int(_REPLAN_MARGIN * needed)
+        return limit
 
     def _parts_past(self, boundary: int) -> Iterator[tuple[int, Part]]:
         """Yield what lies past the boundary, each part with the bytes that come before it."""

@@ -1,6 +1,7 @@
 """What a run may use, and what it can have by default."""
 
 import importlib.util
+import math
 import os
 import runpy
 import sys
@@ -52,7 +53,10 @@ class Resources:
 def require(needed: float, limit: int, what: str, remedy: str = "") -> None:
     """Refuse work that needs more memory than the limit, and give both numbers."""
     if needed > limit:
-        shown = max(needed, 1.01 * limit)  # or the two could be rounded to the same figure
+        # Rounded up, so that the figure is enough, and never the same as the limit's.
+        shown = max(needed, 1.01 * limit)
+        last_digit = 10 ** max(math.floor(math.log10(shown)) - 2, 0)
+        shown = math.ceil(shown / last_digit) * last_digit
         raise MemoryLimitError(
             f"{what} needs {format_bytes(shown)} of memory, but the limit is "
             f"{format_bytes(limit)}. Raise memory_limit (--memory-limit){remedy}."

@@ -31,6 +31,7 @@ def encode_schema(schema: Schema, prefix: str = "") -> tuple[dict[str, Any], dic
         "dims": [(name, int(length)) for name, length in grid.dims.items()],
         "row_dims": grid.row_dims,
         "coords": [(name, each.dims, each.units) for name, each in grid.coords.items()],
+        "totals_width": schema.totals_width,
         "weighted": schema.weights is not None,
         "stored": None,
         "raw": None,
@@ -83,6 +84,7 @@ def decode_schema(
         layout=_decode_layout(header, arrays, prefix),
         quantity=Quantity(name=header["variable"], units=header["units"]),
         weights=weights,
+        totals_width=header["totals_width"],
         subset=subset,
         preprocessed=preprocessed,
     )
@@ -96,6 +98,7 @@ def _from_version_1(header: Mapping[str, Any], weighted: bool) -> dict[str, Any]
         **header,
         "units": None,
         "row_dims": [],
+        "totals_width": None,
         "coords": [(name, dims, None) for name, dims in header["coords"]],
         "weighted": weighted,
     }
