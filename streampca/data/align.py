@@ -11,6 +11,9 @@ from streampca.errors import InputError, listed
 # How far the signatures of one preprocess function can differ. When scoring, it may be given
 # float16 now and float64 then.
 _SIGNATURE_TOLERANCE_TO_ADD, _SIGNATURE_TOLERANCE_TO_SCORE = 1e-5, 1e-2
+# Data sets differ in their rare genes, which add little to a total. With less than this share of
+# the genes that are no features, the data has been cut down to a selection.
+_LEAST_SHARE_OF_OTHER_GENES = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class _Names:
 
     found: str
     fitted: str
+
+    def swapped(self) -> "_Names":
+        return _Names(self.fitted, self.found)
 
 
 def align(
@@ -36,16 +42,19 @@ def align(
     if to_add:
         _check_same_quantity(found, fitted, names)
         if found.width > fitted.width:
-            _positions(fitted, found, _Names(fitted_name, found_name))  # names what is extra
+            _positions(fitted, found, names.swapped())  # names what is extra
     positions = _positions(found, fitted, names)
     _check_same_units(found, fitted, names)
     _check_same_preprocess(found, fitted, names, to_add)
+    _check_totals_comparable(found, fitted, names, features=fitted.width)
     if to_add:
+        _check_totals_comparable(fitted, found, names.swapped(), features=fitted.width)
         _check_same_subset(found.raw, fitted.raw, names)
     return positions
 
 
 def _check_same_quantity(found: Schema, fitted: Schema, names: _Names) -> None:
+    """Refuse to mix variables. Scoring is free, since each data set has its own name for one."""
     here, there = found.raw.quantity.name, fitted.raw.quantity.name
     if here and there and here != there:
         raise InputError(
@@ -65,6 +74,7 @@ def _check_same_units(found: Schema, fitted: Schema, names: _Names) -> None:
 
 
 def _check_same_subset(found: Schema, fitted: Schema, names: _Names) -> None:
+    """Refuse unnamed features that were taken from other positions."""
     if not (found.subset and fitted.subset and found.stored.width == fitted.stored.width):
         return
     if not np.array_equal(found.subset.positions, fitted.subset.positions):
@@ -87,7 +97,23 @@ def _check_same_preprocess(found: Schema, fitted: Schema, names: _Names, to_add:
         )
 
 
+def _check_totals_comparable(found: Schema, fitted: Schema, names: _Names, features: int) -> None:
+    """Refuse rows whose "lognorm" totals leave out much that the other side's include."""
+    here, there = found.totals_width, fitted.totals_width
+    if here is None or there is None or here == there:
+        return
+    # A further column of a table may be a label or a count of something else.
+    is_table = found.is_table or fitted.is_table
+    if is_table or here - features < _LEAST_SHARE_OF_OTHER_GENES * (there - features):
+        raise InputError(
+            f'{names.found}: "lognorm" would take each row\'s total over {here:,} columns, but for '
+            f"{names.fitted} that is {there:,}. Pass the counts of all the genes, not only the "
+            "chosen ones, and leave other columns out with exclude (--exclude)."
+        )
+
+
 def _positions(found: Schema, fitted: Schema, names: _Names) -> Array | None:
+    """Return where each fitted feature is among the found ones, or None if in the same place."""
     if found.names and fitted.names:
         return None if found.names == fitted.names else _by_name(found.names, fitted.names, names)
     here, there = found.grid, fitted.grid

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.data.selectors import Selector, as_selectors, match
 from streampca.errors import InputError, listed
 
-Selector = str | int
+__all__ = [
+    "ABSENT",
+    "ROW_OPTIONS",
+    "TEXT_OPTIONS",
+    "Input",
+    "ReadOptions",
+    "Selector",
+    "as_selectors",
+    "match",
+]
+
 TEXT_OPTIONS = ("sep", "decimal", "encoding", "skip_rows", "header")
+# The options that need rows, and so cannot apply to sums.
 ROW_OPTIONS = (
     "keep",
     "key",
@@ -24,14 +38,17 @@ ROW_OPTIONS = (
     *TEXT_OPTIONS,
 )
 ABSENT = ("error", "fill", "gap")
-_LISTS = ("columns", "exclude", "keep", "sample_dims")
+_SELECTOR_LISTS = ("columns", "exclude", "keep", "sample_dims")
 # Features and models hold the weights themselves; credentials are never written down.
 _NOT_STORED = ("feature_weights", "storage_options", "inherited")
+# What stands before the name of a preprocess function, where only its name is kept.
 _FUNCTION = "function "
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ReadOptions:
+    """How to read an input. `streampca.open` describes each option; None means not given."""
+
     columns: Sequence[Selector] | None = None
     exclude: Sequence[Selector] | None = None
     keep: Sequence[Selector] | None = None
@@ -54,7 +71,7 @@ class ReadOptions:
     inherited: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        for name in _LISTS:
+        for name in _SELECTOR_LISTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_selectors(value, name))
         if self.na_values is not None:
@@ -69,23 +86,36 @@ class ReadOptions:
                 "Pass an array of weights as fit(X, sample_weight=...)."
             )
 
+    @property
+    def totals_over_all(self) -> bool:
+        """Whether rows are normalised by totals that include the columns that are not chosen."""
+        return self.preprocess_name == "lognorm" and not self.totals_over_chosen
+
+    @property
+    def preprocess_name(self) -> str | None:
+        """What a file keeps of `preprocess`."""
+        if self.preprocess is None or isinstance(self.preprocess, str):
+            return self.preprocess
+        function = getattr(self.preprocess, "func", self.preprocess)
+        return _FUNCTION + getattr(function, "__name__", type(function).__name__)
+
     def prepares_like(self, other: ReadOptions) -> bool:
         """Tell whether both prepare rows in the same way, as far as names can show."""
-        return (self.preprocess_name, self.totals_over_chosen) == (
-            other.preprocess_name,
-            other.totals_over_chosen,
-        )
+        same_totals = self.totals_over_all == other.totals_over_all
+        return same_totals and self.preprocess_name == other.preprocess_name
 
     def given(self, name: str) -> bool:
+        """Tell whether the user set an option for this input, and not for an earlier one."""
         return getattr(self, name) is not None and name not in self.inherited
 
     def refuse(self, subject: object, kind: str, *names: str) -> None:
-        """An option that cannot apply is an error, never ignored."""
+        """Refuse any of these options that was given, since it cannot apply to this `kind`."""
         for name in filter(self.given, names):
             flag = "no-header" if name == "header" else name.replace("_", "-")
             raise InputError(f"{subject}: {name} (--{flag}) does not apply to {kind}.")
 
     def weight_column(self, names: Sequence[str] | None, width: int, subject: object) -> int | None:
+        """Return the position of the column that holds the row weights, if there is one."""
         found = [] if self.weights is None else match([self.weights], names, width, subject)
         if len(found) > 1:
             raise InputError(f'{subject}: weights="{self.weights}" matches several columns.')
@@ -93,45 +123,31 @@ class ReadOptions:
 
     def positions(
         self, names: Sequence[str] | None, width: int, subject: object
-    ) -> tuple[list[int], int | None]:
-        """Which of an array's columns are features, and which holds the weights."""
+    ) -> tuple[Array, int | None]:
+        """Return which of an array's columns are features, and which holds the weights."""
         weights = self.weight_column(names, width, subject)
-        left_out = {*match(self.exclude or (), names, width, subject), weights}
-        chosen = (
-            range(width) if self.columns is None else match(self.columns, names, width, subject)
-        )
-        features = [at for at in chosen if at not in left_out]
-        if not features:
+        usable = np.ones(width, bool)
+        if self.exclude is not None:
+            usable[match(self.exclude, names, width, subject)] = False
+        if weights is not None:
+            usable[weights] = False
+        if self.columns is None:
+            features = np.flatnonzero(usable)
+        else:
+            chosen = np.array(match(self.columns, names, width, subject), np.intp)
+            features = chosen[usable[chosen]]
+        if not len(features):
             raise InputError(f"{subject}: columns and exclude leave no feature.")
         return features, weights
 
     def remembered(self) -> ReadOptions:
-        """What a model holds on to."""
+        """Return the options that a model holds on to."""
         if self.storage_options is None and self.feature_weights is None:
             return self
         return replace(self, storage_options=None, feature_weights=None)
 
-    def identity(self) -> str:
-        """Differs when the rows read would. Two lambdas share a name, but not their code."""
-        function = getattr(self.preprocess, "func", self.preprocess)
-        code = getattr(function, "__code__", None)
-        cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-        bound = (
-            *getattr(self.preprocess, "args", ()),
-            *getattr(self.preprocess, "keywords", {}).values(),
-        )
-        values = (*(code.co_consts + code.co_names if code else ()), *cells, *bound)
-        numbers = [value for value in values if isinstance(value, int | float | str)]
-        return repr((self.to_json(), code and code.co_code, numbers))
-
-    @property
-    def preprocess_name(self) -> str | None:
-        if self.preprocess is None or isinstance(self.preprocess, str):
-            return self.preprocess
-        function = getattr(self.preprocess, "func", self.preprocess)
-        return _FUNCTION + getattr(function, "__name__", type(function).__name__)
-
     def to_json(self) -> dict[str, Any]:
+        """Return the options that are set and may be written down, as plain values."""
         stored = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NOT_STORED}
         stored["preprocess"] = self.preprocess_name
         return {
@@ -140,8 +156,14 @@ class ReadOptions:
             if value is not None
         }
 
+    def identity(self) -> dict[str, Any]:
+        """Return plain values that differ when the rows that are read would."""
+        if not callable(self.preprocess):
+            return self.to_json()
+        return self.to_json() | {"function": _describe_function(self.preprocess)}
+
     def inherit(self, earlier: ReadOptions, *names: str) -> ReadOptions:
-        """Fill in what this does not say from how earlier data was read."""
+        """Return these options, with those of `names` that are not set taken from `earlier`."""
         if self.preprocess is not None and self.preprocess_name != earlier.preprocess_name:
             raise InputError(
                 f"preprocess is {self.preprocess_name}, but the model was fitted with "
@@ -169,46 +191,8 @@ class Input:
 
     @classmethod
     def of(cls, data: Any) -> Input:
+        """Return what the user passed as an Input, if it is not one already."""
         return data if isinstance(data, Input) else cls(data, opened=False)
-
-
-def open(
-    X: Any,
-    *,
-    columns: Sequence[Selector] | None = None,
-    exclude: Sequence[Selector] | None = None,
-    keep: Sequence[Selector] | None = None,
-    key: str | None = None,
-    sample_dims: Sequence[Selector] | Selector | None = None,
-    weights: Selector | None = None,
-    feature_weights: Any = None,
-    preprocess: str | Callable[[Any], Any] | None = None,
-    na_values: Sequence[float] | float | None = None,
-    absent: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    sep: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    skip_rows: int | None = None,
-    header: bool | None = None,
-) -> Input:
-    """Say how to read X. Nothing is read until the result is used.
-
-    columns, exclude: features by name, glob or 0-based position.
-    keep: columns of a table that are copied beside the scores.
-    key: the array, variable or layer inside a group.
-    sample_dims: the dimensions that count as rows; the first by default.
-    weights: the column that holds row weights.
-    feature_weights: a multiplier for each feature, applied after standardising, or "coslat".
-    preprocess: "l2", "log1p", "lognorm", or a function from a block of rows to a block of rows.
-    na_values: stored values that mark a gap, in place of those that the file declares.
-    absent: what an unwritten or lost chunk is: "error", "fill" (its fill value) or "gap".
-    storage_options: passed to fsspec for URLs, and never stored.
-    sep, decimal, encoding, skip_rows, header: overrule what is found in a text file.
-    """
-    options = {name: value for name, value in locals().items() if name != "X" and value is not None}
-    earlier = Input.of(X)
-    return Input(earlier.data, replace(earlier.reading, **options))
 
 
 def _as_markers(value: Any) -> tuple[float, ...]:
@@ -219,34 +203,12 @@ def _as_markers(value: Any) -> tuple[float, ...]:
     return tuple(int(item) if isinstance(item, Integral) else float(item) for item in items)
 
 
-def as_selectors(value: Any, option: str) -> tuple[Selector, ...]:
-    items = [value] if isinstance(value, str | Integral) else list(value)
-    if items and all(type(item).__name__ == "bool" for item in items):
-        return tuple(at for at, chosen in enumerate(items) if chosen)
-    if not all(isinstance(item, str | Integral) for item in items):
-        raise InputError(f"{option} takes names or positions, not {value!r}.")
-    return tuple(str(item) if isinstance(item, str) else int(item) for item in items)
-
-
-def match(
-    selectors: Sequence[Selector],
-    names: Sequence[str] | None,
-    width: int,
-    subject: object,
-    required: bool = True,
-) -> list[int]:
-    """Positions of the columns meant by names, globs or positions, in the order asked."""
-    position = {name: at for at, name in reversed(list(enumerate(names or ())))}
-    chosen: list[int] = []
-    for selector in selectors:
-        if selector in position:
-            found = [position[str(selector)]]
-        elif str(selector).removeprefix("-").isdecimal() and -width <= int(selector) < width:
-            found = [int(selector) % width]
-        else:
-            found = [at for at, name in enumerate(names or ()) if fnmatchcase(name, str(selector))]
-        if required and not found:
-            there = listed(names, 20) if names else f"unnamed, at positions 0 to {width - 1}"
-            raise InputError(f'{subject}: has no column "{selector}". Its columns are {there}.')
-        chosen += found
-    return list(dict.fromkeys(chosen))
+def _describe_function(preprocess: Callable[[Any], Any]) -> list[str]:
+    """Return a function's code and the plain values in it. Two lambdas share their name."""
+    function = getattr(preprocess, "func", preprocess)  # of a functools.partial
+    values = [*getattr(preprocess, "args", ()), *getattr(preprocess, "keywords", {}).values()]
+    values += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    values += getattr(function, "__defaults__", None) or ()
+    if code := getattr(function, "__code__", None):
+        values += [code.co_code.hex(), *code.co_consts, *code.co_names]
+    return [str(value) for value in values if isinstance(value, int | float | str)]

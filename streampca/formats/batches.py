@@ -1,49 +1,59 @@
-"""Iterables of batches, which can be read once."""
+"""Batches: lists of them, and iterables, which can be read once."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from streampca.data.derived.columns import aligned
+from streampca.data.derived.concatenate import concatenate
 from streampca.data.gathered import Gathered
 from streampca.data.provenance import Provenance
-from streampca.data.source import (
-    READ_ONCE,
-    WHOLE,
-    Part,
-    PartSizing,
-    Source,
-)
+from streampca.data.source import READ_ONCE, WHOLE, Part, PartSizing, Source
 from streampca.errors import InputError
+from streampca.formats.format import Request
+from streampca.formats.objects import is_matrix
 from streampca.fs.locations import Location
 
+Opener = Callable[[Any, Request], Source]
 
-def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source]) -> Source:
-    """`open_batch` gives every batch the features of the first."""
-    sources = (open_batch(batch, f"batch {number:,}") for number, batch in enumerate(batches))
-    first = next(sources, None)
-    if first is None:
-        raise InputError("The iterable gave no batches. If it is a generator, is it used up?")
-    unread = [chain([first], sources)]
-    locations: list[Location] = []
+
+def is_batch_list(data: Any) -> bool:
+    """Tell whether it is a list of batches, and not a list of rows."""
+    if not (isinstance(data, list | tuple) and data):
+        return False
+    return all(is_matrix(item) or _holds_matrix(item) for item in data)
+
+
+def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
+    """Open batches that can be read again."""
+    return concatenate(
+        [_open_batch(batch, number, request, open_data) for number, batch in enumerate(batches)]
+    )
+
+
+def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
+    """Open an iterable. Only its first batch is taken now, and that sets the features."""
+    numbered = enumerate(batches)
+    try:
+        _, batch = next(numbered)
+    except StopIteration:
+        raise InputError(
+            "The iterable gave no batches. If it is a generator, is it used up?"
+        ) from None
+    first = _open_batch(batch, 0, request, open_data)
+    schema, like_first = first.schema, replace(request, expected=first.schema)
+    later = (
+        aligned(_open_batch(batch, number, like_first, open_data), schema, "batch 0", to_add=True)
+        for number, batch in numbered
+    )
+    unread = [chain([first], later)]
+    locations: list[Location] = []  # grows as batches that are files go by
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         if not unread:
             raise InputError("The iterable of batches has been read already.")
-        gathered = Gathered(sizing.part_bytes)
-        for source in unread.pop():
-            if source.graph:
-                raise InputError(
-                    f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
-                    "or give them to partial_fit one by one."
-                )
-            locations.extend(source.provenance.locations)
-            for part in source.parts(sizing):
-                for block in part.read():
-                    gathered.add(block)
-                    if gathered.nbytes >= sizing.part_bytes:
-                        yield from gathered.parts(WHOLE)
-                        gathered = Gathered(sizing.part_bytes)
-        yield from gathered.parts(WHOLE)
+        return _gathered_parts(unread.pop(), sizing, locations)
 
     return Source(
         name="the batches",
@@ -58,3 +68,46 @@ def open_batches(batches: Iterable[Any], open_batch: Callable[[Any, str], Source
         notes=first.notes,
         keep=first.keep,
     )
+
+
+def refuse_pair(batch: Any, name: str) -> None:
+    """Refuse a batch such as (x, y), whose targets would be taken for rows or features."""
+    if _holds_matrix(batch) and len(batch) > 1:
+        raise InputError(
+            f"{name}: is a {type(batch).__name__} of {len(batch)} things, such as a pair (x, y), "
+            "and not one array or table. Pass only the features: (x for x, y in batches)."
+        )
+
+
+def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) -> Source:
+    name = f"batch {number:,}"
+    refuse_pair(batch, name)
+    if _holds_matrix(batch):  # a DataLoader wraps even a lone tensor in a list
+        batch = batch[0]
+    return open_data(batch, replace(request, name=name, is_batch=True))
+
+
+def _holds_matrix(batch: Any) -> bool:
+    # Two are enough to show a pair, and a long list is a row or a batch of rows.
+    return isinstance(batch, list | tuple) and any(map(is_matrix, batch[:2]))
+
+
+def _gathered_parts(
+    sources: Iterator[Source], sizing: PartSizing, locations: list[Location]
+) -> Iterator[Part]:
+    """Read the batches in turn, and yield their rows in parts of about the size asked for."""
+    gathered = Gathered(sizing.part_bytes)
+    for source in sources:
+        if source.graph:
+            raise InputError(
+                f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
+                "or give them to partial_fit one by one."
+            )
+        locations.extend(source.provenance.locations)
+        for part in source.parts(sizing):
+            for block in part.read():
+                gathered.add(block)
+                if gathered.nbytes >= sizing.part_bytes:
+                    yield from gathered.parts(WHOLE)
+                    gathered = Gathered(sizing.part_bytes)
+    yield from gathered.parts(WHOLE)

@@ -1,206 +1,238 @@
-"""From paths, globs and folders to the data files, in natural order."""
+"""From paths, globs and folders to the data files: each once, and in natural order."""
 
 import logging
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streampca.errors import InputError, PathError
-from streampca.fs.digests import digest_unordered
+from streampca.formats.builtin import ZARR_MARKERS
+from streampca.formats.format import REFUSED, File
+from streampca.formats.registry import refused
+from streampca.formats.sorting import data_files, is_marker, named_file
+from streampca.formats.table_logs import refuse_log_above, refuse_log_below
+from streampca.fs import entries, hive
 from streampca.fs.failures import explain_read_errors
-from streampca.fs.locations import Location, PathLike, natural_order
-from streampca.fs.stamps import Dependency
+from streampca.fs.locations import Location, PathLike
+from streampca.fs.stamps import stamp_of
+from streampca.fs.walk import Entry
+
+__all__ = ["File", "Listing", "is_store", "list_inputs"]
 
 log = logging.getLogger("streampca")
-HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
-_KINDS = {
-    "npy": (".npy",),
-    "moments": (".npz",),
-    "zarr": (".zip",),
-    "parquet": (".parquet", ".parq", ".pq"),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".cdf"),
-    "text": (".csv", ".tsv"),
-}
-_KIND_OF_SUFFIX = {suffix: kind for kind, suffixes in _KINDS.items() for suffix in suffixes}
-# In a folder, these are data only if nothing else is.
-_PERHAPS_TEXT = (".txt", ".tab", ".dat", ".data")
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
-_NEVER_DATA = re.compile(
-    r"(^|/)[._][^/=]*(/|$)|(^|/)(readme|licen[cs]e)(\.(md|txt|rst))?$", re.IGNORECASE
+HIVE_NULL = hive.NULL
+_CHECK_THE_PATH = "Check the path, and that its disk is mounted."
+_ZARR_CHUNK = re.compile(r"(^|/)(c(/\d+)+|\d+(\.\d+)+)$")
+_LOST_METADATA = (
+    "seems to be part of a Zarr store that has lost its zarr.json, .zarray or .zgroup, or that is "
+    "still being written. Copy or write the store again."
 )
 
 
-@dataclass(frozen=True)
-class File:
-    location: Location
-    kind: str
-    size: int
-    stamp: str
-    folder: str = ""  # relative to the input, with any hive keys
-    listed_under: Location | None = None  # the input folder that it was found in
-
-    @property
-    def dependency(self) -> Dependency:
-        return Dependency(location=self.location, stamp=self.stamp, listed_under=self.listed_under)
-
-    def keys(self) -> dict[str, str]:
-        """The hive partition keys in its path, as they are written there."""
-        return dict(re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", self.location.path))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Listing:
+    """The files of an input, and what the markers among them say."""
+
     files: list[File]
-    roots: list[Location]
-    # Folders, as paths, that hold a _SUCCESS marker.
-    finished: frozenset[str]
-    # Folders in which Spark or Hadoop is writing.
-    busy: frozenset[str]
+    roots: list[Location]  # the paths that were given, with each glob replaced by its matches
+    finished: frozenset[str]  # folders, as paths, that hold a _SUCCESS marker
+    busy: frozenset[str]  # folders in which Spark or Hadoop is writing
     base: str  # the folder that the input starts from; empty if there are several inputs
 
 
+@dataclass(kw_only=True)
+class _Seen:
+    """What is gathered beside the files while an input is listed."""
+
+    roots: list[Location] = field(default_factory=list)
+    finished: set[str] = field(default_factory=set)
+    busy: set[str] = field(default_factory=set)
+
+
 def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) -> Listing:
+    """List the files that some paths, globs or URLs mean. `options` go to fsspec."""
+    given = [Location.of(path, options) for path in paths]
+    given = [location for location in given if not is_marker(location.name)] or given
     files: list[File] = []
-    roots: list[Location] = []
-    marks: list[str] = []
-    for path in paths:
-        given = Location.of(path, options)
-        with explain_read_errors(given):
-            for root, folder in _expand(given):
-                roots.append(root)
-                if root.is_folder():
-                    inside = _in_folder(root, folder, marks)
-                    files += [
-                        file if file.location == root else replace(file, listed_under=root)
-                        for file in inside
-                    ]
-                else:
-                    kind = _kind(root) or _kind_by_content(root) or "text"
-                    files.append(File(root, kind, *root.stat(), posixpath.dirname(folder)))
-    if len(paths) > 1:
-        counts = Counter(file.location.path for file in files)
-        if twice := next((file for file in files if counts[file.location.path] > 1), None):
-            raise InputError(f"{twice.location}: is named twice, so its rows would count twice.")
-    base = ""
-    if len(paths) == 1:
-        start = re.split(r"[*?\[]", given.path, maxsplit=1)[0] if roots != [given] else given.path
-        is_folder = roots == [given] and files[0].location != given
-        base = start if is_folder else posixpath.dirname(start)
-        base = re.sub(r"(/[^/=]+=[^/]*)+$", "", base)  # events/day=1 is a partition of events
-    finished = frozenset(
-        posixpath.dirname(m) for m in marks if m.endswith("/_SUCCESS") and "/_temporary/" not in m
+    seen = _Seen()
+    for location in given:
+        with explain_read_errors(location):
+            files += _files_of(location, seen)
+    _refuse_named_twice(files)
+    refuse_log_above([file for file in files if file.kind in ("parquet", "text")])
+    return Listing(
+        files=_without_second_names(files),
+        roots=seen.roots,
+        finished=frozenset(seen.finished),
+        busy=frozenset(seen.busy),
+        base=_base(given[0], seen.roots, files[0]) if len(given) == 1 else "",
     )
-    busy = frozenset(m.partition("/_temporary/")[0] for m in marks if "/_temporary/" in m)
-    return Listing(files, roots, finished, busy, base)
-
-
-def _expand(given: Location) -> list[tuple[Location, str]]:
-    """Each match of a glob, with the part of its path that the glob chose."""
-    if given.shown and given.exists():
-        return [(given, "")]
-    matches = []
-    if wild := re.search(r"[^/]*[*?\[]", given.path):
-        fixed = given.path[: wild.start()]
-        shown = re.split(r"[^/]*[*?\[]", given.shown, maxsplit=1)[0]
-        chosen = [path[len(fixed) :] for path in given.fs.glob(given.path)]
-        matches = [
-            (Location(given.fs, fixed + name, shown + name), name)
-            for name in sorted(chosen, key=natural_order)
-            if not _NEVER_DATA.search(name)
-        ]
-    if not matches:
-        problem = "matches no file" if wild else "no such file or folder"
-        raise PathError(f"{given}: {problem}. Check the path, and that its disk is mounted.")
-    return matches
-
-
-def _in_folder(root: Location, prefix: str, marks: list[str]) -> list[File]:
-    if is_store(root):
-        return [_zarr_store(root, posixpath.dirname(prefix))]
-    entries = sorted(root.walk(), key=lambda entry: natural_order(entry[0]))
-    _refuse_table_formats(root, [path for path, _, _ in entries])
-    found: list[File] = []
-    perhaps: list[File] = []
-    stores = {p.rpartition("/")[0] for p, _, _ in entries if p.rpartition("/")[2] in _ZARR_MARKS}
-    store = None
-    for path, size, stamp in entries:
-        inner, _, name = path.rpartition("/")
-        if name == "_SUCCESS" or "_temporary/" in path:
-            marks.append((root / path).path)
-        if _NEVER_DATA.search(path) or (store and path.startswith(store + "/")):
-            continue
-        if store := min((s for s in stores if path.startswith(s + "/")), key=len, default=None):
-            found.append(
-                _zarr_store(root / store, posixpath.join(prefix, posixpath.dirname(store)))
-            )
-            continue
-        location, folder = root / path, posixpath.join(prefix, inner).rstrip("/")
-        suffix = _suffix(location)
-        kind = _kind(location) or (None if suffix in _PERHAPS_TEXT else _kind_by_content(location))
-        if kind in (None, "moments", "zarr"):
-            if kind == "moments" or suffix in _PERHAPS_TEXT:
-                perhaps.append(File(location, kind or "text", size, stamp, folder))
-        else:
-            found.append(File(location, kind or "", size, stamp, folder))
-    if found and found[0].kind == "text" and (others := [f for f in perhaps if f.kind == "text"]):
-        log.warning("%s is passed over. If it is data, name it as an input.", others[0].location)
-    found = found or perhaps
-    if not found:
-        raise PathError(
-            f"{root}: holds no data files. Check the path, and that its disk is mounted."
-        )
-    if other := next((file for file in found if file.kind != found[0].kind), None):
-        raise InputError(
-            f"{root}: holds data of two kinds, {found[0].location} and {other.location}. "
-            "Choose the files with a glob, such as 'folder/**/*.parquet'."
-        )
-    return found
 
 
 def is_store(folder: Location) -> bool:
-    return any((folder / mark).exists() for mark in _ZARR_MARKS)
+    """Tell whether a folder is a Zarr array or group."""
+    return any((folder / marker).exists() for marker in ZARR_MARKERS)
 
 
-def _zarr_store(store: Location, folder: str) -> File:
-    return File(store, "zarr", 0, digest_unordered(store.walk()), folder)
+def _files_of(given: Location, seen: _Seen) -> list[File]:
+    """Return the files of one path, folder or glob."""
+    if given.shown and entries.is_there(given):
+        found = _everything_at(given, "", seen)
+        is_lone = len(found) == 1 and found[0].listed_under is None
+        files = [named_file(found[0])] if is_lone else data_files(found)
+    elif entries.is_glob(given):
+        matches = entries.matches_of(given)
+        if not matches:
+            raise PathError(f"{given}: matches no file. {_CHECK_THE_PATH}")
+        files = data_files(
+            [file for name, root in matches.items() for file in _everything_at(root, name, seen)]
+        )
+    elif not given.local and is_store(given):  # a web server need not show its folders
+        seen.roots.append(given)
+        files = [_store(given, "", None)]
+    else:
+        raise PathError(f"{given}: no such file or folder. {_CHECK_THE_PATH}")
+    if not files:
+        raise PathError(f"{given}: holds no data files. {_CHECK_THE_PATH}")
+    _refuse_two_kinds(files)
+    return [_explain_stray_chunk(file) for file in files]
 
 
-def _refuse_table_formats(root: Location, paths: list[str]) -> None:
-    for path in paths:
-        delta = "_delta_log/" in path
-        if delta or (path.endswith(".metadata.json") and "metadata/" in path):
-            name, reading = (
-                ("Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()")
-                if delta
-                else ("Iceberg", "table.scan().to_arrow_batch_reader()")
+def _everything_at(root: Location, chosen: str, seen: _Seen) -> list[File]:
+    """Return the file or store at `root`, or all that are below it. A glob `chosen` that name."""
+    seen.roots.append(root)
+    if not root.is_folder():
+        return [_file(root, entries.entry_of(root), posixpath.dirname(chosen), None)]
+    if is_store(root):
+        return [_store(root, posixpath.dirname(chosen), None)]
+    below = entries.entries_below(root)
+    if not below and not root.name.startswith((".", "_")):
+        raise PathError(f"{root}: holds no data files. {_CHECK_THE_PATH}")
+    paths = [entry.path for entry in below]
+    refuse_log_below(root, paths)
+    _note_markers(root, paths, seen)
+    stores = {posixpath.dirname(path) for path in paths if posixpath.basename(path) in ZARR_MARKERS}
+    found: dict[str, File] = {}
+    for entry in below:
+        holders = stores.intersection(entries.folders_above(entry.path)) if stores else ()
+        path = min(holders, key=len, default=entry.path)
+        if path not in found:
+            folder = posixpath.join(chosen, posixpath.dirname(path)).rstrip("/")
+            if holders:
+                found[path] = _store(root / path, folder, root)
+            else:
+                found[path] = _file(root / path, entry, folder, root)
+    return [_checked_for_lost_metadata(file, f"{root.name}/{path}") for path, file in found.items()]
+
+
+def _file(location: Location, entry: Entry, folder: str, listed_under: Location | None) -> File:
+    return File(
+        location=location,
+        kind=REFUSED if entry.problem else "",
+        size=entry.size,
+        stamp=entry.stamp,
+        folder=folder,
+        listed_under=listed_under,
+        problem=entry.problem,
+        inode=entry.inode,
+        linked=entry.linked,
+    )
+
+
+def _store(location: Location, folder: str, listed_under: Location | None) -> File:
+    stamp, inode = stamp_of(location), None
+    if location.local:
+        marker = next(location / name for name in ZARR_MARKERS if (location / name).exists())
+        if marker_inode := entries.entry_of(marker).inode:
+            inode = (marker_inode, stamp)
+    return File(
+        location=location,
+        kind="zarr",
+        size=0,
+        stamp=stamp,
+        folder=folder,
+        listed_under=listed_under,
+        inode=inode,
+    )
+
+
+def _note_markers(root: Location, paths: Sequence[str], seen: _Seen) -> None:
+    for relative in paths:
+        path = posixpath.join(root.path, relative)
+        if "/_temporary/" in f"/{root.name}/{relative}":
+            seen.busy.add(path.partition("/_temporary/")[0])
+        elif posixpath.basename(relative) == "_SUCCESS":
+            seen.finished.add(posixpath.dirname(path))
+
+
+def _checked_for_lost_metadata(file: File, path: str) -> File:
+    """Refuse what is left of a store. The arrays of a group would else be stacked as rows."""
+    if path.endswith(("/.zattrs", "/.zmetadata")):
+        return refused(replace(file, location=file.location.parent), _LOST_METADATA)
+    is_part = file.kind == "zarr" or _ZARR_CHUNK.search(path)
+    if ".zarr/" in path and is_part and not path.endswith(".zarr"):
+        return refused(file, _LOST_METADATA)
+    return file
+
+
+def _explain_stray_chunk(file: File) -> File:
+    if file.kind == REFUSED and _ZARR_CHUNK.search(file.location.path):
+        return refused(file, _LOST_METADATA)
+    return file
+
+
+def _refuse_two_kinds(files: Sequence[File]) -> None:
+    first_in: dict[str, File] = {}
+    for file in files:
+        if file.listed_under and file.kind != REFUSED:
+            first = first_in.setdefault(file.listed_under.path, file)
+            if file.kind != first.kind:
+                raise InputError(
+                    f"{file.listed_under}: holds data of two kinds, {first.location} and "
+                    f"{file.location}. Choose the files with a glob, such as "
+                    "'folder/**/*.parquet'."
+                )
+
+
+def _refuse_named_twice(files: Sequence[File]) -> None:
+    named = set()
+    for file in files:
+        place = (file.location.fs.protocol, file.location.path)
+        if place in named and file.kind != REFUSED:
+            raise InputError(f"{file.location}: is named twice, so its rows would count twice.")
+        named.add(place)
+
+
+def _without_second_names(files: list[File]) -> list[File]:
+    """Keep one name of each file: the real one, as far as that can be told."""
+    names: dict[Any, list[File]] = {}
+    for file in files:
+        if file.inode is not None:
+            names.setdefault(file.inode, []).append(file)
+    second_names = set()
+    for same in names.values():
+        if len(same) > 1:
+            same.sort(key=_indirectness)
+            second_names.update(file.location.path for file in same[1:])
+            log.info(
+                "%s is the same file as %s. It is read once.", same[1].location, same[0].location
             )
-            raise InputError(
-                f"{root}: is a table in the {name} format, whose folder also holds superseded "
-                f"files. Pass its Arrow dataset from Python instead: {reading}."
-            )
+    return [file for file in files if file.location.path not in second_names]
 
 
-def _suffix(location: Location) -> str:
-    stem, suffix = posixpath.splitext(location.name.lower())
-    return posixpath.splitext(stem)[1] if suffix in COMPRESSED else suffix
+def _indirectness(file: File) -> tuple[int, int]:
+    """Rank the names of one file. Among hard links, "day=3" outlasts "latest"."""
+    return entries.count_links(file.location), -len(hive.file_keys(file.location.path))
 
 
-def _kind(location: Location) -> str | None:
-    return _KIND_OF_SUFFIX.get(_suffix(location))
-
-
-def _kind_by_content(location: Location) -> str | None:
-    """Hive and Athena write Parquet with no suffix."""
-    with location.open() as file:
-        start = file.read(4)
-    return {
-        b"PAR1": "parquet",
-        b"\x93NUM": "npy",
-        b"\x89HDF": "hdf5",
-        b"CDF\x01": "hdf5",
-        b"CDF\x02": "hdf5",
-    }.get(start)
+def _base(given: Location, roots: Sequence[Location], first: File) -> str:
+    """Return the folder that names of partitions are relative to."""
+    if roots != [given]:
+        start = posixpath.dirname(entries.before_wildcards(given.path))
+    elif first.listed_under:
+        start = given.path
+    else:
+        start = posixpath.dirname(given.path)
+    return hive.table_folder(start)  # events/day=1 is a partition of events

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from streampca.core.tiles import Array, densify, is_sparse
 from streampca.data.align import align
 from streampca.data.derived.weights import checked_weights
@@ -18,9 +16,8 @@ def choose_columns(source: Source, reading: ReadOptions) -> Source:
     if reading.columns is None and reading.exclude is None and reading.weights is None:
         return source
     schema = source.schema
-    chosen, weight_column = reading.positions(schema.names, schema.width, source.name)
-    positions = np.array(chosen)
-    source = source.map_blocks(partial(_take, positions, weight_column))
+    positions, weight_column = reading.positions(schema.names, schema.width, source.name)
+    source = source.map_blocks(partial(take_columns, positions, weight_column))
     return replace(source, schema=schema.take(positions))
 
 
@@ -28,11 +25,12 @@ def aligned(source: Source, fitted: Schema, fitted_name: str, *, to_add: bool) -
     """Return the source with the fitted features, in their order. See `align`."""
     positions = align(source.schema, fitted, source.name, fitted_name, to_add=to_add)
     if positions is not None:
-        source = source.map_blocks(partial(_take, positions, None))
+        source = source.map_blocks(partial(take_columns, positions, None))
     return source if source.schema is fitted else replace(source, schema=fitted)
 
 
-def _take(positions: Array, weight_column: int | None, block: Block) -> Block:
+def take_columns(positions: Array, weight_column: int | None, block: Block) -> Block:
+    """Return a copy of some of a block's columns, with the row weights from another."""
     values = block.values[:, positions]
     if is_sparse(values):
         values.sort_indices()

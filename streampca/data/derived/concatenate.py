@@ -45,6 +45,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
 
 
 def _parts(sources: Sequence[Source], sizing: PartSizing) -> Iterator[Part]:
+    """Yield each source's parts, telling it where in its own rows a resumed pass goes on."""
     done = 0
     for source in sources:
         for part in source.parts(replace(sizing, boundary=max(sizing.boundary - done, 0))):
@@ -59,6 +60,7 @@ def _narrowed(sources: Sequence[Source], sizing: PartSizing, columns: slice) -> 
 
 
 def _joined_labels(labels: list[Any]) -> Any:
+    """Return the row labels of all the sources together, if each can be followed by others."""
     if not all(hasattr(each, "followed_by") for each in labels):
         return None
     return labels[0].followed_by(labels[1:])

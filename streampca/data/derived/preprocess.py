@@ -1,136 +1,133 @@
-"""Row-wise preparation, run on the workers after the columns are chosen."""
+"""Row-wise preparation, run on the workers on pieces of bounded size."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streampca.core.tiles import Array, is_sparse
+from streampca.core.tiles import Array
+from streampca.data.derived import normalise
+from streampca.data.options import ReadOptions
 from streampca.data.schema import Plain, Preprocessed, Schema, Table
 from streampca.data.source import Block, Part, PartSizing, Source
 from streampca.data.values import as_numbers
 from streampca.errors import InputError
 
-NAMED = ("l2", "log1p", "lognorm")
-_ROW_TOTAL = 10_000.0
+_NAMED = {"l2": normalise.l2, "log1p": normalise.log1p, "lognorm": normalise.lognorm}
+# A piece of this many cells outweighs the cost of the calls, and stays near the cache.
 _PIECE_CELLS = 1 << 20
+# Bytes for each cell of a piece: a float64 copy, one temporary, the piece before it, and a mask.
+_NAMED_BYTES = 3 * 8 + 1
+# The same for a function: its argument, two temporaries, its result, and the result before.
+_FUNCTION_BYTES = 5 * 8
 
 
-def with_preprocess(source: Source, preprocess: str | Callable[[Any], Any] | None) -> Source:
-    if preprocess is None:
+def with_preprocess(source: Source, reading: ReadOptions) -> Source:
+    """Apply `preprocess` to the chosen features, unless that was done while choosing them."""
+    preprocess = reading.preprocess
+    if preprocess is None or reading.totals_over_all:
         return source
     if callable(preprocess):
         return _with_function(source, preprocess)
-    if preprocess not in NAMED:
+    if preprocess not in _NAMED:
         raise InputError(
-            f"preprocess must be {', '.join(NAMED)} or a function, not {preprocess!r}."
+            f"preprocess must be {', '.join(_NAMED)} or a function, not {preprocess!r}."
         )
+    return _with_named(source, partial(_NAMED[preprocess], source.schema))
+
+
+def with_lognorm(source: Source, features: Array, weight_column: int | None = None) -> Source:
+    """Return some columns of a source, normalised by totals over all but that of the weights."""
+    stored = schema = source.schema
+    prepare = partial(normalise.lognorm, stored)
+    if not np.array_equal(features, np.arange(stored.width)):
+        prepare = partial(prepare, features=features, weight_column=weight_column)
+        schema = stored.take(features)
+    totals_width = stored.width if weight_column is None else stored.width - 1
+    return replace(_with_named(source, prepare), schema=replace(schema, totals_width=totals_width))
+
+
+def _with_named(source: Source, prepare: Callable[[Block], Block]) -> Source:
+    if source.density is not None:
+        return source.map_blocks(prepare, copies=2)
+    return _in_pieces(source, prepare, width=source.schema.width, cell_bytes=_NAMED_BYTES)
+
+
+def _in_pieces(
+    source: Source, prepare: Callable[[Block], Block], *, width: int, cell_bytes: int
+) -> Source:
+    """Prepare a few rows at a time, since a float64 copy of a block can be many times its size."""
+    row_bytes = width * cell_bytes
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
-        rows = max(sizing.block_rows, _PIECE_CELLS // source.schema.width)
+        wanted = max(sizing.block_rows, _PIECE_CELLS // width)
+        rows = max(min(wanted, sizing.room // row_bytes), 1)
         for part in source.parts(sizing):
-            read = partial(_in_pieces, preprocess, source.schema, rows, part.read)
-            dense = source.density is None
-            extra = 17 * rows * source.schema.width if dense else part.memory
-            yield replace(part, read=read, memory=part.memory + extra)
+            read = partial(_read_prepared, prepare, rows, part.read)
+            piece_bytes = min(rows, part.rows or rows) * row_bytes
+            yield replace(part, read=read, memory=part.memory + piece_bytes)
 
     return replace(source, parts=parts, narrowed=None)
 
 
-def _in_pieces(
-    name: str, schema: Schema, rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
+def _read_prepared(
+    prepare: Callable[[Block], Block], rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
 ) -> Iterator[Block]:
-    """A float64 copy of a whole chunk could be many times its size."""
     for block in read(*chunks):
-        for piece in [block] if is_sparse(block.values) else block.split(rows):
-            yield replace(piece, values=_named(name, schema, piece))
+        yield from map(prepare, block.split(rows))
 
 
-def _named(name: str, schema: Schema, block: Block) -> Any:
-    values = block.values.astype(np.float64)
-    cells = values.data if is_sparse(values) else values
-    if name != "l2":
-        wrong = cells < 0 if name == "lognorm" else cells <= -1
-        if wrong.any():
-            rows, columns = (values < 0 if name == "lognorm" else values <= -1).nonzero()
-            raise InputError(
-                f"{block.place(int(rows[0]))}: column {schema.describe(int(columns[0]))} is "
-                f'{values[rows[0], columns[0]]:g}, but preprocess="{name}" needs counts. '
-                "Is the data already scaled?"
-            )
-    if name == "l2":
-        _divide_rows(values, _lengths(values))
-    elif name == "lognorm":
-        _divide_rows(values, _row_sums(values, cells) / _ROW_TOTAL)
-    if name != "l2":
-        np.log1p(cells, out=cells)
-    return values
+@dataclass(frozen=True, kw_only=True)
+class _Trial:
+    """What a preprocess function made of two made-up rows."""
 
-
-def _lengths(values: Any) -> Array:
-    with np.errstate(over="ignore"):
-        lengths = np.sqrt(_row_sums(values, (values.data if is_sparse(values) else values) ** 2))
-    if not is_sparse(values):  # squares of extreme values overflow or vanish
-        extreme = (lengths > 1e140) | (lengths < 1e-140)
-        lengths[extreme] = np.hypot.reduce(np.nan_to_num(values[extreme], posinf=np.inf), axis=1)
-    return lengths
-
-
-def _row_sums(values: Any, cells: Array) -> Array:
-    """Over the values that are there, so that a gap stays one gap."""
-
-    def add_up(cells: Array) -> Array:
-        if not is_sparse(values):
-            return np.asarray(cells.sum(axis=1))
-        same = type(values)((cells, values.indices, values.indptr), values.shape)
-        return np.asarray(same.sum(axis=1)).ravel()
-
-    sums = add_up(cells)
-    return add_up(np.where(np.isnan(cells), 0.0, cells)) if np.isnan(sums).any() else sums
-
-
-def _divide_rows(values: Any, sizes: Array) -> None:
-    # A row of zeros stays zero, and an infinity stays to be reported.
-    sizes = np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0)
-    if is_sparse(values):
-        values.data /= np.repeat(sizes, np.diff(values.indptr))
-    else:
-        values /= sizes[:, None]
+    width: int
+    dtype: np.dtype
+    is_sparse: bool
+    signature: float | None  # a number that tells this function from another
 
 
 def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
-    """The function is tried on two made-up rows, for the width and type of its result."""
-    schema, dtype = source.schema, source.dtype
-    rng, signature = np.random.default_rng(0), None
-    trial: Any = rng.integers(1, 9, (2, schema.width)).astype(dtype)
+    raw, trial = source.schema, _try_out(function, source)
+    schema = raw
+    if trial.width != raw.width:
+        schema = Schema(width=trial.width, layout=Table() if raw.is_table else Plain())
+    schema = replace(schema, preprocessed=Preprocessed(raw=raw, signature=trial.signature))
+    prepare = partial(_call, function, trial.width)
+    if trial.is_sparse and source.density is not None:
+        prepared = source.map_blocks(prepare, copies=3)
+    else:
+        width = max(raw.width, trial.width)
+        prepared = _in_pieces(source, prepare, width=width, cell_bytes=_FUNCTION_BYTES)
+    return replace(prepared, schema=schema, dtype=trial.dtype)
+
+
+def _try_out(function: Callable[[Any], Any], source: Source) -> _Trial:
+    """Learn the width and type of a function's result without reading any data."""
+    rng, width = np.random.default_rng(0), source.schema.width
+    rows: Any = rng.integers(1, 9, (2, width)).astype(source.dtype)
     if source.density is not None:
         from scipy.sparse import csr_array
 
-        trial = csr_array(trial)
+        rows = csr_array(rows)
     try:
         with np.errstate(all="ignore"):
-            result = function(trial)
-        width, dtype = result.shape[1], np.dtype(result.dtype)
-        signature = float(
-            np.nansum(
-                (result.toarray() if hasattr(result, "toarray") else np.asarray(result))
-                * rng.uniform(1, 2, result.shape)
-            )
+            result = function(rows)
+            is_sparse = hasattr(result, "toarray")
+            dense = result.toarray() if is_sparse else np.asarray(result)
+            signature = np.nansum(dense * rng.uniform(1, 2, dense.shape))
+        return _Trial(
+            width=dense.shape[1],
+            dtype=dense.dtype,
+            is_sparse=is_sparse,
+            signature=float(signature) if np.isfinite(signature) else None,
         )
     except Exception:  # it may be right to refuse made-up rows; real ones will tell
-        width = schema.width
-    same = (
-        schema
-        if width == schema.width
-        else Schema(width=width, layout=Table() if schema.is_table else Plain())
-    )
-    finite = signature is not None and np.isfinite(signature)
-    preprocessed = Preprocessed(raw=schema, signature=signature if finite else None)
-    schema = replace(same, preprocessed=preprocessed)
-    mapped = source.map_blocks(partial(_call, function, width), copies=3)
-    return replace(mapped, schema=schema, dtype=dtype)
+        return _Trial(
+            width=width, dtype=source.dtype, is_sparse=source.density is not None, signature=None
+        )
 
 
 def _call(function: Callable[[Any], Any], width: int, block: Block) -> Block:

@@ -1,0 +1,180 @@
+"""The formats that come with streampca: how each is recognised, and where its reader is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streampca.data.options import ReadOptions
+from streampca.data.source import Source
+from streampca.errors import InputError
+from streampca.formats import unread
+from streampca.formats.format import COMPRESSED, File, Format, Request, Sample
+from streampca.formats.objects import is_array_like, is_table_object, library_of
+
+# A folder or a zip file that holds one of these is a Zarr store.
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# HDF5 may start after a user block, whose size is a power of two. MATLAB 7.3 has one of 512 bytes.
+_HDF5_STARTS = (0, 512, 1024, 2048, 4096, 8192)
+_ARRAY_LIBRARIES = ("zarr", "h5py", "xarray", "anndata", "scipy", "dask")
+
+
+def _open_parquet(files: Sequence[File], request: Request) -> Source:
+    from streampca.formats.tables.parquet import open_parquet
+
+    return open_parquet(files, request.reading, request.expected)
+
+
+PARQUET = Format(
+    name="parquet",
+    is_table=True,
+    suffixes=(".parquet", ".parq", ".pq"),
+    recognises_file=lambda sample: sample.has_signature(b"PAR1"),
+    open_tables=_open_parquet,
+)
+
+
+def _is_table_text(sample: Sample) -> bool:
+    """Compressed text is judged by its reader, which sees it decompressed."""
+    if sample.location.name.lower().endswith(COMPRESSED) and not sample.is_text:
+        return True
+    return sample.is_text and unread.explain(sample) is None
+
+
+def _open_text(files: Sequence[File], request: Request) -> Source:
+    from streampca.formats.tables.csv.source import open_text
+
+    return open_text(files, request.reading, request.expected)
+
+
+TEXT = Format(
+    name="text",
+    is_table=True,
+    suffixes=(".csv", ".tsv"),
+    recognises_file=_is_table_text,
+    open_tables=_open_text,
+)
+
+
+def _open_npy(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.npy import open_npy
+
+    return open_npy(file.location, request.reading)
+
+
+NPY = Format(
+    name="npy",
+    suffixes=(".npy",),
+    recognises_file=lambda sample: sample.has_signature(b"\x93NUMPY"),
+    open_file=_open_npy,
+)
+
+
+def _is_hdf5_or_netcdf(sample: Sample) -> bool:
+    is_hdf5 = any(sample.start.startswith(_HDF5_SIGNATURE, start) for start in _HDF5_STARTS)
+    return is_hdf5 or sample.has_signature(b"CDF\x01", b"CDF\x02", b"CDF\x05")
+
+
+def _open_hdf5(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.containers import open_netcdf_or_hdf5
+
+    return open_netcdf_or_hdf5(file.location, request.reading, request.expected)
+
+
+HDF5 = Format(
+    name="hdf5",
+    suffixes=(".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".cdf"),
+    recognises_file=_is_hdf5_or_netcdf,
+    open_file=_open_hdf5,
+)
+
+
+def _open_zarr(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.containers import open_group
+    from streampca.formats.arrays.zarr.group import ZarrGroup, open_node
+
+    group = ZarrGroup(open_node(file.location), str(file.location))
+    return open_group(group, request.reading, request.expected)
+
+
+# Stores that are folders are found by the listing.
+ZARR = Format(
+    name="zarr",
+    recognises_file=lambda sample: any(name.endswith(ZARR_MARKERS) for name in sample.members),
+    open_file=_open_zarr,
+)
+
+
+def _is_ours(sample: Sample) -> bool:
+    """Tell whether streampca stored the file. One that is cut short is left to its reader."""
+    named = sample.location.name.lower().endswith(".npz")
+    cut_short = named and sample.start.startswith(b"PK") and not sample.members
+    return cut_short or "format_version.npy" in sample.members
+
+
+def _refuse_moments(file: File, request: Request) -> Source:
+    raise InputError(
+        f"{file.location}: is an .npz file that streampca stored, and holds no rows. Files made by "
+        "accumulate can be fitted, but not together with other inputs."
+    )
+
+
+# The jobs that can use sums in place of rows take these files before anything is opened.
+MOMENTS = Format(name="moments", recognises_file=_is_ours, open_file=_refuse_moments)
+
+
+def _open_frame(data: Any, request: Request) -> Source:
+    from streampca.formats.tables.frames import open_frame
+
+    return open_frame(library_of(data), data, request.reading, request.expected, request.name)
+
+
+FRAME = Format(
+    name="frame", is_table=True, recognises_object=is_table_object, open_object=_open_frame
+)
+
+
+def _open_array_object(data: Any, request: Request) -> Source:
+    from streampca.formats.arrays import anndata, containers
+
+    library, reading, expected = library_of(data), request.reading, request.expected
+    if library == "zarr":
+        from streampca.formats.arrays.zarr.group import ZarrGroup
+
+        return containers.open_group(ZarrGroup(data, str(data.store_path)), reading, expected)
+    if library == "h5py":
+        return containers.open_h5py(data, reading, expected)
+    if library == "xarray":
+        from streampca.formats.arrays.grids import open_xarray
+
+        return open_xarray(data, reading, expected)
+    if library == "anndata":
+        matrix, genes = anndata.matrix_of(data, reading)
+        matrix = getattr(matrix, "group", matrix)
+        inner = Request(reading=ReadOptions(na_values=reading.na_values), name="the AnnData")
+        source = (_open_array_object if library_of(matrix) else _open_numpy)(matrix, inner)
+        return source if genes is None else anndata.with_genes(source, genes)
+    reading.refuse(request.name, "an array", "key")
+    if library == "scipy":
+        from streampca.formats.arrays.sparse import open_scipy
+
+        return open_scipy(data, reading, request.name)
+    from streampca.formats.arrays.dask import open_dask_array
+
+    return open_dask_array(data, reading)
+
+
+ARRAY_OBJECT = Format(
+    name="array of another library",
+    recognises_object=lambda data: library_of(data) in _ARRAY_LIBRARIES,
+    open_object=_open_array_object,
+)
+
+
+def _open_numpy(data: Any, request: Request) -> Source:
+    from streampca.formats.arrays.numpy import open_array
+
+    request.reading.refuse(request.name, "an array", "key")
+    return open_array(data, request.reading, request.name)
+
+
+NUMPY = Format(name="numpy", recognises_object=is_array_like, open_object=_open_numpy)

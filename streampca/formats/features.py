@@ -1,0 +1,74 @@
+"""Choosing the features of an opened array or table, with "lognorm" over all of its columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.data.derived.columns import aligned, choose_columns
+from streampca.data.derived.preprocess import with_lognorm
+from streampca.data.options import ReadOptions
+from streampca.data.schema import Schema
+from streampca.data.source import Source
+from streampca.errors import InputError, listed
+from streampca.formats.format import Request
+
+
+def array_features(source: Source, request: Request) -> Source:
+    """Return the features of a source that holds every stored column."""
+    reading, expected = request.reading, request.expected
+    reading.refuse(source.name, "an array, which has no columns but its features", "keep")
+    if expected is not None and not (reading.given("columns") or reading.given("exclude")):
+        # Names are matched later. Positions mean something only in data as wide as the first.
+        as_wide = source.schema.width == expected.stored.width
+        if expected.subset and not expected.is_table and as_wide:
+            source = aligned(source, expected.stored, "the model", to_add=False)
+        else:
+            weights = reading.weights if _has_weights(source.schema, reading) else None
+            reading = replace(reading, columns=None, exclude=None, weights=weights)
+    if not reading.totals_over_all:
+        return choose_columns(source, reading)
+    features, weight_column = reading.positions(
+        source.schema.names, source.schema.width, source.name
+    )
+    return with_lognorm(source, features, weight_column)
+
+
+def table_features(open_table: Callable[[Request], Source], request: Request) -> Source:
+    """Open a table with the features that are asked for."""
+    reading, expected = request.reading, request.expected
+    chosen = open_table(request)
+    if not reading.totals_over_all:
+        return chosen
+    fitted_on_more = expected is not None and (expected.totals_width or 0) > expected.width
+    if reading.columns is None and not fitted_on_more:
+        return with_lognorm(chosen, np.arange(chosen.schema.width))
+    whole = open_table(replace(request, reading=replace(reading, columns=None), expected=None))
+    source = with_lognorm(whole, _positions_among(chosen.schema, whole))
+    schema = replace(chosen.schema, totals_width=whole.schema.width)
+    return replace(source, schema=schema, notes=chosen.notes)
+
+
+def _has_weights(schema: Schema, reading: ReadOptions) -> bool:
+    """Tell whether to look for the weights. Data that is scored need not have a model's."""
+    return reading.given("weights") or reading.weights in (schema.names or ())
+
+
+def _positions_among(chosen: Schema, whole: Source) -> Array:
+    """Return where the chosen features are among a table's default ones."""
+    position = {key: index for index, key in enumerate(_column_keys(whole.schema))}
+    wanted = _column_keys(chosen)
+    if lacking := [f'"{key}"' for key in wanted if key not in position]:
+        raise InputError(
+            f'{whole.name}: "lognorm" takes totals over the columns that are features by default, '
+            f"and {listed(lacking)} is not among them. Rename it, or store it as numbers."
+        )
+    return np.array([position[key] for key in wanted])
+
+
+def _column_keys(schema: Schema) -> list[str] | list[int]:
+    """Return the features' names, or in a table with no header their positions."""
+    if schema.names:
+        return list(schema.names)
+    return list(map(int, schema.subset.positions if schema.subset else range(schema.width)))

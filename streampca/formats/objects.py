@@ -1,0 +1,74 @@
+"""Telling Python objects apart without importing the libraries that they come from."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_LIBRARIES = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
+
+
+def library_of(data: Any) -> str:
+    """Return the name of the known library that a whole array or table comes from, or ""."""
+    if hasattr(type(data), "__next__") or _is_a(data, "RecordBatchReader") or is_delayed(data):
+        return ""
+    # From the base class up: AnnData's views of a matrix are still SciPy's matrices.
+    homes = (cls.__module__.partition(".")[0] for cls in reversed(type(data).__mro__))
+    return next((home for home in homes if home in _LIBRARIES), "")
+
+
+def as_paths(data: Any) -> Sequence[Any] | None:
+    """Return a path or a list of paths as a list, and None for anything else."""
+    items = data if isinstance(data, list | tuple) else [data]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return items
+    return None
+
+
+def is_frame(data: Any) -> bool:
+    """Tell whether it is a data frame in memory, to which scikit-learn's rules apply."""
+    return library_of(data) in ("pandas", "polars") and _is_a(data, "DataFrame")
+
+
+def is_table_object(data: Any) -> bool:
+    """Tell whether it is a table of pandas, Polars, Arrow or Dask, lazy or not."""
+    library = library_of(data)
+    if library in ("pandas", "polars", "dask"):
+        return _is_a(data, "DataFrame", "LazyFrame")
+    return library == "pyarrow"
+
+
+def is_array_like(data: Any) -> bool:
+    """Tell whether NumPy can be asked to make an array of it."""
+    return isinstance(data, list | tuple) or hasattr(type(data), "__array__")
+
+
+def is_delayed(data: Any) -> bool:
+    """Tell whether it is a `dask.delayed` value, which claims to have every attribute."""
+    return _is_a(data, "Delayed")
+
+
+def is_matrix(data: Any) -> bool:
+    """Tell whether it has rows and columns, and so is a batch and not one row of a batch."""
+    return is_delayed(data) or len(getattr(data, "shape", ())) >= 2 or is_table_object(data)
+
+
+def yields_batches(data: Any) -> bool:
+    """Tell whether it is an iterable that is no array or table, or a list of delayed batches."""
+    if isinstance(data, list | tuple):
+        return bool(data) and is_delayed(data[0])
+    whole = isinstance(data, str | bytes | dict) or is_delayed(data) or hasattr(data, "__array__")
+    return isinstance(data, Iterable) and not whole and not library_of(data)
+
+
+def is_lazy(data: Any) -> bool:
+    """Tell whether it is an object of a known library whose values need not be in memory."""
+    library = library_of(data)
+    if library in ("pandas", "polars"):
+        return _is_a(data, "LazyFrame")
+    if library == "pyarrow":
+        return not _is_a(data, "Table", "RecordBatch", "Array", "ChunkedArray")
+    return library not in ("", "scipy")
+
+
+def _is_a(data: Any, *class_names: str) -> bool:
+    return any(cls.__name__ in class_names for cls in type(data).__mro__)

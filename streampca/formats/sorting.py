@@ -1,0 +1,203 @@
+"""Sorting the files of a folder or a glob: each is data, known to be no data, or refused."""
+
+import json
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from streampca.formats.format import REFUSED, File, Sample
+from streampca.formats.registry import identified, kind_by_name, refused, suffix_of
+from streampca.fs import hive
+
+# Markers, checksums, papers, and what programs leave while they work.
+_NEVER_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-]\w+)??(\.(md|txt|rst))?"
+    r"|_?(success|done|version|lock|manifest)|_(common_)?metadata|_(started|committed)_\d+"
+    r"|(md5|sha\d*|check)sums?(\.txt)?|.*\.(crc|md5|sha\d*|sig|lock|done|tmp|_copying_)"
+    r"|thumbs\.db|desktop\.ini|~\$.*|.*_\$folder\$",
+    re.IGNORECASE,
+)
+# What describes data, makes it or shows it. Only a glob that matches nothing else means these.
+_SIDECAR = re.compile(
+    r".*\.(md|rst|pdf|html?|docx?|log|out|err|ya?ml|toml|ini|cfg|xml|dvc|metadata|prj"
+    r"|py|pyc|ipynb|r|sh|sql|png|jpe?g|gif|svg)"
+    r"|.*(meta(data)?|schema|config|manifest|info|stat(istic)?s|params|state|package)\.json",
+    re.IGNORECASE,
+)
+# Hidden folders in which tools keep drafts and copies of data.
+_SCRATCH_FOLDER = re.compile(
+    r"(?<![a-z])(te?mp|temporary|staging|partial|trash|cache|snapshots?|checkpoints?|streampca"
+    r"|git|hg|svn|dvc|zfs|venv|macosx)(?![a-z])",
+    re.IGNORECASE,
+)
+# Spark and Hadoop write a text file of no bytes for a task that had no rows.
+_EMPTY_PART = re.compile(r"part-([mr]-)?\d{5}(?!\d).*|\d{6}_\d+")
+# Text with these suffixes is data in a folder that holds no other, and is not read to tell.
+_TEXT_SUFFIXES = (".txt", ".tab", ".dat", ".data")
+_NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+# A JSON document with more numbers than this is more likely a table than a description of one.
+_MOST_NUMBERS_IN_METADATA = 24
+_EMPTY = "is empty (0 bytes), so its rows may have been lost. Write it again, or remove it."
+
+
+def data_files(found: Sequence[File]) -> list[File]:
+    """Return, in order, the files that are data and those that must be refused."""
+    candidates = [file for file in found if not _is_never_data(file)]
+    visible = [file for file in candidates if not _hidden_folders(file)]
+    chosen = _choose([file for file in visible if not _is_sidecar(file)])
+    if not chosen:
+        chosen = [named_file(file) for file in visible if file.listed_under is None]
+    kinds = {file.kind for file in chosen}
+    chosen += [_refuse_hidden(file) for file in candidates if _is_hidden_data(file, kinds)]
+    by_path = {file.location.path: file for file in chosen}
+    return [by_path[file.location.path] for file in found if file.location.path in by_path]
+
+
+def named_file(file: File) -> File:
+    """Return a file that the user means as data, with its kind."""
+    if file.kind:
+        return file
+    if not file.size and not _is_empty_part(file):
+        return refused(file, _EMPTY)
+    kind = kind_by_name(file.location.name)
+    return replace(file, kind=kind) if kind else identified(file)
+
+
+def is_marker(name: str) -> bool:
+    """Tell whether a name is that of something that holds no rows, even if a shell listed it."""
+    return name == "_temporary" or _NEVER_DATA.fullmatch(name) is not None
+
+
+def _is_empty_part(file: File) -> bool:
+    """Tell whether the file is what Spark writes for a task without rows."""
+    name = file.location.name
+    is_text = kind_by_name(name) in ("", "text")
+    return not (file.size or file.kind) and is_text and _EMPTY_PART.fullmatch(name) is not None
+
+
+def _is_hidden(folder_name: str) -> bool:
+    """Tell whether a folder's name hides it. A partition key may start with an underscore."""
+    return folder_name.startswith(".") or (
+        folder_name.startswith("_") and not hive.split_key(folder_name)
+    )
+
+
+def _choose(files: list[File]) -> list[File]:
+    """Sort visible files that their names do not rule out."""
+    files = [file for file in files if not _is_empty_part(file)] or files
+    data = [named_file(file) for file in files if _is_data_by_name(file)]
+    others = [file for file in files if not _is_data_by_name(file) and not _is_flag(file)]
+    if not data and (archives := [file for file in others if _suffix(file) == ".npz"]):
+        # A job array leaves thousands of these, so the first speaks for all.
+        first = identified(archives[0])
+        data = [replace(file, kind=first.kind, problem=first.problem) for file in archives]
+        others = [file for file in others if _suffix(file) != ".npz"]
+    if not data and all(_suffix(file) in _TEXT_SUFFIXES for file in others):
+        return [replace(file, kind="text") if file.size else named_file(file) for file in others]
+    return data + _choose_by_content(others, data)
+
+
+def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
+    """Sort files whose names say nothing, beside the `data` whose names do."""
+    stems = {_stem(file) for file in data}
+    chosen, texts = [], []
+    for file in files:
+        if _suffix(file) == ".json" and {_stem(file), _stem(file, twice=True)} & stems:
+            continue  # x.json or x.npy.json describes x.npy
+        if not file.size:
+            chosen.append(named_file(file))
+            continue
+        sample = Sample.of(file.location)
+        known = identified(file, sample)
+        if known.kind == "moments" or _is_description(known, sample):
+            continue
+        if known.kind == "text":
+            texts.append(known)
+        else:
+            chosen.append(known)
+    # Text of several suffixes may be a file and its backup.
+    if texts and not (data or chosen) and len(set(map(_suffix, texts))) == 1:
+        return texts
+    problem = (
+        "may hold rows, but is not named like the data beside it. Choose the files with a glob "
+        "such as 'folder/*.csv', or name each of them, or move this one away."
+    )
+    return chosen + [refused(file, problem) for file in texts]
+
+
+def _is_description(file: File, sample: Sample) -> bool:
+    """Tell whether a whole file is prose, or one small JSON object."""
+    if not sample.is_text or file.size > len(sample.start):
+        return False
+    if _suffix(file) == ".json":
+        numbers: list[str] = []
+        try:
+            document = json.loads(
+                sample.start, parse_int=numbers.append, parse_float=numbers.append
+            )
+        except ValueError:
+            return False
+        return isinstance(document, dict) and len(numbers) <= _MOST_NUMBERS_IN_METADATA
+    lines = sample.start.replace(b"\0", b"").splitlines()
+    return file.kind == "text" and not any(map(_could_be_row, lines))
+
+
+def _could_be_row(line: bytes) -> bool:
+    """Tell whether a cell of the line is a number, or at least a third of its words are."""
+    cells = (cell.strip(b' "') for cell in re.split(rb"[,;|\t]", line))
+    words = line.split()
+    numbers = sum(_NUMBER.fullmatch(word) is not None for word in words)
+    return any(map(_NUMBER.fullmatch, cells)) or 0 < len(words) <= 3 * numbers
+
+
+def _is_never_data(file: File) -> bool:
+    name = file.location.name
+    is_store = file.kind == "zarr"  # a folder, and so judged with the other hidden folders
+    return is_marker(name) or (name.startswith((".", "_")) and not is_store)
+
+
+def _is_flag(file: File) -> bool:
+    """Tell whether the file is empty and has no suffix, like most markers."""
+    return not file.size and not _suffix(file)
+
+
+def _is_sidecar(file: File) -> bool:
+    return _SIDECAR.fullmatch(file.location.name) is not None
+
+
+def _is_data_by_name(file: File) -> bool:
+    return bool(file.kind or kind_by_name(file.location.name))
+
+
+def _hidden_folders(file: File) -> list[str]:
+    names = file.folder.split("/")
+    if file.kind == "zarr":
+        names.append(file.location.name)
+    return [name for name in names if _is_hidden(name)]
+
+
+def _is_hidden_data(file: File, visible_kinds: Collection[str]) -> bool:
+    """Tell whether a hidden folder holds the file, though it is like the data outside."""
+    hidden = _hidden_folders(file)
+    if not hidden or any(map(_SCRATCH_FOLDER.search, hidden)):
+        return False
+    kind = file.kind or kind_by_name(file.location.name)
+    return kind not in ("", REFUSED) and (kind in visible_kinds or not visible_kinds)
+
+
+def _refuse_hidden(file: File) -> File:
+    return refused(
+        file,
+        'looks like data, but a folder whose name starts with "." or "_" hides it. Rename the '
+        "folder or name it as an input to have it read, or move it away.",
+    )
+
+
+def _suffix(file: File) -> str:
+    return suffix_of(file.location.name)
+
+
+def _stem(file: File, *, twice: bool = False) -> str:
+    stem = posixpath.splitext(file.location.path)[0]
+    return posixpath.splitext(stem)[0] if twice else stem

@@ -1,0 +1,90 @@
+"""Refusing the files of tables that have a log.
+
+Delta, Hudi, Iceberg and Spark's streaming sink keep superseded and uncommitted files beside the
+live ones, and only their logs tell which is which.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+from streampca.errors import InputError
+from streampca.formats.format import File
+from streampca.fs import hive
+from streampca.fs.entries import folders_above
+from streampca.fs.locations import REQUESTS_AT_ONCE, Location
+
+# By the folder that holds its log: each format's name, and the way to its live rows.
+_LOGS = {
+    "_delta_log": ("Delta", "pass its Arrow dataset: deltalake.DeltaTable(path).to_pyarrow_dataset()"),
+    ".hoodie": ("Hudi", "pass the batches of hudi.HudiTable(path).read_snapshot()"),
+    "metadata": ("Iceberg", "pass its Arrow dataset or reader: table.scan().to_arrow_batch_reader()"),
+    "_spark_metadata": (
+        "Spark streaming",
+        "read it with Spark and write it to another folder as plain Parquet",
+    ),
+}
+_LOG_ENTRY = re.compile(
+    r"(?:^|/)(?:(_delta_log|\.hoodie|_spark_metadata)/|(metadata)/[^/]*\.metadata\.json)"
+)
+# All four put one in the name of every data file.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def refuse_log_below(folder: Location, paths: Iterable[str]) -> None:
+    """Refuse a folder if the relative paths of its entries show a table's log."""
+    for path in paths:
+        if found := _LOG_ENTRY.search(path):
+            inner = path[: found.start()]
+            raise _refusal(folder / inner if inner else folder, found[1] or found[2])
+
+
+def refuse_log_above(files: Sequence[File]) -> None:
+    """Refuse files of a table that were reached through a subfolder, a glob, a list or a link."""
+    suspects = [(folder, log) for folder in _folders_to_search(files) for log in _LOGS]
+    if all(folder.local for folder, _ in suspects):
+        found = list(map(_holds_log, suspects))
+    else:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
+            found = list(requests.map(_holds_log, suspects))
+    if any(found):
+        raise _refusal(*suspects[found.index(True)])
+
+
+def _folders_to_search(files: Sequence[File]) -> list[Location]:
+    """Return the folders above the files that no listing has covered."""
+    starts: dict[str, Location] = {}
+    for file in files:
+        start = file.location if file.linked else file.listed_under or file.location
+        # A request is dear, so a store is asked only about files that look like a table's.
+        if start.local or _UUID.search(file.location.name) or hive.folder_keys(start.path):
+            starts[start.path] = start
+    starts |= {start.real.path: start for start in starts.values()}
+    folders = {above: start for path, start in starts.items() for above in folders_above(path)}
+    return [
+        replace(start, path=path, shown=path if start.local else start.fs.unstrip_protocol(path))
+        for path, start in folders.items()
+        if start.local or not hive.split_key(posixpath.basename(path))
+    ]
+
+
+def _holds_log(suspect: tuple[Location, str]) -> bool:
+    folder, log = suspect
+    with suppress(OSError):  # a folder above the input need not be readable
+        if (folder / log).is_folder():
+            if log != "metadata":
+                return True
+            names = (child.name for child in (folder / log).children())
+            return any(".metadata.json" in name for name in names) and (folder / "data").exists()
+    return False
+
+
+def _refusal(table: Location, log: str) -> InputError:
+    name, way_in = _LOGS[log]
+    return InputError(
+        f"{table}: is a table in the {name} format, whose folder can also hold superseded files, "
+        f"so its files cannot be read as they lie. From Python, {way_in}."
+    )
