@@ -26,6 +26,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name when it is first asked for."""
     if name == "plot":
         return import_module("streampca.plot")
     if name not in _HOMES:

@@ -1,70 +1,82 @@
-"""PCA as a scikit-learn transformer. The only module that imports scikit-learn."""
+"""PCA as a scikit-learn transformer."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import asdict
 from functools import wraps
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
 
+from streampca.api.arguments import checked_input, options_of, resources_of
+from streampca.api.fitted_state import FittedState
 from streampca.api.moments import as_input
-from streampca.core.model.options import Options
+from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
-from streampca.engine.resources import Resources
-from streampca.errors import InputError
+from streampca.errors import InputError, StreamPCAError
 from streampca.formats.opening import is_frame, is_in_memory, is_stream
 from streampca.fs.locations import Location, PathLike
-from streampca.jobs import project
+from streampca.jobs import project, row_statistics
 from streampca.jobs.fit import fit
-from streampca.jobs.partial_fit import Stream
+from streampca.jobs.partial_fit import RunningSums
 from streampca.jobs.write import Request, write
 from streampca.report import markup
-from streampca.results.model import FittedModel
-from streampca.results.moments import Accumulated, whole_if_possible
+from streampca.results.moments import Accumulated
 from streampca.store.model import read_model, save_model
 from streampca.upstream import without_set_output
 
-
-class _NotSolvable(InputError, NotFittedError):
-    """The batches so far cannot give the model that was asked for."""
+_NOTEBOOK_COMPONENTS = 10  # as many as fit on a screen with the cell that made them
 
 
-def _of_model(read: Callable[[Any], Any], doc: str) -> Any:
-    """An attribute that is worked out when asked for, so that partial_fit need not solve."""
-    return property(lambda self: read(self._fitted().model), doc=doc)
-
-
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Exact principal component analysis, for data of any size.
 
-    X may be a path, URL or glob, an array, a table, an iterable of batches, `Moments`, or what
-    `streampca.open` returns.
+    Wherever a method takes X, that may be a path, URL or glob, an array, a table, an iterable of
+    batches, or what `streampca.open` returns. `fit` and `partial_fit` also take `Moments`.
+
+    Threads may share an estimator: some may call `partial_fit` while others use the model.
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
+    n_components : int, float, "mle" or None, default=None
         A count, a fraction of the variance, Minka's choice, or all.
-    center : bool
+    center : bool, default=True
         Subtract each column's mean.
-    standardize : bool
+    standardize : bool, default=False
         Divide each column by its standard deviation. A constant column keeps scale 1.
-    whiten : bool
-        Give the scores unit variance.
-    missing : {"error", "drop", "mean"}
-        Refuse a NaN, drop its row, or fill in its column's mean.
-    solver : {"auto", "covariance", "gram", "iterative"}
+    whiten : bool, default=False
+        Give the scores unit variance. It may be changed after the fit.
+    missing : {"error", "drop", "mean"}, default="error"
+        Refuse a gap, drop its row, or fill in its column's mean. A change after the fit applies
+        to the rows that are scored.
+    solver : {"auto", "covariance", "gram", "iterative"}, default="auto"
         All keep the accuracy promise. "auto" takes the fastest that fits in memory.
-    memory_limit : str, int or None
+    memory_limit : str, int or None, default=None
         Working memory for each process, such as "512MB". By default half of what there is.
-    n_jobs : int or None
+    n_jobs : int or None, default=None
         Local threads; all cores by default. An active distributed.Client is used instead.
-    checkpoint : path, URL or None
+    checkpoint : path, URL or None, default=None
         A folder from which the same fit or write continues after an interruption.
-    progress : bool or None
+    progress : bool or None, default=None
         By default a bar appears in a terminal or notebook after a second.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The axes, by falling variance. Like the other arrays of the model, it is read-only.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
+        For each axis, its variance, its share of the total, and its singular value.
+    mean_, scale_ : ndarray of shape (n_features,)
+        What is subtracted from a row, and what it is then divided by.
+    noise_variance_ : float
+        The mean of the discarded variances.
+    n_components_, n_features_in_, n_samples_seen_, feature_names_in_
+        As in scikit-learn.
+    solver_, n_passes_
+        The solver that was used, and how often it read the data.
+    n_rows_dropped_, n_cells_filled_, empty_features_
+        What was done about gaps, and which features are missing in every row.
+    model_ : FittedModel
+        All of the above in one immutable object, which later batches do not change.
     """
 
     def __init__(
@@ -93,27 +105,92 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to X. Weights are frequencies: weight 3 equals the row three times."""
-        self._stream = Stream.of(
-            *fit(as_input(X), self._options(), self._resources(), sample_weight)
-        )
-        self._missing_at_fit = self.missing
+        """Fit the model to X, forgetting any earlier rows.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows, or their `Moments`.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            Frequencies: weight 3 equals the row three times.
+
+        Returns
+        -------
+        self : PCA
+        """
+        options = options_of(self)
+        fitted, moments = fit(as_input(X), options, resources_of(self), sample_weight)
+        sums = None if moments is None else RunningSums.after_fit(moments, fitted.options.missing)
+        self._start_from(fitted, sums, options)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch of any size. The model is solved when it is next used."""
-        stream = getattr(self, "_stream", None)
-        given = self._checked(X) if stream else as_input(X)
-        options, resources = self._options(), self._resources()
-        self._stream = Stream.extended(stream, given, options, resources, sample_weight)
-        self._missing_at_fit = self.missing
+        """Add a batch of any size. The model is solved when it is next used.
+
+        A batch that is refused leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows, or their `Moments`.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            Frequencies: weight 3 equals the row three times.
+
+        Returns
+        -------
+        self : PCA
+        """
+        options, resources, sums = options_of(self), resources_of(self), self._sums
+        if sums is not None:
+            sums.add(self._checked(X), options, resources, sample_weight)
+            self._options_at_fit = options
+        elif self._model is None:
+            sums = RunningSums.of_first_batch(as_input(X), options, resources, sample_weight)
+            self._start_from_batch(sums, options)
+        else:
+            raise InputError(
+                "partial_fit cannot continue this model: one that was loaded, or fitted by a wide "
+                "solver, holds no moments. Keep them with Moments.save, or use streampca.update."
+            )
         return self
 
     def transform(self, X: Any) -> Any:
-        """The scores: in memory for data in memory, and lazy for data that is on disk or lazy."""
-        return project.transform(self._fitted(), self._checked(X), self._resources())
+        """Project rows onto the components.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The scores: in memory for data in memory, lazy for data that is stored or lazy, and
+            an iterator of results for an iterable of batches.
+        """
+        return project.transform(self.model_, self._checked(X), resources_of(self))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit the model to X, and return the scores of X.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows. It must be possible to read them twice.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            Frequencies: weight 3 equals the row three times.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The scores, as from `transform`.
+        """
         data = as_input(X).data
         if is_stream(data) or isinstance(data, Accumulated):
             raise InputError(
@@ -123,20 +200,68 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def inverse_transform(self, X: Any) -> Any:
-        """Rows rebuilt from their scores. A `preprocess` is not undone."""
-        return project.inverse_transform(self._fitted(), as_input(X), self._resources())
+        """Rebuild rows from their scores. A `preprocess` is not undone.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_components)
+            The scores.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            The rows, lazy if the scores are.
+        """
+        return project.inverse_transform(self.model_, as_input(X), resources_of(self))
 
     def score_samples(self, X: Any) -> Any:
-        """The log-likelihood of each row under probabilistic PCA."""
-        return project.log_likelihood(self._fitted(), self._checked(X), self._resources())
+        """Return the log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The log-likelihoods of the scaled rows, lazy if X is.
+        """
+        return row_statistics.log_likelihood(self.model_, self._checked(X), resources_of(self))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the rows that can be scored."""
-        return project.mean_log_likelihood(self._fitted(), self._checked(X), self._resources())
+        """Return the mean log-likelihood of the rows.
 
-    def outlier_scores(self, X: Any, alpha: float = 0.01) -> project.Outliers:
-        """Hotelling's T² and the residual Q of each row, with limits at false-alarm rate alpha."""
-        return project.outliers(self._fitted(), self._checked(X), self._resources(), alpha)
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean over the rows that can be scored.
+        """
+        return row_statistics.mean_log_likelihood(self.model_, self._checked(X), resources_of(self))
+
+    def outlier_scores(self, X: Any, alpha: float = DEFAULT_ALPHA) -> row_statistics.Outliers:
+        """Measure how far each row lies along the components, and away from them.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows.
+        alpha : float, default=0.01
+            The share of new Gaussian rows that pass each limit by chance.
+
+        Returns
+        -------
+        Outliers
+            Hotelling's `t2` and the residual `q`, their limits, `outlier` and `contributions`.
+        """
+        return row_statistics.outliers(self.model_, self._checked(X), resources_of(self), alpha)
 
     def write_scores(
         self,
@@ -145,69 +270,71 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         *,
         overwrite: bool = False,
         outliers: bool = False,
-        alpha: float = 0.01,
+        alpha: float = DEFAULT_ALPHA,
         verbatim: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """Stream the scores to .zarr, .npy, .parquet or .csv, all or nothing.
+        """Stream the scores to a file or store, all or nothing.
 
-        `outliers` adds t2, q and outlier. `verbatim` leaves text in a CSV file unescaped.
-        `storage_options` is for the output, and defaults to the input's.
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            The rows.
+        path : path or URL
+            Where to write. It ends in .zarr, .npy, .parquet or .csv.
+        overwrite : bool, default=False
+            Replace an existing output.
+        outliers : bool, default=False
+            Add the columns t2, q and outlier.
+        alpha : float, default=0.01
+            The false-alarm rate of each outlier limit.
+        verbatim : bool, default=False
+            In a CSV file, do not escape text that a spreadsheet would run.
+        storage_options : dict, optional
+            Passed to fsspec for the output. By default those of the input.
         """
-        fitted, given = self._fitted(), self._checked(X)
+        fitted, given = self.model_, self._checked(X)
         target = Location.of(path, storage_options or given.reading.storage_options)
         request = Request(outliers=outliers, alpha=alpha, overwrite=overwrite, verbatim=verbatim)
-        write(fitted, given, target, request, self._resources())
+        write(fitted, given, target, request, resources_of(self))
 
     def component_maps(self) -> Any:
-        """The components as an xarray DataArray on the fitted grid, with NaN on land."""
-        return project.component_maps(self._fitted())
+        """Return the components on the grid that was fitted.
+
+        Returns
+        -------
+        xarray.DataArray
+            One map for each component, with NaN where a cell never had a value.
+        """
+        return project.component_maps(self._solved())
 
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write the model as one .npz file, all or nothing. It replaces an earlier model only."""
-        save_model(self._fitted(), Location.of(path, storage_options))
+        """Write the model as one .npz file, all or nothing.
 
-    components_ = _of_model(lambda m: m.components, "The axes, one a row, by falling variance.")
-    explained_variance_ = _of_model(lambda m: m.explained_variance, "With the divisor n - 1.")
-    explained_variance_ratio_ = _of_model(lambda m: m.explained_variance_ratio, "Of the total.")
-    singular_values_ = _of_model(lambda m: m.singular_values, "Of the centred, scaled data.")
-    mean_ = _of_model(lambda m: m.mean, "What is subtracted: zero when center=False.")
-    scale_ = _of_model(lambda m: m.scale, "What the centred columns are divided by.")
-    noise_variance_ = _of_model(lambda m: m.noise_variance, "The mean discarded variance.")
-    n_components_ = _of_model(lambda m: len(m.components), "How many components were kept.")
-    solver_ = _of_model(lambda m: m.solver, "The solver that was used.")
-    n_passes_ = _of_model(lambda m: m.passes, "How often the data was read.")
-    n_rows_dropped_ = _of_model(lambda m: m.rows_dropped, 'Under missing="drop".')
-    n_cells_filled_ = _of_model(lambda m: m.cells_filled, 'Under missing="mean".')
-    empty_features_ = _of_model(lambda m: m.empty, "Marks the features missing in every row.")
-    _n_features_out = n_components_
+        Parameters
+        ----------
+        path : path or URL
+            Where to write. Only an earlier model is ever replaced.
+        storage_options : dict, optional
+            Passed to fsspec for a URL.
+        """
+        save_model(self.model_, Location.of(path, storage_options))
 
-    @property
-    def n_samples_seen_(self) -> float:
-        return whole_if_possible(self._state().count)
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._state().schema.width
-
-    @property
-    def feature_names_in_(self) -> Any:
-        if (names := self._state().schema.names) is None:
-            raise AttributeError("The fitted data had no feature names.")
-        return np.array(names, dtype=object)
+    def _checked(self, X: Any) -> Input:
+        learned = self._latest()
+        return checked_input(self, X, learned.schema, learned.reading)
 
     def _repr_html_(self) -> str:
         heading = markup.paragraph(repr(self))
-        try:
-            return heading + markup.overview(self._fitted(), 10)
-        except NotFittedError:
+        if not self.__sklearn_is_fitted__():
             return heading + markup.paragraph("Not fitted yet.")
+        try:
+            return heading + markup.overview(self.model_, _NOTEBOOK_COMPONENTS)
+        except StreamPCAError as refusal:
+            return heading + markup.paragraph(f"No model yet: {refusal}")
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_stream")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -216,69 +343,44 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _options(self) -> Options:
-        return Options(
-            self.n_components, self.center, self.standardize, self.whiten, self.missing, self.solver
-        )
 
-    def _resources(self) -> Resources:
-        return Resources(self.memory_limit, self.n_jobs, self.checkpoint, self.progress)
+def _lazy_stays_lazy(with_set_output: Any) -> Any:
+    """Apply scikit-learn's `set_output` only to data in memory, since it computes lazy results."""
+    plain = without_set_output(with_set_output)
 
-    def _state(self) -> Stream:
-        if not hasattr(self, "_stream"):
-            raise NotFittedError("This PCA instance is not fitted yet. Call fit or partial_fit.")
-        return self._stream
-
-    def _fitted(self) -> FittedModel:
-        try:
-            fitted = self._state().solved()
-        except InputError as error:
-            raise _NotSolvable(str(error)) from None
-        # These two act on new rows, so they may be changed after the fit.
-        # Moments bring their own `missing`, which holds until the parameter is changed.
-        changed = self.missing != getattr(self, "_missing_at_fit", fitted.options.missing)
-        missing = self.missing if changed or self.missing != "error" else fitted.options.missing
-        if (self.whiten, missing) == (fitted.options.whiten, fitted.options.missing):
-            return fitted
-        return replace(fitted, options=replace(fitted.options, whiten=self.whiten, missing=missing))
-
-    def _checked(self, X: Any) -> Input:
-        """scikit-learn's rules on names and width, for the inputs that scikit-learn takes."""
-        schema, reading = self._state().schema, self._state().reading
-        plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
-        as_fitted = not (schema.subset or reading.columns or reading.exclude or reading.preprocess)
-        checkable = plain and as_fitted and len(X.shape) == 2
-        if checkable and (is_frame(X) or schema.names or X.shape[1] != schema.width):
-            try:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            except ValueError as error:
-                raise InputError(str(error)) from None
-        return as_input(X)
-
-
-def _lazy_stays_lazy(method: Any) -> Any:
-    """scikit-learn's set_output wrapper would compute a lazy result to put it in a frame."""
-
-    @wraps(without_set_output(method))
-    def choose(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
+    @wraps(plain)
+    def method(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
         data = as_input(X).data
-        result = (method if is_in_memory(data) else without_set_output(method))(
-            self, X, *args, **kwargs
-        )
+        chosen = with_set_output if is_in_memory(data) else plain
+        result = chosen(self, X, *args, **kwargs)
         if is_frame(data) and hasattr(data, "iloc") and hasattr(result, "iloc"):
-            result.index = data.index  # which it cannot see inside streampca.open
+            result.index = data.index  # scikit-learn cannot see it inside streampca.open
         return result
 
-    return choose
+    return method
 
 
-for _name in ("transform", "fit_transform"):
-    setattr(PCA, _name, _lazy_stays_lazy(getattr(PCA, _name)))
+# scikit-learn wraps these two while the class is made, so ours can go around its only afterwards.
+PCA.transform = _lazy_stays_lazy(PCA.transform)  # type: ignore[method-assign]
+PCA.fit_transform = _lazy_stays_lazy(PCA.fit_transform)  # type: ignore[method-assign]
 
 
 def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> PCA:
-    """A model written by `PCA.save` or by the command line."""
+    """Read a model that was written by `PCA.save` or by the command line.
+
+    Parameters
+    ----------
+    path : path or URL
+        The .npz file.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+
+    Returns
+    -------
+    PCA
+        A fitted estimator. It holds no moments, so `partial_fit` cannot continue it.
+    """
     fitted = read_model(Location.of(path, storage_options))
     pca = PCA(**asdict(fitted.options))
-    pca._stream = Stream.of(fitted, None)
+    pca.model_ = fitted
     return pca

@@ -21,7 +21,11 @@ from streampca.store.moments import read_moments, save_moments
 
 
 class Moments:
-    """Weight, mean and centred scatter of some rows. Immutable; `a + b` covers the rows of both."""
+    """The weight, mean and centred scatter of some rows, from which a model can be fitted.
+
+    Make them with `Moments.of` or `Moments.load`. They are immutable, and `a + b` covers the rows
+    of both.
+    """
 
     def __init__(self, accumulated: Accumulated) -> None:
         self._accumulated = accumulated
@@ -38,7 +42,21 @@ class Moments:
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> Moments:
-        """Read X once and sum up its rows. The options are those of PCA."""
+        """Read X once and sum up its rows.
+
+        Parameters
+        ----------
+        X : data of shape (n_samples, n_features)
+            Anything that `PCA.fit` takes.
+        sample_weight : array-like of shape (n_samples,), optional
+            Frequencies: weight 3 equals the row three times.
+        missing, memory_limit, n_jobs, checkpoint, progress
+            As for `PCA`.
+
+        Returns
+        -------
+        Moments
+        """
         resources = Resources(
             memory_limit=memory_limit, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
         )
@@ -47,11 +65,31 @@ class Moments:
 
     @classmethod
     def load(cls, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Moments:
-        """Read a file written by `save` or by `streampca accumulate`."""
+        """Read a file written by `save` or by `streampca accumulate`.
+
+        Parameters
+        ----------
+        path : path or URL
+            The .npz file.
+        storage_options : dict, optional
+            Passed to fsspec for a URL.
+
+        Returns
+        -------
+        Moments
+        """
         return cls(read_moments(Location.of(path, storage_options)))
 
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write an .npz file, all or nothing. It replaces an earlier moments file only."""
+        """Write an .npz file, all or nothing.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where to write. Only an earlier moments file is ever replaced.
+        storage_options : dict, optional
+            Passed to fsspec for a URL.
+        """
         save_moments(self._accumulated, Location.of(path, storage_options))
 
     @property
@@ -71,7 +109,17 @@ class Moments:
         return self._accumulated.schema.names
 
     def covariance(self, ddof: int = 1) -> Array:
-        """Return the covariance matrix, with the divisor `count - ddof`."""
+        """Return the covariance matrix.
+
+        Parameters
+        ----------
+        ddof : int, default=1
+            The divisor is `count - ddof`.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+        """
         if self.count <= ddof:
             raise InputError(f"A covariance needs a count above {ddof}, but it is {self.count:g}.")
         scatter = self._accumulated.scatter
@@ -79,7 +127,17 @@ class Moments:
         return np.asarray(in_units * scatter.unit * scatter.unit[:, None])
 
     def select(self, columns: Sequence[str | int]) -> Moments:
-        """Return the moments of some columns, by name, glob or position, without reading again."""
+        """Return the moments of some columns, without reading the rows again.
+
+        Parameters
+        ----------
+        columns : list of str or int
+            Names, globs or 0-based positions.
+
+        Returns
+        -------
+        Moments
+        """
         schema = self._accumulated.schema
         chosen = match(as_selectors(columns, "columns"), schema.names, schema.width, "Moments")
         if not chosen:

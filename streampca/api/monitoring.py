@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
+from streampca.api.arguments import checked_input, options_of, resources_of
 from streampca.api.estimator import PCA, load
 from streampca.core.model.drift import Drift, Thresholds
 from streampca.data.options import Input
 from streampca.fs.locations import Location, PathLike
-from streampca.jobs import drift as compare
-from streampca.jobs.partial_fit import Stream
-from streampca.jobs.update import run as job
-from streampca.jobs.update.night import Retention
+from streampca.jobs import drift as drift_job
+from streampca.jobs.update import run as update_job
+from streampca.results.model import FittedModel
 
 
 def update(
@@ -23,15 +23,38 @@ def update(
     keep_deleted: bool = False,
     prune: bool = False,
 ) -> PCA:
-    """Fit `pca` to the partitions of X, reading only those that `state` has not seen as they are.
+    """Fit `pca` to the partitions of X, reading only those that are new or have changed.
 
-    Returns `pca`, whose `changes_` then counts the partitions and lists the axes that moved.
+    Parameters
+    ----------
+    state : path or URL
+        The folder that keeps a summary of each partition between calls.
+    X : path, URL, glob, list of them, or the result of `streampca.open`
+        The data.
+    pca : PCA
+        The estimator to fit, whose parameters say what model is wanted.
+    window : int, optional
+        Use only this many of the last partitions.
+    window_by : str, optional
+        The partition key that the window runs along.
+    keep_deleted : bool, default=False
+        Keep partitions that have vanished in the model.
+    prune : bool, default=False
+        Delete the summaries of partitions that have vanished.
+
+    Returns
+    -------
+    PCA
+        `pca` itself, whose `changes_` counts the partitions and lists the axes that moved.
     """
     given = Input.of(X)
     folder = Location.of(state, given.reading.storage_options)
-    retention = Retention(window, window_by, keep_deleted, prune)
-    fitted, pca.changes_ = job.update(folder, given, pca._options(), retention, pca._resources())
-    pca._stream = Stream.of(fitted, None)
+    retention = update_job.Retention(
+        window=window, window_by=window_by, keep_deleted=keep_deleted, prune=prune
+    )
+    pca.model_, pca.changes_ = update_job.update(
+        folder, given, options_of(pca), retention, resources_of(pca)
+    )
     return pca
 
 
@@ -43,12 +66,33 @@ def drift(
     max_shift: float = Thresholds.max_shift,
     max_change: float = Thresholds.max_change,
 ) -> Drift:
-    """Compare data, moments or another model with a fitted PCA or its file.
+    """Tell whether new data differs from what a model was fitted to.
 
-    The result's `drifted` is true if an angle (in degrees), a mean (in standard deviations) or
-    the share of the variance explained has moved past its threshold and past sampling error.
+    Parameters
+    ----------
+    reference : PCA, path or URL
+        A fitted estimator, or its file.
+    current : data, Moments or PCA
+        What to compare with it.
+    max_angle : float, default=10
+        How far the leading axes may turn, in degrees.
+    max_shift : float, default=0.25
+        How far a mean may move, in standard deviations.
+    max_change : float, default=0.05
+        How much the share of the variance that the reference explains may change.
+
+    Returns
+    -------
+    Drift
+        Its `drifted` is true if a measure has moved past its threshold and past sampling error,
+        and its `reasons` say which.
     """
     pca = load(reference) if isinstance(reference, str | os.PathLike) else reference
-    other = current._fitted() if isinstance(current, PCA) else pca._checked(current)
-    limits = Thresholds(max_angle, max_shift, max_change)
-    return compare.drift(pca._fitted(), other, limits, pca._resources())
+    fitted = pca.model_
+    other: FittedModel | Input
+    if isinstance(current, PCA):
+        other = current.model_
+    else:
+        other = checked_input(pca, current, fitted.schema, fitted.reading)
+    thresholds = Thresholds(max_angle=max_angle, max_shift=max_shift, max_change=max_change)
+    return drift_job.drift(fitted, other, thresholds, resources_of(pca))

@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands. Each turns its flags into a call of one job, and prints the result."""
 
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -6,21 +6,25 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca import __version__
-from streampca.cli import flags
+from streampca.cli import flags, terminal
 
 if TYPE_CHECKING:
     from streampca.cli.invocation import Invocation
 
-model_argument = click.argument("model", metavar="MODEL")
+_EXIT_DRIFT = 3
 
 
 def _invoked(given: dict[str, Any]) -> "AbstractContextManager[Invocation]":
+    """Begin a command. Its machinery is imported only now, so that --help need not wait."""
     from streampca.cli.invocation import invoked
 
     return invoked(given)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=terminal.Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="streampca")
 def main() -> None:
     """Exact PCA for data larger than memory.
@@ -33,7 +37,7 @@ def main() -> None:
 @main.command()
 @flags.inputs
 @flags.output("The model file (.npz).")
-@flags.model
+@flags.model_options
 @flags.solver
 @flags.reading
 @flags.keep
@@ -56,11 +60,12 @@ def fit(**given: Any) -> None:
             if given["dry_run"]:
                 call.show(job.estimate(data, options, resources), text.plan)
             else:
-                call.show(job.fit(data, options, resources, output=output)[0].summary(), text.model)
+                fitted, _ = job.fit(data, options, resources, output=output)
+                call.show(fitted.summary(), text.model)
 
 
 @main.command()
-@model_argument
+@flags.model_file
 @flags.inputs
 @flags.output("Ends in .zarr, .npy, .parquet or .csv.")
 @flags.keep
@@ -77,22 +82,23 @@ def fit(**given: Any) -> None:
 @flags.as_json
 def transform(**given: Any) -> None:
     """Write the scores of each row, in the input's order."""
-
     from streampca.cli import text
     from streampca.jobs import write as job
 
     with _invoked(given) as call:
-        call.require_for("outliers", "alpha")
-        task = (call.model(), call.input(), call.target(), call.build(job.Request))
+        if not given["outliers"]:
+            call.refuse_flags(["alpha"], without="--outliers")
+        fitted, data, target = call.model(), call.input(), call.target()
+        request, resources = call.build(job.Request), call.resources
         with call.cluster():
             if given["dry_run"]:
-                call.show(job.estimate(*task, call.resources), text.plan)
+                call.show(job.estimate(fitted, data, target, request, resources), text.plan)
             else:
-                call.show(job.write(*task, call.resources), text.written)
+                call.show(job.write(fitted, data, target, request, resources), text.written)
 
 
 @main.command()
-@model_argument
+@flags.model_file
 @flags.as_json
 def inspect(**given: Any) -> None:
     """Print a model's variances, features and options."""
@@ -135,7 +141,7 @@ def accumulate(**given: Any) -> None:
 @click.argument("state", metavar="STATE")
 @flags.inputs
 @flags.output("Where to publish the model (.npz).")
-@flags.model
+@flags.model_options
 @flags.solver
 @click.option("--window", type=int, metavar="N", help="Use only the last N partitions.")
 @click.option("--window-by", metavar="KEY", help="The partition key that the window runs along.")
@@ -154,26 +160,24 @@ def update(**given: Any) -> None:
     from streampca.core.model.options import Options
     from streampca.fs.locations import Location
     from streampca.jobs.update import run as job
-    from streampca.jobs.update.night import Retention
 
     with _invoked(given) as call:
-        task = (
-            Location.of(given["state"]),
-            call.input(),
-            call.build(Options),
-            call.build(Retention),
-            call.resources,
-        )
+        state, data, resources = Location.of(given["state"]), call.input(), call.resources
+        options, retention = call.build(Options), call.build(job.Retention)
         if given["dry_run"]:
-            call.show(vars(job.estimate(*task)), text.partitions)
+            changes = job.estimate(state, data, options, retention, resources)
+            call.show(vars(changes), text.update_plan)
             return
+        output, overwrite = call.target(".npz"), bool(given["overwrite"])
         with call.cluster():
-            result = job.update(*task, call.target(".npz"), bool(given["overwrite"]))
-        call.show(job.summary(*result), text.updated)
+            fitted, changes = job.update(
+                state, data, options, retention, resources, output=output, overwrite=overwrite
+            )
+        call.show(job.summary(fitted, changes), text.updated)
 
 
 @main.command()
-@model_argument
+@flags.model_file
 @flags.inputs
 @click.option("--max-angle", type=float, metavar="DEGREES", help="Of the axes (10).")
 @click.option("--max-shift", type=float, metavar="SD", help="Of a mean (0.25).")
@@ -186,17 +190,17 @@ def drift(**given: Any) -> None:
     """Compare data, moments or another model with MODEL. Exit code 3 means drift."""
     from streampca.cli import text
     from streampca.core.model.drift import Thresholds
-    from streampca.jobs import drift as compare
+    from streampca.jobs import drift as job
 
     with _invoked(given) as call, call.cluster():
-        result = compare.drift(call.model(), call.input(), call.build(Thresholds), call.resources)
+        result = job.drift(call.model(), call.input(), call.build(Thresholds), call.resources)
         call.show(vars(result), text.drift)
     if result.drifted:
-        raise SystemExit(3)
+        raise SystemExit(_EXIT_DRIFT)
 
 
 @main.command()
-@model_argument
+@flags.model_file
 @click.argument("inputs", metavar="[INPUT...]", nargs=-1)
 @flags.output("The page (.html).")
 @flags.missing
@@ -206,20 +210,19 @@ def drift(**given: Any) -> None:
 @flags.as_json
 def report(**given: Any) -> None:
     """Write one self-contained HTML page. With INPUT it shows scores and outliers too."""
+    from streampca.cli import text
     from streampca.data.options import ReadOptions
     from streampca.fs.failures import extra
     from streampca.fs.locations import Location
 
     with _invoked(given) as call:
-        call.require_for("inputs", "missing", *vars(ReadOptions()))
+        if not given["inputs"]:
+            call.refuse_flags(["missing", *vars(ReadOptions())], without="an INPUT")
         with extra("plot", "report"):
             from streampca.report.page import write_report
-        fitted, data, model = (
-            call.model(),
-            call.input() if given["inputs"] else None,
-            Location.of(given["model"]),
-        )
-        output = call.output(data, "")
+        fitted, title = call.model(), Location.of(given["model"]).name
+        data = call.input() if given["inputs"] else None
+        output = call.output(data, suffix="")
         with call.cluster():
-            write_report(fitted, model.name, data, output, call.resources)
-        call.show({"output": str(output)}, "Wrote {0[output]}".format)
+            write_report(fitted, data, title=title, output=output, resources=call.resources)
+        call.show({"output": str(output)}, text.reported)

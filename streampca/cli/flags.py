@@ -9,6 +9,8 @@ Command = Callable[..., Any]
 
 
 def _group(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Return one decorator that adds all these flags, in this order."""
+
     def decorate(command: Command) -> Command:
         for flag in reversed(flags):
             command = flag(command)
@@ -18,6 +20,7 @@ def _group(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]
 
 
 def _components(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    """Read -k as a count, else as a fraction, else as a word."""
     if text is None:
         return None
     for parse in (int, float):
@@ -29,6 +32,7 @@ def _components(context: click.Context, flag: click.Parameter, text: str | None)
 
 
 def _names(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Read lists of names, in which a name that holds a comma is quoted."""
     import csv
 
     rows = csv.reader(texts, skipinitialspace=True)
@@ -36,6 +40,7 @@ def _names(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]
 
 
 def _numbers(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    """Read a list of numbers. Integers stay whole, since a float may round them."""
     if text is None:
         return None
     words = [word.strip() for word in text.split(",") if word.strip()]
@@ -45,29 +50,33 @@ def _numbers(context: click.Context, flag: click.Parameter, text: str | None) ->
         raise click.BadParameter(f"{text!r} is not a list of numbers, such as -1,-9999.") from None
 
 
-def _list(name: str, help: str) -> Callable[[Command], Command]:
+def _name_list(name: str, help: str) -> Callable[[Command], Command]:
+    """Return a flag that takes names, and may be repeated."""
     return click.option(name, metavar="A,B", multiple=True, callback=_names, help=help)
 
 
 def switch(*names: str, help: str, value: bool = True) -> Callable[[Command], Command]:
+    """Return a flag that takes no argument, and is None unless it is given."""
     return click.option(*names, flag_value=value, default=None, type=click.BOOL, help=help)
 
 
 def output(what: str) -> Callable[[Command], Command]:
+    """Return the flag -o, with `what` as its help."""
     return click.option("-o", "--output", required=True, metavar="PATH", help=what)
 
 
+model_file = click.argument("model", metavar="MODEL")
 inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 overwrite = switch("--overwrite", help="Replace an existing output.")
 as_json = switch("--json", "as_json", help="Print one JSON object.")
 dry_run = switch("--dry-run", help="Print the solver, passes and memory, and stop.")
-keep = _list("--keep", "Columns to copy beside the scores; never features.")
+keep = _name_list("--keep", "Columns to copy beside the scores; never features.")
 missing = click.option(
     "--missing",
     type=click.Choice(["error", "drop", "mean"], case_sensitive=False),
     help="Refuse a gap (the default), drop its row, or fill in the column's mean.",
 )
-model = _group(
+model_options = _group(
     click.option(
         "-k",
         "--components",
@@ -81,16 +90,20 @@ model = _group(
     switch("--no-center", "center", value=False, help="Do not subtract the mean."),
     missing,
 )
+# The registry of solvers checks the name. Listing it here would make --help import NumPy.
 solver = click.option(
     "--solver",
-    type=click.Choice(["auto", "covariance", "gram", "iterative"], case_sensitive=False),
-    help="Default: the fastest that fits in memory.",
+    type=str.lower,
+    metavar="NAME",
+    help="Such as covariance, gram or iterative. Default: auto, the fastest that fits in memory.",
 )
 reading = _group(
-    _list("--columns", "Features by name, glob or 0-based position."),
-    _list("--exclude", "Columns to leave out."),
+    _name_list("--columns", "Features by name, glob or 0-based position."),
+    _name_list("--exclude", "Columns to leave out."),
     click.option("--key", help="The array, variable or layer inside a group."),
-    _list("--sample-dims", "The dimensions that count as rows."),
+    _name_list(
+        "--sample-dims", "The dimensions that count as rows. Default: time, if there is one."
+    ),
     click.option(
         "--na-values",
         metavar="N,N",

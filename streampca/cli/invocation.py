@@ -4,14 +4,14 @@ import json
 import logging
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import fields
 from typing import Any, TypeVar
 
-import click
-
+from streampca.cli import terminal
 from streampca.data.options import Input, ReadOptions
 from streampca.engine.cluster import connected
 from streampca.engine.resources import Resources
@@ -23,75 +23,106 @@ from streampca.results.model import FittedModel
 from streampca.store.model import read_model
 
 Record = TypeVar("Record")
+_EXIT_BAD_INPUT = 2  # as click has it for wrong usage
 
 
 class Invocation:
+    """The flags that were given to a command, and what they stand for."""
+
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self.flags = {name: value for name, value in flags.items() if value is not None}
 
     def build(self, cls: type[Record]) -> Record:
+        """Return a dataclass, filled in from the flags that have the names of its fields."""
         names = {field.name for field in fields(cls)} & self.flags.keys()  # type: ignore[arg-type]
         return cls(**{name: self.flags[name] for name in names})
 
     @property
     def resources(self) -> Resources:
+        """What the command may use."""
         return self.build(Resources)
 
     def input(self) -> Input:
-        return listed_input(Input(list(self.flags["inputs"]), self.build(ReadOptions)))
+        """Return the files that INPUT names, with the flags that say how to read them."""
+        return listed_input(Input(data=list(self.flags["inputs"]), reading=self.build(ReadOptions)))
 
     def model(self) -> FittedModel:
+        """Read MODEL, and let --missing overrule what it does about gaps in new rows."""
         fitted = read_model(Location.of(self.flags["model"]))
         missing = self.flags.get("missing", fitted.options.missing)
-        return replace(fitted, options=replace(fitted.options, missing=missing))
-
-    def output(self, given: Input | None, suffix: str = ".npz") -> OutputFile:
-        """The output file, checked before any work is done."""
-        output = OutputFile(
-            location=self.target(suffix), overwrite=self.flags.get("overwrite", False)
-        )
-        listing = given.data if given else None
-        return output.clear_of(
-            [*listing.roots, *(file.location for file in listing.files)] if listing else ()
-        )
+        return fitted.for_new_rows(whiten=fitted.options.whiten, missing=missing)
 
     def target(self, suffix: str = "") -> Location:
+        """Return the place that -o names, which must end in `suffix` and be clear of MODEL."""
         target = Location.of(self.flags["output"])
         if not target.name.lower().endswith(suffix):
             raise OutputError(f"{target}: the name must end in {suffix}.")
-        if "model" in self.flags and target.overlaps(Location.of(self.flags["model"])):
+        if any(target.overlaps(model) for model in self._models()):
             raise OutputError(f"{target}: overlaps the model. Write somewhere else.")
         return target
 
-    def require_for(self, needed: str, *flags: str) -> None:
-        """Flags that would do nothing without another."""
-        for flag in self.flags.keys() & set(flags) if not self.flags.get(needed) else ():
-            what = "an INPUT" if needed == "inputs" else f"--{needed}"
-            raise InputError(f"--{flag.replace('_', '-')} does nothing without {what}.")
+    def output(self, given: Input | None, suffix: str = ".npz") -> OutputFile:
+        """Return the one file that -o names, checked before any work is done."""
+        overwrite = self.flags.get("overwrite", False)
+        needed = self._models()
+        if given is not None:
+            needed += [*given.data.roots, *(file.location for file in given.data.files)]
+        return OutputFile(location=self.target(suffix), overwrite=overwrite).clear_of(needed)
 
-    def cluster(self) -> Any:
-        return connected(*map(self.flags.get, ("workers", "scheduler", "scheduler_file")))
+    def refuse_flags(self, names: Iterable[str], *, without: str) -> None:
+        """Refuse any of these flags, which would do nothing without something that is missing."""
+        for name in names:
+            if name in self.flags:
+                raise InputError(f"--{name.replace('_', '-')} does nothing without {without}.")
 
-    def show(self, result: Mapping[str, Any], as_text: Callable[[Any], str]) -> None:
-        click.echo(json.dumps(result) if self.flags.get("as_json") else as_text(result))
+    def cluster(self) -> AbstractContextManager[Any]:
+        """Return a context in which the cluster that the flags ask for, if any, does the work."""
+        flag = self.flags.get
+        return connected(flag("workers"), flag("scheduler"), flag("scheduler_file"))
+
+    def show(self, result: Mapping[str, Any], as_lines: Callable[[Any], list[str]]) -> None:
+        """Print a result, as JSON if --json was given."""
+        terminal.show([json.dumps(result)] if self.flags.get("as_json") else as_lines(result))
+
+    def _models(self) -> list[Location]:
+        return [Location.of(self.flags["model"])] if "model" in self.flags else []
 
 
 @contextmanager
 def invoked(flags: Mapping[str, Any]) -> Iterator[Invocation]:
-    log, notes = logging.getLogger("streampca"), logging.StreamHandler(sys.stderr)
+    """Run a command's body with its notes shown, and an error as one line and an exit code."""
+    try:
+        with _notes_shown(), _terminate_as_interrupt():
+            yield Invocation(flags)
+    except StreamPCAError as error:
+        terminal.show([f"Error: {error}"], to_stderr=True)
+        sys.exit(_EXIT_BAD_INPUT)
+
+
+@contextmanager
+def _notes_shown() -> Iterator[None]:
+    """Send what is logged, and warnings, to standard error."""
+    log, notes = logging.getLogger("streampca"), terminal.Notes()
     level = log.level
     log.addHandler(notes)
     log.setLevel(logging.INFO)
-    # A batch system's SIGTERM gets the same clean-up as Ctrl-C.
-    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning("Warning: %s", message)
-            yield Invocation(flags)
-    except StreamPCAError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+            yield
     finally:
-        signal.signal(signal.SIGTERM, on_term)
         log.removeHandler(notes)
         log.setLevel(level)
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Give a batch system's SIGTERM the same clean-up as Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # signals belong to the program that started this thread
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,126 +1,185 @@
 """Drift: new data, moments or another model against a reference."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streampca.core.model.drift import Drift, Thresholds, compare
+from streampca.core.model.drift import Comparison, Drift, Thresholds
 from streampca.core.model.options import Options
 from streampca.core.model.projection import Projection
 from streampca.core.model.scaling import Scaling
 from streampca.core.tiles import Array
 from streampca.data.align import align
 from streampca.data.options import Input
-from streampca.data.source import (
-    Source,
-)
+from streampca.data.schema import Schema
+from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.listing import Listing
 from streampca.formats.opening import listed_input
+from streampca.fs.locations import Location
 from streampca.jobs.accumulate import already_accumulated
 from streampca.jobs.fit import fit_moments, fit_source
 from streampca.jobs.map_rows import RowMap, summarise
-from streampca.jobs.project import open_for
+from streampca.jobs.project import open_for, plain_fields
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.store import archive
 from streampca.store.model import read_model
 
+# Fitted beyond the reference's count, to catch an axis that has only slipped down the order.
 _SPARE_COMPONENTS = 10
+# Up to this many features, all the components cost no more than some.
+_FEW_FEATURES = 256
+# Heavy tails matter in the strong components, and this many are enough to show them.
+_TAIL_COMPONENTS = 10
+# The arrays of a Model that have a value for each feature, along their last axis.
+_PER_FEATURE = (
+    "components",
+    "mean",
+    "mean_rest",
+    "scale",
+    "column_mean",
+    "column_variance",
+    "column_spread",
+    "empty",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Current:
+    """What is compared with the reference, with its features in the reference's order."""
+
+    fitted: FittedModel
+    moments: Accumulated | None = None  # if the whole covariance is known
+    source: Source | None = None  # if the rows are at hand
 
 
 def drift(
-    reference: FittedModel, current: FittedModel | Input, limits: Thresholds, resources: Resources
+    reference: FittedModel, other: FittedModel | Input, thresholds: Thresholds, resources: Resources
 ) -> Drift:
-    moments = source = None
-    if isinstance(current, Input):
-        current, moments, source = _fitted_alike(reference, listed_input(current), resources)
-    else:
-        current = _aligned(reference, current)
-    covariance = None
-    if moments is not None:
-        scaling = Scaling.of(moments.scatter, current.options, current.schema.weights)
-        covariance = np.zeros((reference.schema.width,) * 2)
-        covariance[np.ix_(scaling.live, scaling.live)] = scaling.matrix()
-    names, centred = reference.feature_labels, reference.options.center
-    judge = partial(compare, reference.model, current.model, covariance, names, centred, limits)
-    found = judge()
-    if found.drifted and source and source.capabilities.rereadable:
-        return judge(_tails(current, source, resources))
+    """Compare data, moments or another model with the reference."""
+    current = _current(reference, other, resources)
+    comparison = Comparison(
+        reference=reference.model,
+        current=current.fitted.model,
+        covariance=_covariance(current),
+        names=reference.feature_labels,
+        centred=reference.options.center,
+        thresholds=thresholds,
+    )
+    found, source = comparison.judge(), current.source
+    if found.drifted and source is not None and source.capabilities.rereadable:
+        # Before raising an alarm, it is worth a pass to see whether heavy tails explain it.
+        return comparison.judge(_tails(current.fitted, source, resources))
     return found
 
 
+def _current(reference: FittedModel, other: FittedModel | Input, resources: Resources) -> _Current:
+    """Return the other model, or fit one to the new rows or moments."""
+    if isinstance(other, FittedModel):
+        return _Current(fitted=_aligned(reference, other))
+    given = listed_input(other)
+    model_file = _lone_model_file(given)
+    if model_file is not None:
+        return _Current(fitted=_aligned(reference, read_model(model_file)))
+
+    schema = _in_reference_scale(reference)
+    moments = already_accumulated(given, "error", None)
+    if moments is not None:
+        as_fitted = replace(moments, schema=reference.schema, reading=reference.reading)
+        scatter = moments.scatter_aligned_with(as_fitted, "the moments", "the model")
+        moments = Accumulated(scatter=scatter, schema=schema, reading=reference.reading)
+        fitted = fit_moments(moments, _options(reference, moments.count), resources, passes=0)
+        return _Current(fitted=fitted, moments=moments)
+
+    source = replace(open_for(reference, given), schema=schema)
+    weighted = given.reading.weights is not None or reference.reading.weights is not None
+    options = _options(reference, source.rows)
+    fitted, moments = fit_source(source, given.reading, options, resources, weighted=weighted)
+    return _Current(fitted=fitted, moments=moments, source=source)
+
+
+def _lone_model_file(given: Input) -> Location | None:
+    """Return the input's one file, if that holds a model."""
+    if not isinstance(given.data, Listing) or len(given.data.files) != 1:
+        return None
+    (file,) = given.data.files
+    # A listing calls every archive of ours "moments".
+    is_model = file.kind == "moments" and archive.kind_of(file.location) == "model"
+    return file.location if is_model else None
+
+
+def _in_reference_scale(reference: FittedModel) -> Schema:
+    """Return a schema that scales new rows as the reference does, so a change of spread shows."""
+    model = reference.model
+    return replace(reference.schema, weights=np.where(model.empty, 0.0, 1 / model.scale))
+
+
+def _options(reference: FittedModel, rows: float | None) -> Options:
+    """Return the options for a model of the new rows."""
+    model, width = reference.model, reference.schema.width
+    most = min(int(np.count_nonzero(~model.empty)), int(rows or width))
+    count = max(min(len(model.components) + _SPARE_COMPONENTS, most), 1)
+    return Options(
+        n_components=None if width <= _FEW_FEATURES else count,
+        center=reference.options.center,
+        missing=reference.options.missing,
+    )
+
+
+def _covariance(current: _Current) -> Array | None:
+    """Return the covariance of the new rows in the reference's scale, if it is known."""
+    if current.moments is None:
+        return None
+    schema = current.fitted.schema
+    scaling = Scaling.of(current.moments.scatter, current.fitted.options, schema.weights)
+    covariance = np.zeros((schema.width, schema.width))
+    covariance[np.ix_(scaling.live, scaling.live)] = scaling.matrix()
+    return covariance
+
+
 def _tails(current: FittedModel, source: Source, resources: Resources) -> float:
-    """Before raising an alarm, see how far the leading scores are from Gaussian."""
-    project = Projection.of_model(current.model, current.options.missing, True, np.dtype(float))
-    project = replace(project, matrix=np.ascontiguousarray(project.matrix[:, :_SPARE_COMPONENTS]))
-    names, size = current.score_names[: project.width], project.matrix.size
-    row_map = RowMap("tails", source, partial(_squared, project), names, project.dtype, size)
+    """Return how much more the squares of the leading scores vary than Gaussian ones do."""
+    leading = replace(
+        current.model,
+        components=current.model.components[:_TAIL_COMPONENTS],
+        explained_variance=current.model.explained_variance[:_TAIL_COMPONENTS],
+    )
+    dtype = np.dtype(np.float64)
+    project = Projection.of_model(leading, current.options.missing, whiten=True, dtype=dtype)
+    row_map = RowMap(
+        label="tails",
+        source=source,
+        function=partial(_squared, project),
+        fields=plain_fields(tuple(current.score_names[:_TAIL_COMPONENTS])),
+        dtype=dtype,
+        matrix_cells=leading.components.size,
+    )
     squares = summarise(row_map, resources)
-    return max(float(squares.squares.max()) / (squares.weight - 1) / 2, 1.0)
+    variance = float(squares.squares.max()) / (squares.weight - 1)
+    return max(variance / 2, 1.0)  # the square of a standard Gaussian has variance 2
 
 
 def _squared(project: Projection, values: Any) -> Array:
     return project(values) ** 2
 
 
-def _fitted_alike(
-    reference: FittedModel, given: Input, resources: Resources
-) -> tuple[FittedModel, Accumulated | None, Source | None]:
-    """A model of the new data in the reference's scale, so that a change of spread shows."""
-    data, model = given.data, reference.model
-    lone = data.files[0] if isinstance(data, Listing) and len(data.files) == 1 else None
-    if lone and lone.kind == "moments" and archive.kind_of(lone.location) == "model":
-        return _aligned(reference, read_model(lone.location)), None, None
-    schema = replace(reference.schema, weights=np.where(model.empty, 0.0, 1 / model.scale))
-
-    def options(rows: float | None) -> Options:
-        most = min(int(np.count_nonzero(~model.empty)), int(rows or schema.width))
-        count = min(len(model.components) + _SPARE_COMPONENTS, most)
-        # With few features all are cheap, and cannot be more than the rows allow.
-        wanted = None if schema.width <= 256 else max(count, 1)
-        return Options(wanted, reference.options.center, missing=reference.options.missing)
-
-    if (moments := already_accumulated(given, "error", None)) is not None:
-        like = Accumulated(
-            scatter=moments.scatter, schema=reference.schema, reading=reference.reading
-        )
-        moments = Accumulated(
-            scatter=moments.scatter_aligned_with(like, "the moments", "the model"),
-            schema=schema,
-            reading=reference.reading,
-        )
-        return fit_moments(moments, options(moments.count), resources, 0), moments, None
-    source = replace(open_for(reference, given), schema=schema)
-    weighted = given.reading.weights is not None or reference.reading.weights is not None
-    return *fit_source(source, given.reading, options(source.rows), resources, weighted), source
-
-
-def _aligned(reference: FittedModel, current: FittedModel) -> FittedModel:
-    settings = [
-        (f.options.center, f.options.standardize, f.reading.preprocess_name)
-        for f in (reference, current)
-    ]
-    if settings[0] != settings[1]:
+def _aligned(reference: FittedModel, other: FittedModel) -> FittedModel:
+    """Return the other model with its features in the reference's order."""
+    if _preparation(reference) != _preparation(other):
         raise InputError(
             "The two models differ in center, standardize or preprocess, so their axes cannot be "
             "compared. Fit both in the same way, or compare the reference with the data."
         )
-    order = align(current.schema, reference.schema, "the other model", "the reference", to_add=True)
+    order = align(other.schema, reference.schema, "the other model", "the reference", to_add=True)
     if order is None:
-        return current
-    per_feature = (
-        "components",
-        "mean",
-        "mean_rest",
-        "scale",
-        "column_mean",
-        "column_variance",
-        "column_spread",
-        "empty",
-    )
-    reordered = {name: getattr(current.model, name)[..., order] for name in per_feature}
-    return replace(current, model=replace(current.model, **reordered), schema=reference.schema)
+        return other
+    reordered = {name: getattr(other.model, name)[..., order] for name in _PER_FEATURE}
+    return replace(other, model=replace(other.model, **reordered), schema=reference.schema)
+
+
+def _preparation(fitted: FittedModel) -> tuple[bool, bool, str | None]:
+    return fitted.options.center, fitted.options.standardize, fitted.reading.preprocess_name

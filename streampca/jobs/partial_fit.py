@@ -1,9 +1,11 @@
-"""The state behind partial_fit: small batches wait to be multiplied together, and solving waits
-until someone asks."""
+"""The sums behind partial_fit.
+
+Small batches wait to be multiplied together, and solving waits until someone asks for the model.
+"""
 
 import threading
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,10 +18,7 @@ from streampca.data.derived.weights import with_row_weights
 from streampca.data.gathered import Gathered
 from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
-from streampca.data.source import (
-    WHOLE,
-    Source,
-)
+from streampca.data.source import WHOLE, Source
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import InputError
@@ -32,137 +31,181 @@ from streampca.solvers.covariance import solving_bytes
 from streampca.solvers.select import require_covariance
 from streampca.solvers.steps import accumulating
 
-_GATHER_BYTES = 16 << 20
-_flushing = threading.Lock()
+# Waiting batches take at most this much, which is enough to keep the cores busy, ...
+_MOST_WAITING_BYTES = 16 << 20
+# ... and at most this share of the memory limit.
+_WAITING_SHARE = 1 / 8
 
 
-class Stream:
-    """A batch that is refused leaves the state as it was."""
+class RunningSums:
+    """The moments of all the batches so far, which threads may add to and read at once.
 
-    def __init__(self, schema: Schema, reading: ReadOptions, missing: str) -> None:
-        self.schema, self.reading = schema, reading
+    A batch is counted whole or not at all, and one that is refused leaves the sums as they were.
+    Large batches are read, and models are solved, outside the lock.
+    """
+
+    def __init__(self, *, schema: Schema, reading: ReadOptions, missing: str) -> None:
+        self.schema, self.reading, self._missing = schema, reading, missing
+        self._lock = threading.Lock()
+        # The lock guards everything below.
+        self.batches = 0  # how many have been added
         self._tree: Tree[Scatter] = Tree()
-        self._waiting = Gathered(_GATHER_BYTES)
-        self._empty: Array | None = None
-        self._options, self._resources = Options(), Resources()
-        self._fitted: FittedModel | None = None
-        self._extendable = True
-        self._missing = missing
+        self._waiting = Gathered(_MOST_WAITING_BYTES)
+        self._resources = Resources()  # with which the waiting batches came
+        self._empty: Array | None = None  # the features with no value in any summed row
+        self._solved: dict[Options, FittedModel] = {}  # from the rows as they are now
 
     @classmethod
-    def of(cls, fitted: FittedModel, moments: Accumulated | None) -> "Stream":
-        stream = cls(fitted.schema, fitted.reading, fitted.options.missing)
-        stream._options, stream._fitted = fitted.options, fitted
-        stream._extendable = moments is not None
-        if moments:
-            stream._push(moments.scatter)
-        return stream
+    def after_fit(cls, moments: Accumulated, missing: str) -> Self:
+        """Return sums that go on from the moments of a fit."""
+        sums = cls(schema=moments.schema, reading=moments.reading, missing=missing)
+        sums._push(moments.scatter)
+        return sums
 
     @classmethod
-    def extended(
-        cls,
-        stream: "Stream | None",
-        given: Input,
-        options: Options,
-        resources: Resources,
-        sample_weight: Any,
-    ) -> "Stream":
-        require_covariance(options, "Batches given to partial_fit")
-        if resources.checkpoint is not None:
-            raise InputError("checkpoint does not apply to partial_fit. Save Moments instead.")
-        if stream:
-            stream._check_continues(options)
+    def of_first_batch(
+        cls, given: Input, options: Options, resources: Resources, sample_weight: Any
+    ) -> Self:
+        """Return the sums of one batch, which settles the features and how they are read."""
+        _check_settings(options, resources)
         given = listed_input(given)
-        if (moments := already_accumulated(given, options.missing, sample_weight)) is not None:
-            stream = stream or cls(moments.schema, moments.reading, options.missing)
-            first = replace(moments, schema=stream.schema, reading=stream.reading)
-            stream._add_summed(moments.scatter_aligned_with(first, "Moments", "the model"))
-        else:
-            if stream:
-                source = open_as_fitted(given, stream.schema, stream.reading, to_fit=True)
-            else:
-                source = open_source(given)
-                width = source.schema.width
-                options.check_shape(None, width)
-                require(
-                    solving_bytes(width, options),
-                    resources.memory,
-                    f"partial_fit of {width:,} features",
-                )
-                stream = cls(source.schema, given.reading.remembered(), options.missing)
-            stream._add(with_row_weights(source, sample_weight), resources)
-        stream._options, stream._resources, stream._fitted = options, resources, None
-        return stream
+        moments = already_accumulated(given, options.missing, sample_weight)
+        if moments is not None:
+            sums = cls(schema=moments.schema, reading=moments.reading, missing=options.missing)
+            sums.add_moments(moments)
+            return sums
+        source = open_source(given)
+        width = source.schema.width
+        options.check_shape(None, width)
+        needed = solving_bytes(width, options)
+        require(needed, resources.memory, f"partial_fit of {width:,} features")
+        reading = given.reading.remembered()
+        sums = cls(schema=source.schema, reading=reading, missing=options.missing)
+        sums._add_source(with_row_weights(source, sample_weight), resources)
+        return sums
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy gets the sums, not the buffer."""
-        self._flush(self._resources)
-        return vars(self) | {"_waiting": Gathered(_GATHER_BYTES)}
-
-    @property
-    def count(self) -> float:
-        return self._fitted.model.n_samples if self._fitted else self._total().weight
-
-    def solved(self) -> FittedModel:
-        if self._fitted is None:
-            moments = Accumulated(scatter=self._total(), schema=self.schema, reading=self.reading)
-            self._fitted = fit_moments(moments, self._options, self._resources, passes=1)
-        return self._fitted
-
-    def _check_continues(self, options: Options) -> None:
-        if not self._extendable:
-            raise InputError(
-                "partial_fit cannot continue this model: one that was loaded, or fitted by a wide "
-                "solver, holds no moments. Keep them with Moments.save, or use streampca.update."
-            )
+    def add(self, given: Input, options: Options, resources: Resources, sample_weight: Any) -> None:
+        """Add a further batch of rows or of moments."""
+        _check_settings(options, resources)
         if options.missing != self._missing:
             raise InputError(f'Earlier rows were read with missing="{self._missing}". Keep to it.')
+        given = listed_input(given)
+        moments = already_accumulated(given, options.missing, sample_weight)
+        if moments is not None:
+            self.add_moments(moments)
+        else:
+            source = open_as_fitted(given, self.schema, self.reading, to_fit=True)
+            self._add_source(with_row_weights(source, sample_weight), resources)
 
-    def _add(self, source: Source, resources: Resources) -> None:
-        room = min(_GATHER_BYTES, resources.memory // 8)
-        if source.capabilities.in_memory and (source.nbytes or 0) < room // 2:
-            blocks = [block for part in source.parts(WHOLE) for block in part.read()]
-            if all(self._will_be_accepted(block.values) for block in blocks):
-                for block in blocks:
-                    self._waiting.add(block)
-                if self._waiting.nbytes + (source.nbytes or 0) > room:
-                    self._flush(resources)
-                return
-        self._add_summed(self._accumulate(source, resources))
+    def add_moments(self, moments: Accumulated) -> None:
+        """Add rows that are summed already."""
+        ours = replace(moments, schema=self.schema, reading=self.reading)
+        self._add_scatter(moments.scatter_aligned_with(ours, "Moments", "the model"))
+
+    def moments(self) -> Accumulated:
+        """Return the sums of all the rows so far."""
+        with self._lock:
+            return self._moments()
+
+    def solved(self, options: Options, resources: Resources) -> FittedModel:
+        """Return the model of all the rows so far. A refusal changes nothing."""
+        with self._lock:
+            solved = self._solved
+            if options in solved:
+                return solved[options]
+            moments = self._moments()
+        # If a batch arrives meanwhile, it starts a new dictionary and this one is forgotten.
+        return solved.setdefault(options, fit_moments(moments, options, resources, passes=1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state for a copy or a pickle, which gets its own lock and buffer."""
+        with self._lock:
+            self._flush()
+            state = vars(self) | {"_solved": self._solved.copy()}
+        del state["_lock"], state["_waiting"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lock = threading.Lock()
+        self._waiting = Gathered(_MOST_WAITING_BYTES)
+
+    def _add_source(self, source: Source, resources: Resources) -> None:
+        if not self._let_wait(source, resources):
+            self._add_scatter(self._accumulate(source, resources))
+
+    def _let_wait(self, source: Source, resources: Resources) -> bool:
+        """Copy a batch to the waiting ones if it is small and sound, and tell whether it was."""
+        room = min(_MOST_WAITING_BYTES, int(_WAITING_SHARE * resources.memory))
+        nbytes = source.nbytes or 0
+        if not source.capabilities.in_memory or nbytes >= room // 2:
+            return False
+        blocks = [block for part in source.parts(WHOLE) for block in part.read()]
+        with self._lock:
+            if not all(self._will_be_accepted(block.values) for block in blocks):
+                return False
+            self._resources = resources
+            # Room is made first, so that a failure to do so leaves this batch uncounted.
+            if self._waiting.nbytes + nbytes > room:
+                self._flush()
+            for block in blocks:
+                self._waiting.add(block)
+            self._count_batch()
+        return True
+
+    def _add_scatter(self, scatter: Scatter) -> None:
+        with self._lock:
+            if scatter.empty.any() or self._has_empty() or scatter.missing != self._missing:
+                # Some merges are refused, as when a feature is empty on one side only. The tree
+                # may put this one off, so it is tried now, while the batch can be turned away.
+                with named(self.schema):
+                    self._moments().scatter + scatter
+            self._push(scatter)
+            self._count_batch()
+
+    def _accumulate(self, source: Source, resources: Resources) -> Scatter:
+        with Run(source, resources) as run, named(self.schema):
+            return run.reduce(accumulating(source, self._missing))
+
+    # The methods below are called with the lock held.
 
     def _will_be_accepted(self, values: Any) -> bool:
-        """A bad cell must fail the call that brought it, not a later one."""
+        """Tell whether a block may wait. A bad cell must fail the call that brought it."""
         cells = values.data if is_sparse(values) else values
-        land = self._empty is not None and bool(self._empty.any())
         if np.isfinite(cells).all():
-            return not (land and self._missing == "error")
+            return self._missing != "error" or not self._has_empty()
         if np.isinf(cells).any() or is_sparse(values):
             return False
-        return self._missing != "error" or (land and bool((np.isnan(cells) == self._empty).all()))
+        if self._missing != "error":
+            return True
+        return self._has_empty() and bool((np.isnan(cells) == self._empty).all())
 
-    def _add_summed(self, scatter: Scatter) -> None:
-        if scatter.empty.any() or (self._empty is not None and self._empty.any()):
-            with named(self.schema):
-                self._total() + scatter  # raises if a column is empty on one side only
-        self._push(scatter)
+    def _has_empty(self) -> bool:
+        return self._empty is not None and bool(self._empty.any())
+
+    def _count_batch(self) -> None:
+        self.batches += 1
+        self._solved = {}
 
     def _push(self, scatter: Scatter) -> None:
         self._tree = self._tree.push(scatter)
         if scatter.rows:
             self._empty = scatter.empty if self._empty is None else self._empty & scatter.empty
 
-    def _flush(self, resources: Resources) -> None:
-        with _flushing:
-            if self._waiting.nbytes:
-                source = self._waiting.source(self.schema)
-                self._push(self._accumulate(source, resources))
-                self._waiting.clear()
+    def _flush(self) -> None:
+        """Sum the waiting batches."""
+        if self._waiting.nbytes:
+            self._push(self._accumulate(self._waiting.source(self.schema), self._resources))
+            self._waiting.clear()
 
-    def _accumulate(self, source: Source, resources: Resources) -> Scatter:
-        with Run(source, resources) as run, named(self.schema):
-            return run.reduce(accumulating(source, self._missing))
-
-    def _total(self) -> Scatter:
-        self._flush(self._resources)
+    def _moments(self) -> Accumulated:
+        self._flush()
         with named(self.schema):
-            return self._tree.total() or Scatter.nothing(self.schema.width)
+            scatter = self._tree.total() or Scatter.nothing(self.schema.width)
+        return Accumulated(scatter=scatter, schema=self.schema, reading=self.reading)
+
+
+def _check_settings(options: Options, resources: Resources) -> None:
+    require_covariance(options, "Batches given to partial_fit")
+    if resources.checkpoint is not None:
+        raise InputError("checkpoint does not apply to partial_fit. Save Moments instead.")

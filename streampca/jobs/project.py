@@ -1,15 +1,16 @@
-"""What a model can say about each row: scores, reconstructions, outlier statistics."""
+"""Rows to scores and back, with any row statistics beside the scores."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from streampca.core.model.centring import Centring
-from streampca.core.model.outliers import Distances, limits
+from streampca.core.model.fields import Field
 from streampca.core.model.projection import Projection, Reconstruction, score_dtype
+from streampca.core.row_statistics import registry
+from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.core.tiles import Array
 from streampca.data.options import Input
 from streampca.data.schema import Schema
@@ -18,136 +19,8 @@ from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.opening import is_stream, open_as_fitted, open_scores
 from streampca.fs.failures import extra
-from streampca.jobs.map_rows import RowMap, apply, summarise
+from streampca.jobs.map_rows import RowMap, apply
 from streampca.results.model import FittedModel
-
-OUTLIER_NAMES = ("t2", "q", "outlier")
-_FLOAT64 = np.dtype(np.float64)
-
-
-def open_for(fitted: FittedModel, given: Input) -> Source:
-    """Open new data as the fitted data was read, with the model's features."""
-    return open_as_fitted(given, fitted.schema, fitted.reading)
-
-
-def component_maps(fitted: FittedModel) -> Any:
-    """Return the components as a DataArray on the fitted grid."""
-    with extra("grids", "component_maps"):
-        from streampca.formats.arrays.grids import as_maps
-    components = np.where(fitted.model.empty, np.nan, fitted.model.components)
-    schema = fitted.schema
-    if schema.subset and schema.stored.grid:
-        whole = np.full((len(components), schema.stored.width), np.nan)
-        whole[:, schema.subset.positions] = components
-        components, schema = whole, schema.stored
-    return as_maps(components, schema, fitted.score_names)
-
-
-def scoring(
-    fitted: FittedModel,
-    given: Input,
-    alpha: float | None = None,
-    prepare: Callable[..., Projection] = Projection.of_model,
-) -> RowMap:
-    """With `alpha`, the outlier statistics follow the scores."""
-    source, model, options = open_for(fitted, given), fitted.model, fitted.options
-    dtype, size = score_dtype(source.dtype), model.components.size
-    project = prepare(model, options.missing, options.whiten, dtype)
-    if alpha is None:
-        return RowMap("scores", source, project, fitted.score_names, dtype, size)
-    both = partial(_with_outliers, project, _distances(fitted), limits(model, alpha))
-    return RowMap(
-        "scores",
-        source,
-        both,
-        [*fitted.score_names, *OUTLIER_NAMES],
-        dtype,
-        3 * size,
-        frozenset({"outlier"}),
-    )
-
-
-def _with_outliers(
-    project: Projection, distances: Distances, bounds: tuple[float, float], values: Any
-) -> Array:
-    statistics = distances.t2_and_q(values)
-    flags = np.where(np.isnan(statistics[:, 0]), np.nan, (statistics > bounds).any(axis=1))
-    return np.hstack([project(values), statistics, flags[:, None]], dtype=project.dtype)
-
-
-def reconstructing(
-    fitted: FittedModel,
-    given: Input,
-    prepare: Callable[..., Reconstruction] = Reconstruction.of_model,
-) -> RowMap:
-    model, source = fitted.model, open_scores(given, tuple(fitted.score_names))
-    rebuild = prepare(model, fitted.options.whiten, score_dtype(source.dtype))
-    labels = fitted.feature_labels
-    return RowMap("reconstruction", source, rebuild, labels, rebuild.dtype, model.components.size)
-
-
-def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
-    prepare = cache(Projection.of_model)  # once for all the batches
-    return _whole_or_each(given, lambda X: _labelled(scoring(fitted, X, None, prepare), resources))
-
-
-def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
-    prepare, schema = cache(Reconstruction.of_model), fitted.schema
-    return _whole_or_each(
-        given, lambda X: _labelled(reconstructing(fitted, X, prepare), resources, schema)
-    )
-
-
-def _whole_or_each(given: Input, result: Callable[[Input], Any]) -> Any:
-    if not is_stream(given.data):
-        return result(given)
-    return Batches(_whole_or_each(Input(batch, given.reading), result) for batch in given.data)
-
-
-def log_likelihood(fitted: FittedModel, given: Input, resources: Resources) -> Any:
-    row_map = _likelihood(fitted, given)
-    return _column(row_map.source, apply(row_map, resources), 0, row_map.names[0])
-
-
-def mean_log_likelihood(fitted: FittedModel, given: Input, resources: Resources) -> float:
-    return float(summarise(_likelihood(fitted, given), resources).mean[0])
-
-
-def _likelihood(fitted: FittedModel, given: Input) -> RowMap:
-    function = _distances(fitted).log_likelihood
-    return _statistic(fitted, open_for(fitted, given), function, ["log_likelihood"])
-
-
-@dataclass(frozen=True)
-class Outliers:
-    """`t2` and `q` have one value a row, and are lazy if the input is."""
-
-    t2: Any
-    q: Any
-    t2_limit: float
-    q_limit: float
-    _again: tuple[FittedModel, Source, Resources] = field(repr=False)
-
-    @property
-    def outlier(self) -> Any:
-        """Whether a row is past either limit."""
-        return (self.t2 > self.t2_limit) | (self.q > self.q_limit)
-
-    def contributions(self, statistic: str = "q") -> Any:
-        """Rows × features: each feature's share of "t2" or "q". A row's shares add up to it."""
-        if statistic not in ("t2", "q"):
-            raise InputError(f'statistic must be "t2" or "q", not {statistic!r}.')
-        fitted, source, resources = self._again
-        function = partial(_distances(fitted).contributions, statistic)
-        row_map = _statistic(fitted, source, function, fitted.feature_labels)
-        return _labelled(row_map, resources, fitted.schema)
-
-
-def outliers(fitted: FittedModel, given: Input, resources: Resources, alpha: float) -> Outliers:
-    bounds, source = limits(fitted.model, alpha), open_for(fitted, given)
-    both = apply(_statistic(fitted, source, _distances(fitted).t2_and_q, ["t2", "q"]), resources)
-    t2, q = _column(source, both, 0, "t2"), _column(source, both, 1, "q")
-    return Outliers(t2, q, *bounds, (fitted, source, resources))
 
 
 class Batches:
@@ -163,25 +36,139 @@ class Batches:
         return next(self._results)
 
     def compute(self) -> Array:
-        """All that is left, as one array."""
+        """Return the results of all the batches that are left, as one array."""
         return np.concatenate([np.asarray(result) for result in self])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.compute(), dtype)
 
 
-def _distances(fitted: FittedModel) -> Distances:
-    return Distances(Centring.of_model(fitted.model, fitted.options.missing), fitted.model)
+def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
+    """Return the scores, labelled as the input is."""
+    prepare = cache(Projection.of_model)  # once for all the batches
+
+    def scores_of(rows: Input) -> Any:
+        return labelled(scoring(fitted, rows, prepare=prepare), resources)
+
+    return _whole_or_each(given, scores_of)
 
 
-def _statistic(fitted: FittedModel, source: Source, function: Any, names: list[str]) -> RowMap:
-    return RowMap("statistics", source, function, names, _FLOAT64, 2 * fitted.model.components.size)
+def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
+    """Return the rows that have these scores, labelled as the fitted features were."""
+    prepare = cache(Reconstruction.of_model)  # once for all the batches
+
+    def rows_of(scores: Input) -> Any:
+        return labelled(reconstructing(fitted, scores, prepare=prepare), resources, fitted.schema)
+
+    return _whole_or_each(given, rows_of)
 
 
-def _labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
+def component_maps(fitted: FittedModel) -> Any:
+    """Return the components as a DataArray on the fitted grid."""
+    with extra("grids", "component_maps"):
+        from streampca.formats.arrays.grids import as_maps
+    components = np.where(fitted.model.empty, np.nan, fitted.model.components)
+    schema = fitted.schema
+    if schema.subset and schema.stored.grid:
+        whole = np.full((len(components), schema.stored.width), np.nan)
+        whole[:, schema.subset.positions] = components
+        components, schema = whole, schema.stored
+    # The copy keeps the model's own coordinates out of the caller's hands.
+    return as_maps(components, schema, fitted.score_names).copy(deep=True)
+
+
+def open_for(fitted: FittedModel, given: Input) -> Source:
+    """Open new data as the fitted data was read, with the model's features."""
+    return open_as_fitted(given, fitted.schema, fitted.reading)
+
+
+def scoring(
+    fitted: FittedModel,
+    given: Input,
+    alpha: float | None = None,
+    *,
+    statistics: Sequence[str] = (),
+    prepare: Callable[..., Projection] = Projection.of_model,
+) -> RowMap:
+    """Return the map from rows to their scores, followed by the fields of some statistics.
+
+    `statistics` are names in the registry. With `alpha`, "outliers" at that rate comes first.
+    """
+    source, model, options = open_for(fitted, given), fitted.model, fitted.options
+    dtype = score_dtype(source.dtype)
+    project = prepare(model, options.missing, options.whiten, dtype)
+    scores = RowMap(
+        label="scores",
+        source=source,
+        function=project,
+        fields=plain_fields(tuple(fitted.score_names)),
+        dtype=dtype,
+        matrix_cells=model.components.size,
+    )
+    if alpha is not None:
+        return _with_statistics(scores, fitted, ["outliers", *statistics], alpha)
+    return _with_statistics(scores, fitted, statistics, DEFAULT_ALPHA) if statistics else scores
+
+
+def reconstructing(
+    fitted: FittedModel,
+    given: Input,
+    *,
+    prepare: Callable[..., Reconstruction] = Reconstruction.of_model,
+) -> RowMap:
+    """Return the map from scores to the rows that they stand for."""
+    source = open_scores(given, tuple(fitted.score_names))
+    rebuild = prepare(fitted.model, fitted.options.whiten, score_dtype(source.dtype))
+    return RowMap(
+        label="reconstruction",
+        source=source,
+        function=rebuild,
+        fields=plain_fields(tuple(fitted.feature_labels)),
+        dtype=rebuild.dtype,
+        matrix_cells=fitted.model.components.size,
+    )
+
+
+# A service scores small batches with one model over and over, and making fields would then take
+# longer than the product.
+@lru_cache(maxsize=4)
+def plain_fields(names: tuple[str, ...]) -> tuple[Field, ...]:
+    """Return a field of plain numbers for each name."""
+    return tuple(Field(name=name) for name in names)
+
+
+def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
+    """Return the results with the input's row labels. `schema` is given if they are features."""
     values, label = apply(row_map, resources), row_map.source.label
     return label(values, row_map.names, schema) if label else values
 
 
-def _column(source: Source, values: Any, position: int, name: str) -> Any:
-    return source.label(values[:, position], [name], None) if source.label else values[:, position]
+def _with_statistics(
+    scores: RowMap, fitted: FittedModel, names: Iterable[str], alpha: float
+) -> RowMap:
+    """Return a map that puts the fields of these statistics after the scores."""
+    fields, functions, cells = list(scores.fields), [scores.function], scores.matrix_cells
+    for name in dict.fromkeys(names):
+        statistic = registry.find(name)(fitted.model, fitted.options, alpha)
+        taken = {field.name for field in fields} & {field.name for field in statistic.fields}
+        if taken:
+            raise InputError(f'The statistic "{name}" would give a second column "{min(taken)}".')
+        fields += statistic.fields
+        functions.append(statistic.compute)
+        cells += statistic.matrix_cells
+    function = partial(_side_by_side, functions, scores.dtype)
+    return replace(scores, function=function, fields=fields, matrix_cells=cells)
+
+
+def _side_by_side(
+    functions: Sequence[Callable[[Any], Array]], dtype: np.dtype, values: Any
+) -> Array:
+    return np.hstack([function(values) for function in functions], dtype=dtype)
+
+
+def _whole_or_each(given: Input, result_of: Callable[[Input], Any]) -> Any:
+    """Return the result for the input, or for a stream of batches one result for each."""
+    if not is_stream(given.data):
+        return result_of(given)
+    batches = (Input(data=batch, reading=given.reading) for batch in given.data)
+    return Batches(_whole_or_each(batch, result_of) for batch in batches)

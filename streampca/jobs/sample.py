@@ -1,99 +1,114 @@
-"""A bounded, even sample of the scores, with the worst outliers, in one pass. For pictures."""
+"""A bounded, even sample of the rows' results, with the most unusual rows, in one pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from streampca.core.model.outliers import limits
+from streampca.core.model.fields import Field
 from streampca.core.tiles import Array
-from streampca.data.options import Input
 from streampca.data.source import Part
 from streampca.engine.resources import Resources
-from streampca.engine.run import Run
 from streampca.errors import InputError
-from streampca.jobs.project import scoring
-from streampca.results.model import FittedModel
+from streampca.jobs.map_rows import UNBOUNDED, Results, RowMap
 
-_WORST = 200
+DEFAULT_SIZE = 5000  # more points than this only darken a picture
+_MOST_UNUSUAL = 200  # enough to show the shape of a tail that the even sample would miss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rows:
-    """The rows of highest priority so far."""
+    """Some rows, with their results by the name of the field."""
 
-    most: int
-    priority: Array
-    positions: Array
-    values: Array  # the scores that were asked for, then T², Q and the flag
+    positions: Array  # in the input, from 0
+    priority: Array  # rows of higher priority are kept, and come first
+    columns: Mapping[str, Array]
 
-    def merged(self, other: "Rows", offset: int) -> "Rows":
-        priority = np.append(self.priority, other.priority)
-        best = np.argsort(-priority, kind="stable")[: self.most]
-        positions = np.append(self.positions, other.positions + offset)
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
+
+    def merged(self, later: Rows, *, offset: int, most: int) -> Rows:
+        """Return the `most` best of both. The positions of `later` count from `offset`."""
+        priority = np.append(self.priority, later.priority)
+        best = np.argsort(-priority, kind="stable")[:most]
         return Rows(
-            self.most, priority[best], positions[best], np.vstack([self.values, other.values])[best]
+            positions=np.append(self.positions, later.positions + offset)[best],
+            priority=priority[best],
+            columns={name: np.append(self[name], later[name])[best] for name in self.columns},
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sample:
-    rows: int
-    flagged: int
-    t2_limit: float
-    q_limit: float
-    even: Rows
-    worst: Rows
+    """What is known of the rows that have been seen so far."""
 
-    def __add__(self, other: "Sample") -> "Sample":
+    fields: Mapping[str, Field]
+    size: int  # the most rows in `even`
+    rows: int  # how many were seen
+    flagged: Mapping[str, int]  # for each flag, in how many of them it was set
+    even: Rows  # drawn at random
+    worst: Rows  # their priority is the largest ratio of a field to its limit
+
+    def __add__(self, later: Sample) -> Sample:
         return replace(
             self,
-            rows=self.rows + other.rows,
-            flagged=self.flagged + other.flagged,
-            even=self.even.merged(other.even, self.rows),
-            worst=self.worst.merged(other.worst, self.rows),
+            rows=self.rows + later.rows,
+            flagged={name: count + later.flagged[name] for name, count in self.flagged.items()},
+            even=self.even.merged(later.even, offset=self.rows, most=self.size),
+            worst=self.worst.merged(later.worst, offset=self.rows, most=_MOST_UNUSUAL),
         )
 
 
 def sample(
-    fitted: FittedModel,
-    given: Input,
-    resources: Resources,
-    components: Sequence[int],
-    size: int,
-    alpha: float,
+    row_map: RowMap, names: Sequence[str], resources: Resources, *, size: int = DEFAULT_SIZE
 ) -> Sample:
-    """`components` count from 1."""
-    fitted.check_components(components)
+    """Read the rows once, and return the named fields of at most `size` of them."""
     if size < 1:
         raise InputError(f"max_points must be 1 or more, not {size}.")
-    row_map, columns = scoring(fitted, given, alpha), [*(at - 1 for at in components), -3, -2, -1]
-    none = (np.zeros(0), np.zeros(0, np.int64), np.zeros((0, len(columns))))
-    empty = Sample(0, 0, *limits(fitted.model, alpha), Rows(size, *none), Rows(_WORST, *none))
-    step = row_map.step(partial(_draw, row_map.results(), columns, empty), Sample, 1 << 40)
-    with Run(row_map.source, replace(resources, checkpoint=None)) as run:
-        return run.reduce(step)
+    positions = [row_map.names.index(name) for name in names]
+    wanted = {position: row_map.fields[position] for position in positions}
+    fold = partial(_sample_parts, row_map.results(), wanted, size)
+    with row_map.start(resources) as run:
+        return run.reduce(row_map.step(fold, Sample, UNBOUNDED))
 
 
-def _draw(
-    results: Callable[..., Iterator[tuple[Array, Any]]],
-    columns: list[int],
-    total: Sample,
-    parts: Sequence[Part],
+def _sample_parts(
+    results: Results, wanted: Mapping[int, Field], size: int, parts: Sequence[Part]
 ) -> Sample:
+    """Sample some parts. `wanted` has the fields by their position among the results."""
+    fields = list(wanted.values())
+    total = _of_piece(np.zeros((0, len(fields))), np.zeros(0), fields, size)
     for part in parts:
+        # Seeded by the part, so that the picture does not depend on the order of the work.
         rng = np.random.default_rng(part.number)
         for values, _ in results([part]):
-            scored = np.flatnonzero(~np.isnan(values[:, -1]))
-            rows = values[scored][:, columns]
-            bounds = np.maximum([total.t2_limit, total.q_limit], np.finfo(np.float64).tiny)
-            total += replace(
-                total,
-                rows=len(values),
-                flagged=int(rows[:, -1].sum()),
-                even=Rows(0, rng.random(len(rows)), scored, rows),
-                worst=Rows(0, (rows[:, -3:-1] / bounds).max(axis=1), scored, rows),
-            )
+            total += _of_piece(values[:, list(wanted)], rng.random(len(values)), fields, size)
     return total
+
+
+def _of_piece(values: Array, lots: Array, fields: Sequence[Field], size: int) -> Sample:
+    """Return all the rows of one piece that could be scored, each with its random lot."""
+    scored = np.flatnonzero(~np.isnan(values).any(axis=1))
+    columns = {
+        field.name: values[scored, index].astype(np.float64) for index, field in enumerate(fields)
+    }
+    excess = np.zeros(len(scored))
+    for field in fields:
+        if field.limit is not None:
+            limit = max(field.limit, float(np.finfo(np.float64).tiny))
+            with np.errstate(over="ignore"):
+                excess = np.maximum(excess, columns[field.name] / limit)
+    return Sample(
+        fields={field.name: field for field in fields},
+        size=size,
+        rows=len(values),
+        flagged={field.name: int(columns[field.name].sum()) for field in fields if field.is_flag},
+        even=Rows(positions=scored, priority=lots[scored], columns=columns),
+        worst=Rows(positions=scored, priority=excess, columns=columns),
+    )

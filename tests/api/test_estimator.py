@@ -11,7 +11,7 @@ from sklearn.utils import estimator_checks
 
 import streampca
 from streampca import PCA, StreamPCAError
-from streampca.jobs import partial_fit as stream
+from streampca.jobs import partial_fit
 from tests.reference import assert_right, assert_same, correlated, save_zarr, with_gaps
 
 X = correlated()
@@ -66,8 +66,10 @@ def test_partial_fit_over_more_than_it_holds_back():
 
 
 def test_partial_fit_solves_only_when_asked(monkeypatch):
-    solves, solve = [], stream.fit_moments
-    monkeypatch.setattr(stream, "fit_moments", lambda *a, **k: solves.append(1) or solve(*a, **k))
+    solves, solve = [], partial_fit.fit_moments
+    monkeypatch.setattr(
+        partial_fit, "fit_moments", lambda *a, **k: solves.append(1) or solve(*a, **k)
+    )
     pca = PCA(3)
     for batch in np.split(X, 20):
         pca.partial_fit(batch)

@@ -35,7 +35,7 @@ def test_statistics_limits_and_contributions():
     jackson = a * (stats.norm.isf(0.05) * h * (2 * b) ** 0.5 / a + 1 + b * h * (h - 1) / a**2) ** (
         1 / h
     )
-    assert found.q_limit == pytest.approx(jackson)
+    assert jackson < found.q_limit < (1 + 20 / len(X)) * jackson  # theirs is for endless rows
 
 
 @pytest.mark.parametrize(

@@ -10,3 +10,5 @@ class Field:
     name: str
     # A flag is carried as 0, 1 or NaN beside the numbers, and a table stores it as true or false.
     is_flag: bool = False
+    # The value above which a row is unusual, if there is one. A sample keeps the rows furthest out.
+    limit: float | None = None

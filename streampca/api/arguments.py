@@ -1,0 +1,54 @@
+"""From an estimator's public parameters, and the X that it is given, to what the jobs take."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from streampca.api.moments import as_input
+from streampca.core.model.options import Options
+from streampca.data.options import Input, ReadOptions
+from streampca.data.schema import Schema
+from streampca.engine.resources import Resources
+from streampca.errors import InputError
+from streampca.formats.opening import is_frame
+
+
+def options_of(pca: Any) -> Options:
+    """Return the parameters that say what model is wanted, after checking them."""
+    return Options(
+        n_components=pca.n_components,
+        center=pca.center,
+        standardize=pca.standardize,
+        whiten=pca.whiten,
+        missing=pca.missing,
+        solver=pca.solver,
+    )
+
+
+def resources_of(pca: Any) -> Resources:
+    """Return the parameters that say what the work may use, after checking them."""
+    return Resources(
+        memory_limit=pca.memory_limit,
+        n_jobs=pca.n_jobs,
+        checkpoint=pca.checkpoint,
+        progress=pca.progress,
+    )
+
+
+def checked_input(pca: Any, X: Any, schema: Schema, reading: ReadOptions) -> Input:
+    """Return new rows for a fitted estimator, whose data had this schema and reading.
+
+    The inputs that scikit-learn takes are held to its rules on feature names and width.
+    """
+    plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
+    reshaped = schema.subset or reading.columns or reading.exclude or reading.preprocess
+    if plain and not reshaped and len(X.shape) == 2:
+        # The check is slow beside a small batch, and an unnamed array of the right width passes.
+        sure_to_pass = not is_frame(X) and not schema.names and X.shape[1] == schema.width
+        if not sure_to_pass:
+            try:
+                validate_data(pca, X, reset=False, skip_check_array=True)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+    return as_input(X)

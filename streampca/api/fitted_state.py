@@ -1,0 +1,154 @@
+"""What a PCA has learned, and the attributes that show it."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from streampca.api.arguments import options_of, resources_of
+from streampca.core.model.model import Model
+from streampca.core.model.options import Options
+from streampca.errors import InputError, StreamPCAError
+from streampca.jobs.partial_fit import RunningSums
+from streampca.results.model import FittedModel
+from streampca.results.moments import whole_if_possible
+
+
+class _NotSolvable(InputError, NotFittedError):
+    """The batches so far cannot give the model that was asked for."""
+
+
+def _attribute(read: Callable[[Model], Any] | str, doc: str) -> Any:
+    """Return a property that is read from the model, so that partial_fit need not solve."""
+    getter = attrgetter(read) if isinstance(read, str) else read
+    return property(lambda self: getter(self._solved().model), doc=doc)
+
+
+class FittedState:
+    """The part of `PCA` that holds its model, and the sums from which partial_fit goes on.
+
+    Reading never assigns to the estimator, and a fit assigns all of its state in one step. With
+    the lock inside the sums, that lets threads share it.
+    """
+
+    _model: FittedModel | None = None  # from fit, load or update; out of date once batches come
+    _sums: RunningSums | None = None
+    _options_at_fit: Options
+
+    components_ = _attribute("components", "The axes, one a row, by falling variance.")
+    explained_variance_ = _attribute("explained_variance", "Along each axis, over n - 1.")
+    explained_variance_ratio_ = _attribute("explained_variance_ratio", "Shares of the total.")
+    singular_values_ = _attribute("singular_values", "Those of the centred, scaled data.")
+    mean_ = _attribute("mean", "What is subtracted from a row: zero when center=False.")
+    scale_ = _attribute("scale", "What the centred columns are divided by.")
+    noise_variance_ = _attribute("noise_variance", "The mean of the discarded variances.")
+    n_components_ = _attribute(lambda model: len(model.components), "How many axes were kept.")
+    solver_ = _attribute("solver", "The solver that was used.")
+    n_passes_ = _attribute("passes", "How often the data was read.")
+    n_rows_dropped_ = _attribute("rows_dropped", 'The rows that missing="drop" left out.')
+    n_cells_filled_ = _attribute("cells_filled", 'The gaps that missing="mean" filled.')
+    empty_features_ = _attribute("empty", "Marks the features that are missing in every row.")
+    _n_features_out = n_components_  # scikit-learn's name for it
+
+    @property
+    def model_(self) -> FittedModel:
+        """The model as it is now, in one immutable object that later batches do not change.
+
+        Assigning a model makes this estimator fitted with it.
+        """
+        fitted, now, at_fit = self._solved(), options_of(self), self._options_at_fit
+        # Moments bring their own `missing`, which holds until the parameter says otherwise.
+        untouched = now.missing == at_fit.missing == "error"
+        missing = fitted.options.missing if untouched else now.missing
+        adjusted = fitted.for_new_rows(whiten=now.whiten, missing=missing)
+        if adjusted is not fitted:
+            _refuse_mixed_settings(fitted.options, replace(now, missing=missing))
+        return adjusted
+
+    @model_.setter
+    def model_(self, fitted: FittedModel) -> None:
+        self._start_from(fitted, None, options_of(self))
+
+    @property
+    def n_samples_seen_(self) -> float:
+        """The number of rows, or the total of their weights."""
+        learned = self._latest()
+        if isinstance(learned, RunningSums):
+            return learned.moments().count
+        return whole_if_possible(learned.model.n_samples)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return self._latest().schema.width
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features. There is no such attribute if they had none."""
+        names = self._latest().schema.names
+        if names is None:
+            raise AttributeError("The fitted data had no feature names.")
+        return np.array(names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._model is not None or self._sums is not None
+
+    def __copy__(self) -> Self:
+        """Return an estimator that later batches and settings do not tie to this one."""
+        twin = object.__new__(type(self))
+        vars(twin).update({name: copy(value) for name, value in vars(self).copy().items()})
+        return twin
+
+    def _start_from(self, fitted: FittedModel, sums: RunningSums | None, options: Options) -> None:
+        """Forget all earlier rows, and hold this model."""
+        vars(self).update(_model=fitted, _sums=sums, _options_at_fit=options)
+
+    def _start_from_batch(self, sums: RunningSums, options: Options) -> None:
+        """Hold the sums of a first batch, or add them to those of a thread that was quicker."""
+        self._options_at_fit = options
+        held = vars(self).setdefault("_sums", sums)
+        if held is not sums:
+            held.add_moments(sums.moments())
+
+    def _latest(self) -> FittedModel | RunningSums:
+        """Return the sums if batches have come since the last fit, and else its model."""
+        state = vars(self).copy()
+        sums: RunningSums | None = state.get("_sums")
+        fitted: FittedModel | None = state.get("_model")
+        if sums is not None and sums.batches:
+            return sums
+        if fitted is None:
+            raise NotFittedError("This PCA instance is not fitted yet. Call fit or partial_fit.")
+        return fitted
+
+    def _solved(self) -> FittedModel:
+        """Return the model of all the rows so far, with the parameters that they came under."""
+        learned = self._latest()
+        if isinstance(learned, FittedModel):
+            return learned
+        try:
+            try:
+                return learned.solved(self._options_at_fit, resources_of(self))
+            except StreamPCAError:
+                # The remedy for a refusal is often another parameter, such as fewer components.
+                now = replace(options_of(self), missing=self._options_at_fit.missing)
+                if now == self._options_at_fit:
+                    raise
+                return learned.solved(now, resources_of(self))
+        except InputError as error:
+            raise _NotSolvable(str(error)) from None
+
+
+def _refuse_mixed_settings(fitted: Options, now: Options) -> None:
+    """Refuse to apply a new `whiten` or `missing` if other new parameters would be left out."""
+    for name in ("n_components", "center", "standardize"):
+        if getattr(now, name) != getattr(fitted, name):
+            raise InputError(
+                f"{name} is now {getattr(now, name)!r}, but the model was fitted with "
+                f"{getattr(fitted, name)!r}. A new whiten or missing acts at once, so the result "
+                f"would mix old and new settings. Call fit again, or set {name} back."
+            )

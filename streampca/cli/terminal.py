@@ -1,0 +1,43 @@
+"""The one way to the terminal.
+
+Names, paths and cells come from files that anyone may have written. A control character in one
+could move the cursor, retitle the window or forge a line, so each is shown as its escape.
+"""
+
+import logging
+import re
+from collections.abc import Iterable
+
+import click
+
+# The C0 and C1 controls, line separators, marks that reorder text, and the surrogates that stand
+# for bytes of a file name which are not text.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""Return text as one line that a terminal only displays, with "\x1b" for ESC and so on."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def show(lines: Iterable[str], *, to_stderr: bool = False) -> None:
+    """Print some lines."""
+    click.echo("\n".join(map(printable, lines)), err=to_stderr)
+
+
+class Notes(logging.Handler):
+    """Prints what is logged to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        show([record.getMessage()], to_stderr=True)
+
+
+class Commands(click.Group):
+    """A group whose usage errors are printable too, since they quote the command line."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            error.message = printable(error.message)
+            raise
