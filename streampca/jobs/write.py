@@ -1,7 +1,9 @@
 """Writing a result for each row: streamed, resumable, all or nothing."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,27 +11,29 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.options import Input
-from streampca.data.source import (
-    Part,
-    Source,
-)
-from streampca.engine.plan import Plan, unbound
+from streampca.data.source import Part, Source
+from streampca.engine.plan import Plan, Step, unbound
 from streampca.engine.progress import log
-from streampca.engine.resources import Resources
+from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import OutputError
-from streampca.fs.digests import content_digest, digest
+from streampca.fs.atomic import UPLOAD_BYTES
+from streampca.fs.digests import digest
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
-from streampca.fs.outputs import check_output, staged
-from streampca.jobs.map_rows import RowMap
+from streampca.fs.outputs import check_output
+from streampca.fs.outputs.journal import staging_folder
+from streampca.fs.outputs.publishing import Result, finish_publishing
+from streampca.fs.outputs.staging import Staging, staged
+from streampca.jobs.map_rows import Results, RowMap
 from streampca.jobs.project import reconstructing, scoring
 from streampca.results.model import FittedModel
-from streampca.sinks.arrays import CHUNK_BYTES, Layout, NpySink, Sink, ZarrSink
-from streampca.store.archive import flatten
+from streampca.sinks.pieces import Piece, find_pieces, piece_location
+from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
+from streampca.sinks.registry import sink_for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What to write, beside the scores or instead of them."""
 
@@ -40,118 +44,173 @@ class Request:
     verbatim: bool = False  # leave text that a spreadsheet would run as it is
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Written:
+    """The summary of a pass that writes pieces. It is all that a checkpoint needs to find them."""
+
     rows: Array  # of each part
-    escaped: int
+    attempts: Array  # which attempt wrote each part's piece
+    escaped: int  # cells of text
 
     def __add__(self, other: "Written") -> "Written":
-        return Written(np.concatenate([self.rows, other.rows]), self.escaped + other.escaped)
+        return Written(
+            rows=np.concatenate([self.rows, other.rows]),
+            attempts=np.concatenate([self.attempts, other.attempts]),
+            escaped=self.escaped + other.escaped,
+        )
+
+    def pieces(self, staging: Staging) -> list[Piece] | None:
+        """Return the pieces that were written, or None if any is no longer there."""
+        with explain_write_errors(staging.target):
+            return find_pieces(staging.work, rows=self.rows, attempts=self.attempts)
 
 
 def write(
     fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
 ) -> dict[str, Any]:
-    row_map = _prepare(fitted, given, target, request)
+    """Write the results for every row to the target, and return what to tell the user."""
+    row_map = _row_map(fitted, given, target, request)
     source = row_map.source
-    model = content_digest(*map(np.asarray, flatten(fitted.model).values()))
-    options = (model, fitted.options, given.reading.identity(), replace(request, overwrite=False))
-    job = f"write {target.identity}"
-    with Run(source, resources, job, options, given.reading.storage_options) as run:
-        step = row_map.step(unbound, Written, CHUNK_BYTES)
-        plan = run.plan(step)
-        resume_key = digest(run.key, plan.sizing) if resources.checkpoint is not None else None
-        with staged(target, resume_key) as work:
-            layout = Layout(work, row_map.names, row_map.dtype, resume_key is not None)
-            sink = _sink(layout, target, plan, request)
-            fold = partial(_write_parts, sink, row_map.results(), str(target))
-            # The checkpoint counts pieces, so it holds only while the pieces are still there.
-            written = run.reduce(replace(step, fold=fold), partial(_pieces_exist, sink))
-            # Batches have named their files by now, and something may have taken the name.
-            check_output(target, source.provenance.locations, request.overwrite)
+    options = {
+        "model": fitted.digest(),
+        "reading": given.reading.identity(),
+        "request": asdict(replace(request, overwrite=False)),
+    }
+    run = Run(
+        source,
+        resources,
+        job=f"write {target.identity}",
+        options=options,
+        storage_options=given.reading.storage_options,
+    )
+    sink, step = _sink_and_step(row_map, target, request, resources)
+    resumable = resources.checkpoint is not None
+    job_key = None if target.local else _job_key(source, options)
+    with run, staged(target, run.key if resumable else None) as staging:
+        with explain_write_errors(target):
+            counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
+        if counts is None:
+            writer = _PieceWriter(
+                sink=sink, results=row_map.results(), staging=staging, resumable=resumable
+            )
+            written = run.reduce(
+                replace(step, fold=partial(writer.write, secrets.randbits(63))),
+                usable=lambda so_far: so_far.pieces(staging) is not None,
+            )
+            # Batches have named their files only by now.
+            inputs = source.provenance.locations
+            result = Result(staging, inputs=inputs, overwrite=request.overwrite)
             with explain_write_errors(target):
-                if not sink.holds(len(written.rows)):
-                    raise FileNotFoundError("pieces are missing; do all workers share this folder?")
-                escaped = written.escaped + sink.finish(written.rows)
-    if escaped:
+                counts = _finish(sink, written, staging, result)
+                result.publish(job_key=job_key, summary=counts)
+    if counts["escaped"]:
         log.warning(
-            f"{target}: {escaped:,} text cells that a spreadsheet would run as formulas "
+            f"{target}: {counts['escaped']:,} text cells that a spreadsheet would run as formulas "
             "now start with an apostrophe. To keep them as they are, use --verbatim."
         )
-    return {"output": str(target), "n_samples": int(written.rows.sum()), "columns": row_map.names}
+    return {"output": str(target), "n_samples": counts["rows"], "columns": row_map.names}
 
 
 def estimate(
     fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
 ) -> dict[str, Any]:
-    row_map = _prepare(fitted, given, target, request)
-    return Run(row_map.source, resources).estimate(row_map.step(unbound, Written, CHUNK_BYTES))
+    """Return what `write` would take, without reading any rows."""
+    row_map = _row_map(fitted, given, target, request)
+    sink, step = _sink_and_step(row_map, target, request, resources)
+    found = Run(row_map.source, resources).estimate(step)
+    return found | {"memory": max(found["memory"], sink.finish_memory)}
 
 
-def _prepare(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
-    if _suffix(target) not in ("zarr", "npy", "parquet", "csv"):
-        raise OutputError(f"{target}: the name must end in .zarr, .npy, .parquet or .csv.")
+def _row_map(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
+    """Open the input for the results that were asked for, and check the target against it."""
+    sink_class = sink_for(target)
     if request.inverse and request.outliers:
         raise OutputError("--outliers needs the data, and --inverse is given scores. Choose one.")
     if request.inverse:
         row_map = reconstructing(fitted, given)
     else:
         row_map = scoring(fitted, given, request.alpha if request.outliers else None)
-    if _suffix(target) in ("zarr", "npy"):
+    if not sink_class.keeps_columns:
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
     check_output(target, row_map.source.provenance.locations, request.overwrite)
     return row_map
 
 
-def _suffix(target: Location) -> str:
-    return target.name.lower().rpartition(".")[2]
+def _sink_and_step(
+    row_map: RowMap, target: Location, request: Request, resources: Resources
+) -> tuple[Sink, Step[Written]]:
+    """Make the sink, and size the pass for it. The step's fold is still to be given."""
+    source, sink_class = row_map.source, sink_for(target)
+    layout = Layout(
+        fields=row_map.fields,
+        dtype=row_map.dtype,
+        keep=source.keep if sink_class.keeps_columns else None,
+        rows=source.rows,
+        verbatim=request.verbatim,
+        memory_limit=resources.memory,
+        scratch_folder=staging_folder(target).path if target.local else None,
+    )
+    usual_plan = Plan.of(source, row_map.step(unbound, Written, CHUNK_BYTES), resources.memory)
+    sink = sink_class(layout, usual_plan.parts() if source.capabilities.rereadable else ())
+    require(
+        sink.finish_memory,
+        resources.memory,
+        f"{target}: writing {len(layout.fields):,} columns",
+        ", or write .npy or .zarr",
+    )
+    step = row_map.step(unbound, Written, sink.part_bytes)
+    # An upload holds a block, and a copy of it while that is sent.
+    upload_bytes = 0 if target.local else 2 * UPLOAD_BYTES
+    return sink, replace(step, work_bytes=step.work_bytes + sink.piece_memory + upload_bytes)
 
 
-def _sink(layout: Layout, target: Location, plan: Plan[Written], request: Request) -> Sink:
-    if _suffix(target) == "npy":
-        return NpySink(layout)
-    if _suffix(target) == "zarr":
-        return ZarrSink(layout, _even_rows(plan.source, plan.parts(), layout.row_bytes))
-    from streampca.sinks.tables import TableSink
-
-    source = plan.source
-    partitioned = source.capabilities.travels and any(part.folder for part in plan.parts())
-    flags = request.outliers
-    return TableSink(layout, source.keep, _suffix(target), partitioned, flags, request.verbatim)
-
-
-def _even_rows(source: Source, parts: Iterator[Part], row_bytes: int) -> int | None:
-    """The rows of every part but the last, if they are the same and make a sensible chunk."""
-    if source.rows is None or not source.capabilities.rereadable:
+def _job_key(source: Source, options: dict[str, Any]) -> str | None:
+    """Return a digest that only jobs with equal results share, if that costs no reading."""
+    if source.provenance.contents or source.schema.preprocessed:
         return None
-    first = previous = next((part.rows for part in parts), None)
-    if not first or first * row_bytes > 4 * CHUNK_BYTES:
-        return None
-    for part in parts:
-        if previous != first or not part.rows or part.rows > first:
-            return None
-        previous = part.rows
-    return first
+    stamp = source.provenance.stamp()
+    return digest(stamp, json.dumps(options, sort_keys=True)) if stamp else None
 
 
-def _pieces_exist(sink: Sink, written: Written) -> bool:
-    return sink.holds(len(written.rows))
+def _finish(sink: Sink, written: Written, staging: Staging, result: Result) -> dict[str, int]:
+    """Make the result from the pieces, and count its rows and its escaped cells."""
+    pieces = written.pieces(staging)
+    if pieces is None:
+        raise OutputError(
+            f"{staging.target}: some of its pieces are missing from {staging.folder}. Check that "
+            "all workers share that folder, and that no other run writes the same output."
+        )
+    escaped = written.escaped + sink.finish(pieces, result)
+    return {"rows": int(written.rows.sum()), "escaped": int(escaped)}
 
 
-def _write_parts(
-    sink: Sink,
-    results: Callable[..., Iterator[tuple[Array, Any]]],
-    name: str,
-    parts: Sequence[Part],
-) -> Written:
-    rows, escaped = np.zeros(len(parts), np.int64), 0
-    for index, part in enumerate(parts):
+@dataclass(frozen=True, kw_only=True)
+class _PieceWriter:
+    """What a worker needs to turn parts into pieces."""
 
-        def counted(index: int = index, part: Part = part) -> Iterator[tuple[Array, Any]]:
-            for values, keep in results([part]):
-                rows[index] += len(values)
-                yield values, keep
+    sink: Sink
+    results: Results
+    staging: Staging
+    resumable: bool  # whether a later run may rely on the pieces
 
-        with explain_write_errors(name):
-            escaped += sink.write(part, counted())
-    return Written(rows, escaped)
+    def write(self, attempt: int, parts: Sequence[Part]) -> Written:
+        """Write one piece for each part, whole or not at all."""
+        durable = self.resumable or self.sink.pieces_are_final
+        rows, escaped = [], 0
+        for part in parts:
+            lengths: list[int] = []
+            piece = piece_location(self.staging.work, attempt, part)
+            with explain_write_errors(self.staging.target), piece.create(durable) as out:
+                escaped += self.sink.write_piece(out, part, self._measured(part, lengths))
+            rows.append(sum(lengths))
+        return Written(
+            rows=np.array(rows, np.int64),
+            attempts=np.full(len(parts), attempt, np.int64),
+            escaped=escaped,
+        )
+
+    def _measured(self, part: Part, lengths: list[int]) -> Iterator[tuple[Array, Any]]:
+        """Yield a part's results, and note the length of each block in `lengths`."""
+        for values, keep in self.results([part]):
+            lengths.append(len(values))
+            yield values, keep

@@ -1,0 +1,12 @@
+"""Outputs appear all or nothing, and only what streampca can show that it wrote is removed.
+
+`checks` refuses an output, with the help of `overlap` and `ownership`. `file` writes one file.
+`staging` holds the pieces of a larger result, and `publishing` puts that in its place.
+"""
+
+from streampca.fs.outputs.checks import check_output
+from streampca.fs.outputs.file import OutputFile
+from streampca.fs.outputs.journal import is_unfinished
+from streampca.fs.outputs.ownership import SIGNATURE
+
+__all__ = ["SIGNATURE", "OutputFile", "check_output", "is_unfinished"]

@@ -1,0 +1,72 @@
+"""What a format must provide to be written: workers write pieces, and the client finishes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from streampca.core.model.fields import Field
+from streampca.core.tiles import Array
+from streampca.data.source import Part
+from streampca.fs.outputs.publishing import Result
+from streampca.sinks.pieces import Piece
+
+# Blocks of results, each with the Arrow table of the columns that are kept beside it, or None.
+Results = Iterable[tuple[Array, Any]]
+# The size of a piece, a chunk or a row group: one request's worth, and little to hold in memory.
+CHUNK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What is to be written, and within which bounds."""
+
+    fields: Sequence[Field]
+    dtype: np.dtype
+    keep: Any  # the Arrow schema of the kept columns, or None
+    rows: int | None
+    verbatim: bool  # whether text that a spreadsheet would run is left as it is
+    memory_limit: int
+    scratch_folder: str | None  # for temporary files; None stands for the system's
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the fields."""
+        return [field.name for field in self.fields]
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row of results, without the kept columns."""
+        return len(self.fields) * self.dtype.itemsize
+
+
+class Sink(ABC):
+    """A format for rows of results. It is pickled and sent to the workers.
+
+    Staging, resuming, the checks on the target and publishing are done for it.
+    """
+
+    keeps_columns: ClassVar[bool] = False
+
+    # Whether pieces may become files of the output as they are. They are then flushed to disk.
+    pieces_are_final = False
+    part_bytes = CHUNK_BYTES  # how many bytes of results one part should give at most
+    piece_memory = 0  # the most that `write_piece` holds, beside one block of results
+    finish_memory = 0  # the most that `finish` holds
+
+    def __init__(self, layout: Layout, parts: Iterable[Part]) -> None:
+        """Prepare to write. `parts` shows how the input will be cut, where that is known."""
+        self.layout = layout
+
+    @abstractmethod
+    def write_piece(self, out: IO[bytes], part: Part, results: Results) -> int:
+        """Write the results of one part, and return how many cells of text were escaped."""
+
+    @abstractmethod
+    def finish(self, pieces: Sequence[Piece], result: Result) -> int:
+        """Make the result from all pieces, in order, and return how many cells were escaped.
+
+        After a resume, the earlier pieces may be of parts that were cut in another way.
+        """
