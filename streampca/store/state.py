@@ -14,7 +14,7 @@ from typing import Any
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
-from streampca.fs.outputs import locked
+from streampca.fs.locks import locked
 from streampca.store.archive import FORMAT_VERSION, check_version
 
 _FORMAT = "streampca state"

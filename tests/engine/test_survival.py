@@ -109,7 +109,7 @@ def test_a_transform_resumes_and_the_old_output_survives(lose_pieces):
     interrupt(lambda data: pca.write_scores(data, "s.zarr", overwrite=True), path, 120_000)
     assert zarr.open_array("s.zarr").shape == (5, 3)
     if lose_pieces:
-        next(Path().glob(".s.zarr.partial/*/result/c/0/0")).unlink()
+        next(Path().glob(".s.zarr.partial/*/pieces/*/0")).unlink()
     data, counter = counted(path)
     pca.write_scores(data, "s.zarr", overwrite=True)
     assert (counter.rows == len(X)) == lose_pieces

@@ -85,7 +85,9 @@ class Result:
         return file.path.removeprefix(f"{self._staging.folder.path}/")
 
 
-def finish_publishing(staging: Staging, job_key: str | None, *, overwrite: bool) -> dict[str, Any] | None:
+def finish_publishing(
+    staging: Staging, job_key: str | None, *, overwrite: bool
+) -> dict[str, Any] | None:
     """Finish what an earlier run of the same job began to publish, and return its summary."""
     journal = Journal.read(staging.target) if job_key else None
     if journal is None or journal.job_key != job_key:

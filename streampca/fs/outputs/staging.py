@@ -1,12 +1,12 @@
 """The hidden folder beside a target, in which its pieces wait until all are written.
 
-    .NAME.partial/
-        lock                        on a disk: held by the run
-        previous                    on a disk: the old output, while the new one takes its place
-        publishing                  in a store: the journal
-        RUN/pieces/ATTEMPT/.../N    what the workers write
-        RUN/finished/ATTEMPT/N      what the client makes of that
-        RUN/result                  on a disk: the new folder, while it is put together
+.NAME.partial/
+    lock                        on a disk: held by the run
+    previous                    on a disk: the old output, while the new one takes its place
+    publishing                  in a store: the journal
+    RUN/pieces/ATTEMPT/.../N    what the workers write
+    RUN/finished/ATTEMPT/N      what the client makes of that
+    RUN/result                  on a disk: the new folder, while it is put together
 """
 
 import os
