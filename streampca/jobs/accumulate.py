@@ -25,6 +25,8 @@ from streampca.solvers.steps import accumulating
 from streampca.store.moments import read_moments, write_moments
 
 _KIND = "moments"
+# Starts the origin of an input file that is the same however often the file is rewritten.
+_ANY_VERSION = "path "
 
 
 def estimate_of_summed(moments: Accumulated, memory: int, resources: Resources) -> dict[str, Any]:
@@ -40,37 +42,48 @@ def accumulate(
     sample_weight: Any = None,
     output: OutputFile | None = None,
 ) -> Accumulated:
+    """Sum an input's rows in one pass. Checkpoints last until `output` is written."""
     given = listed_input(given)
-    if (moments := already_accumulated(given, missing, sample_weight)) is not None:
+    moments = already_accumulated(given, missing, sample_weight)
+    if moments is not None:
         if output:
+            if isinstance(given.data, Listing):
+                output = output.clear_of([file.location for file in given.data.files])
             write_moments(moments, output)
         return moments
     reading = given.reading
     source = with_row_weights(open_source(given), sample_weight)
-    output = output and output.clear_of(source.provenance.locations)
+    if output:
+        output = output.clear_of(source.provenance.locations)
     source.log_notes()
-    with Run(source, resources, "accumulate", reading.identity(), reading.storage_options) as run:
+    with Run(
+        source,
+        resources,
+        job="accumulate",
+        options=reading.identity(),
+        storage_options=reading.storage_options,
+    ) as run:
         with named(source.schema):
             scatter = run.reduce(accumulating(source, missing))
-        origins = set()
-        if isinstance(given.data, Listing):
-            origins = {digest(f.location.identity, f.stamp, reading.key) for f in given.data.files}
         moments = Accumulated(scatter=scatter, schema=source.schema, reading=reading.remembered())
-        moments = replace(moments, origins=frozenset(filter(None, [*origins, moments.content()])))
+        moments = replace(moments, origins=_origins(given, moments))
         if output:
             write_moments(moments, output)
     return moments
 
 
 def estimate(given: Input, missing: str, resources: Resources) -> dict[str, Any]:
-    if (moments := already_accumulated(given, missing, None)) is not None:
-        return estimate_of_summed(moments, 3 * moments.scatter.products.nbytes, resources)
+    """Return what accumulating would take, without reading any rows."""
+    moments = already_accumulated(given, missing, None)
+    if moments is not None:
+        merging = 3 * moments.scatter.products.nbytes  # two sides and their sum
+        return estimate_of_summed(moments, merging, resources)
     source = open_source(given)
     return Run(source, resources).estimate(accumulating(source, missing))
 
 
 def already_accumulated(given: Input, missing: str, sample_weight: Any) -> Accumulated | None:
-    """The input itself if it is Moments, or the merge of files made by accumulate."""
+    """Return the input if it is Moments, the merge of files made by accumulate, or else None."""
     data = given.data
     if isinstance(data, Listing) and all(file.kind == _KIND for file in data.files):
         moments = _merge_files(data)
@@ -93,20 +106,46 @@ def already_accumulated(given: Input, missing: str, sample_weight: Any) -> Accum
     return moments
 
 
+def _origins(given: Input, moments: Accumulated) -> frozenset[str]:
+    """Return digests by which other moments of the same data, or the same files, are known."""
+    origins = {moments.content()} - {""}
+    if isinstance(given.data, Listing):
+        for file in given.data.files:
+            place = file.location.identity
+            origins.add(digest(place, file.stamp, given.reading.key))
+            origins.add(_ANY_VERSION + digest(place, given.reading.key))
+    return frozenset(origins)
+
+
 def _merge_files(listing: Listing) -> Accumulated:
-    first = read_moments(listing.files[0].location)
-    holder: dict[str, Location] = {}
+    """Add up files made by accumulate, and refuse any two that share data."""
+    first_location = listing.files[0].location
+    first = read_moments(first_location)
+    holders: dict[str, Location] = {}
     tree: Tree[Scatter] = Tree()
     with named(first.schema):
         for file in listing.files:
-            part = read_moments(file.location) if tree.leaves else first
-            if twin := next((holder[origin] for origin in part.origins if origin in holder), None):
-                raise InputError(
-                    f"{twin} and {file.location} hold the same data, which would be counted "
-                    "twice. Leave one of them out."
-                )
-            holder.update(dict.fromkeys(part.origins, file.location))
-            tree = tree.push(
-                part.scatter_aligned_with(first, str(file.location), str(listing.files[0].location))
+            moments = read_moments(file.location) if tree.leaves else first
+            origins = (moments.origins | {moments.content()}) - {""}
+            _refuse_shared(origins, file.location, holders)
+            holders.update(dict.fromkeys(origins, file.location))
+            scatter = moments.scatter_aligned_with(first, str(file.location), str(first_location))
+            tree = tree.push(scatter)
+        return replace(first, scatter=tree.total() or first.scatter, origins=frozenset(holders))
+
+
+def _refuse_shared(origins: frozenset[str], file: Location, holders: dict[str, Location]) -> None:
+    shared = [origin for origin in origins if origin in holders]
+    for origin in shared:
+        if not origin.startswith(_ANY_VERSION):
+            raise InputError(
+                f"{holders[origin]} and {file} hold the same data, which would be counted twice. "
+                "Leave one of them out."
             )
-        return replace(first, scatter=tree.total() or first.scatter, origins=frozenset(holder))
+    if shared:
+        raise InputError(
+            f"{holders[shared[0]]} and {file} were accumulated from one input file, before and "
+            "after it was rewritten, so its rows may be counted twice. Leave the older one out. If "
+            "the name was used again for other rows, add the two in Python: "
+            "Moments.load(first) + Moments.load(second)."
+        )

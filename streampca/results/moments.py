@@ -16,6 +16,9 @@ from streampca.data.schema import Schema
 from streampca.errors import InputError
 from streampca.fs.digests import content_digest
 
+# Weights that come from latitudes differ this much between files that hold them as float32 and 64.
+_WEIGHT_TOLERANCE = 1e-6
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Accumulated:
@@ -51,18 +54,16 @@ class Accumulated:
             reading = replace(reading, columns=schema.subset.positions.tolist(), exclude=None)
         return replace(self, scatter=self.scatter.select(positions), schema=schema, reading=reading)
 
-    def scatter_aligned_with(self, first: Accumulated, own_name: str, first_name: str) -> Scatter:
+    def scatter_aligned_with(self, first: Accumulated, name: str, first_name: str) -> Scatter:
         """Return the scatter in the order of `first`'s features, if the two may be added."""
-        positions = align(self.schema, first.schema, own_name, first_name, to_add=True)
-        mine, theirs = self.schema.weights, first.schema.weights
-        if mine is not None and positions is not None:
-            mine = mine[positions]
-        same_weights = mine is theirs or (
-            mine is not None and theirs is not None and np.allclose(mine, theirs, rtol=1e-6)
-        )
+        positions = align(self.schema, first.schema, name, first_name, to_add=True)
+        weights = self.schema.weights
+        if weights is not None and positions is not None:
+            weights = weights[positions]
+        same_weights = _same_weights(weights, first.schema.weights)
         if not (self.reading.prepares_like(first.reading) and same_weights):
             raise InputError(
-                f"{own_name} and {first_name} were made with different preprocess or "
+                f"{name} and {first_name} were made with different preprocess or "
                 "feature_weights, so they cannot be merged. Accumulate both in the same way."
             )
         return self.scatter if positions is None else self.scatter.select(positions)
@@ -72,7 +73,8 @@ class Accumulated:
         scatter = self.scatter
         if scatter.rows < 2 or not scatter.squares.any():
             return ""
-        return content_digest(np.array([scatter.weight]), scatter.mean, scatter.squares)
+        weight = np.array([scatter.weight], np.float64)
+        return content_digest(weight, scatter.mean, scatter.unit, scatter.products)
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about these rows."""
@@ -86,6 +88,12 @@ class Accumulated:
             "cells_filled": self.scatter.filled,
             "empty_features": int(self.scatter.empty.sum()),
         }
+
+
+def _same_weights(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return np.allclose(first, second, rtol=_WEIGHT_TOLERANCE)
 
 
 def whole_if_possible(count: float) -> float:

@@ -1,13 +1,14 @@
 """A state folder: files that never change, and one manifest that says which of them count.
 
 Replacing the manifest is the commit. Files carry the number of the commit that they were written
-for, so that cleaning up after one commit never touches those of the next.
+for, so that cleaning up after one commit never touches those of the next. The folder may hold the
+user's files too, and only those that are shown to be ours are ever removed.
 """
 
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -15,103 +16,157 @@ from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.locks import locked
-from streampca.store.archive import FORMAT_VERSION, check_version
+from streampca.results.model import FittedModel
+from streampca.results.moments import Accumulated
+from streampca.store import archive
+from streampca.store.manifest import FORMAT, Manifest, decode_manifest, encode_manifest
+from streampca.store.model import write_model
+from streampca.store.moments import read_moments, write_moments
 
-_FORMAT = "streampca state"
-_OUR_FILE = re.compile(r"\.?(\d+)-[0-9a-f]{32}\.npz(\.\w+\.tmp)?")
+_NAME = r"(?P<generation>\d+)-[0-9a-f]{32}\.npz"
+_FINISHED = re.compile(_NAME)
+_DRAFT = re.compile(rf"\.{_NAME}\.[0-9a-f]{{12}}\.tmp")
 
 
 class State:
+    """A state folder as it was found, and what one update adds to it."""
+
     def __init__(self, folder: Location) -> None:
-        if not (folder.local or "s3" in folder.fs.protocol):
+        if folder.protocol not in ("file", "s3"):
             raise InputError(f"{folder}: a state folder must be local or on S3.")
-        self.folder, self._file = folder, folder / "manifest.json"
-        self._tag: str | None = None
-        self.manifest: dict[str, Any] = {}
-        with explain_read_errors(self._file):
+        self.folder = folder
+        self.manifest = Manifest()
+        self._manifest_file = folder / "manifest.json"
+        self._generation = 0
+        self._tag: str | None = None  # the manifest's ETag, or None if there is no manifest
+        self._uncommitted: set[str] = set()  # the files that this update has written
+        with explain_read_errors(self._manifest_file):
             # The tag is taken first: if the manifest changes in between, the commit fails.
             with suppress(FileNotFoundError):
-                self._tag = folder.fs.info(self._file.path).get("ETag", "")
+                self._tag = folder.fs.info(self._manifest_file.path).get("ETag", "")
             if self._tag is not None:
-                self.manifest = json.loads(folder.fs.cat_file(self._file.path))
-                if self.manifest.get("format") != _FORMAT:
-                    raise InputError(f"{self._file}: is not streampca's. Choose an empty folder.")
-                check_version(self._file, self.manifest["format_version"])
-                _check_entries(self.manifest)
-            self.generation = int(self.manifest.get("generation", 0))
-            self.present = {child.name for child in (folder / "files").children()}
-        self._at_start = frozenset(self.present)
+                stored = self._read_manifest()
+                self.manifest = decode_manifest(stored)
+                self._generation = int(stored["generation"])
+            self._names = {child.name for child in (folder / "files").children()}
+
+    def has(self, name: str) -> bool:
+        """Tell whether there is a file of this name."""
+        return name in self._names
 
     def file(self, name: str) -> Location:
+        """Return the location of a summary or a model."""
         return self.folder / f"files/{name}"
 
     def name_for(self, key: str) -> str:
-        """The same on a retry, so that a killed run's work is found again."""
-        return f"{self.generation + 1}-{key}.npz"
+        """Return a new file's name. It is the same on a retry, which so finds a killed run's."""
+        return f"{self._generation + 1}-{key}.npz"
 
-    def commit(self, content: dict[str, Any], files: Collection[str]) -> None:
-        """`files` are those that `content` refers to."""
-        marks = {"format": _FORMAT, "format_version": FORMAT_VERSION}
-        if self.manifest != marks | {"generation": self.generation} | content:
-            manifest = marks | {"generation": self.generation + 1} | content
-            self._replace_manifest(json.dumps(manifest, separators=(",", ":")).encode())
-            self.manifest, self.generation = manifest, self.generation + 1
-        self._at_start = frozenset(files)
-        # On S3 there is no lock, and files of the next generation may be a running update's.
-        newest = self.generation + self.folder.local
+    def read_summary(self, name: str) -> Accumulated:
+        """Read the summary of a partition or of a group."""
+        try:
+            return read_moments(self.file(name))
+        except InputError as error:
+            raise InputError(
+                f"{error} If it is damaged, delete it: the next update reads its partition again, "
+                "or with --prune and no --keep-deleted forgets one that has vanished."
+            ) from error
+
+    def add_summary(self, name: str, moments: Accumulated) -> None:
+        """Write a summary, which counts once a manifest refers to it."""
+        write_moments(moments, self.file(name))
+        self._note_written(name)
+
+    def add_model(self, name: str, fitted: FittedModel) -> None:
+        """Write a model, which counts once a manifest refers to it."""
+        write_model(fitted, self.file(name))
+        self._note_written(name)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make this the manifest, and remove our files that it does not refer to."""
+        known_as_ours = self.manifest.files | self._uncommitted
+        if manifest != self.manifest:
+            stored = encode_manifest(manifest, self._generation + 1)
+            self._replace_manifest(json.dumps(stored, separators=(",", ":")).encode())
+            self.manifest = manifest
+            self._generation += 1
+        self._uncommitted.clear()
         with suppress(Exception):  # the next run tries again
-            for name in self.present - set(files):
-                if (ours := _OUR_FILE.fullmatch(name)) and int(ours[1]) <= newest:
+            for name in self._names - manifest.files:
+                if self._may_remove(name, known_as_ours=name in known_as_ours):
                     self.file(name).remove()
 
-    def discard_new_files(self) -> None:
+    def discard_uncommitted(self) -> None:
+        """Remove what this update wrote. On S3, another that is running may have the same names."""
         if self.folder.local:
-            for child in (self.folder / "files").children():
-                if child.name not in self._at_start:
-                    child.remove()
+            for name in self._uncommitted:
+                self.file(name).remove()
+
+    def _note_written(self, name: str) -> None:
+        if name not in self._names:
+            self._uncommitted.add(name)
+        self._names.add(name)
+
+    def _may_remove(self, name: str, *, known_as_ours: bool) -> bool:
+        """Tell whether a file that no longer counts is ours, and no running update's."""
+        draft = _DRAFT.fullmatch(name)
+        named = draft or _FINISHED.fullmatch(name)
+        # On S3 there is no lock, and files of the next generation may be a running update's.
+        newest = self._generation + 1 if self.folder.local else self._generation
+        if not named or int(named["generation"]) > newest:
+            return False
+        if draft or known_as_ours:
+            return True
+        return any(archive.holds(kind, self.file(name)) for kind in ("moments", "model"))
+
+    def _read_manifest(self) -> dict[str, Any]:
+        stored = json.loads(self.folder.fs.cat_file(self._manifest_file.path))
+        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+            raise InputError(f"{self._manifest_file}: is not streampca's. Choose an empty folder.")
+        archive.check_version(self._manifest_file, stored["format_version"])
+        return stored
 
     def _replace_manifest(self, data: bytes) -> None:
-        with explain_write_errors(self._file):
+        with explain_write_errors(self._manifest_file):
             if self.folder.local:
-                _sync(self.folder / "files")
-                with self._file.create() as file:
-                    file.write(data)
-                _sync(self.folder)
-                return
-            condition = {"IfNoneMatch": "*"} if self._tag is None else {"IfMatch": self._tag}
-            try:
-                self.folder.fs.pipe_file(self._file.path, data, **condition)
-            except OSError as error:
-                now = self._file.exists() and self.folder.fs.cat_file(self._file.path)
-                if now == data:  # the library retried a request that had gone through
-                    return
-                if now and json.loads(now)["generation"] != self.generation:
-                    raise OutputError(
-                        f"{self.folder}: another update finished first, so this one changed "
-                        "nothing. Run it again."
-                    ) from error
-                raise
+                self._replace_on_disk(data)
+            else:
+                self._replace_in_store(data)
 
+    def _replace_on_disk(self, data: bytes) -> None:
+        if self._tag is None and self._manifest_file.exists():
+            raise OutputError(
+                f"{self._manifest_file}: appeared during this update, and is not replaced. "
+                "Choose an empty folder."
+            )
+        _sync(self.folder / "files")
+        with self._manifest_file.create() as file:
+            file.write(data)
+        _sync(self.folder)
 
-def _check_entries(manifest: dict[str, Any]) -> None:
-    for name, entry in manifest["partitions"].items():
-        if not all(isinstance(entry[key], str) for key in ("stamp", "file", "content")):
-            raise ValueError(f"the entry of {name} is malformed")
-
-
-def _sync(folder: Location) -> None:
-    """A renamed file is safe from a power cut only once its folder has been written too."""
-    with suppress(OSError):
-        descriptor = os.open(folder.path, os.O_RDONLY)
+    def _replace_in_store(self, data: bytes) -> None:
+        """Write the manifest on the condition that it is still the one that was read."""
+        fs, path = self.folder.fs, self._manifest_file.path
+        condition = {"IfNoneMatch": "*"} if self._tag is None else {"IfMatch": self._tag}
         try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            fs.pipe_file(path, data, **condition)
+        except OSError as error:
+            if not self._manifest_file.exists():
+                raise
+            now = fs.cat_file(path)
+            if now == data:  # the library retried a request that had gone through
+                return
+            if json.loads(now)["generation"] == self._generation:
+                raise
+            raise OutputError(
+                f"{self.folder}: another update finished first, so this one changed nothing. "
+                "Run it again."
+            ) from error
 
 
 @contextmanager
 def opened_state(folder: Location) -> Iterator[State]:
-    """Held by one run at a time. Bad input leaves the folder as it was."""
+    """Hold a state folder for one update. Bad input leaves the folder as it was."""
     with ExitStack() as stack:
         if folder.local:
             with explain_write_errors(folder):
@@ -123,5 +178,15 @@ def opened_state(folder: Location) -> Iterator[State]:
             yield state
         except StreamPCAError:
             with suppress(OSError):
-                state.discard_new_files()
+                state.discard_uncommitted()
             raise
+
+
+def _sync(folder: Location) -> None:
+    """Write a folder to disk. Only then is a file that was renamed safe from a power cut."""
+    with suppress(OSError):
+        descriptor = os.open(folder.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

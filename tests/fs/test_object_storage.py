@@ -16,6 +16,7 @@ import zarr
 import streampca
 from streampca import PCA, StreamPCAError
 from streampca.fs.locations import Location
+from streampca.store.manifest import Manifest
 from streampca.store.state import State
 from tests.engine.test_survival import Counted
 from tests.reference import assert_right, centred, correlated, save_zarr
@@ -135,7 +136,7 @@ def test_update_and_two_updates_at_once(store, options, url):
         pca = streampca.update(f"{url}/state", data, PCA(3))
         assert (pca.changes_.read, pca.changes_.unchanged) == (1, day)
         with pytest.raises(StreamPCAError, match="another update finished first"):
-            slow.commit({"partitions": {}}, [])
+            slow.commit(Manifest(model_key="of the slower run"))
     assert_right(streampca.update(f"{url}/state", data, PCA(4)), X)
 
 

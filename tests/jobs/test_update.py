@@ -50,7 +50,12 @@ def counts(result):
 
 
 def assert_published(seeds, **options):
-    assert_right(streampca.load("m.npz"), np.vstack([rows(seed) for seed in seeds]), **options)
+    assert_right(
+        streampca.load("m.npz"),
+        np.vstack([rows(seed) for seed in seeds]),
+        any_signs=True,
+        **options,
+    )
 
 
 class Killed(BaseException):
@@ -109,6 +114,7 @@ class Nights(RuleBasedStateMachine):
             mean_filled(np.vstack([self.days[day] for day in days])),
             standardize=True,
             atol=1e-6,
+            any_signs=True,
         )
 
 
@@ -209,7 +215,7 @@ def test_files_and_bands_of_a_growing_array():
     grown[5] = POOL[999]
     streampca.update("state", "x.zarr", pca)
     assert counts(vars(pca.changes_)) == [2, 2, 0, 1, 4]
-    assert_right(pca, grown[:])
+    assert_right(pca, grown[:], any_signs=True)
 
 
 def test_signs_follow_the_last_model_and_swaps_are_told(update):

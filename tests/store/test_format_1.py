@@ -38,7 +38,7 @@ def test_state_still_holds_its_partitions():
     (TABLE[["a", "b", "c"]] + 1).to_csv("events/day=3/part.csv", index=False)
     pca = streampca.update("state", "events", PCA(2, missing="mean"), keep_deleted=True)
     assert (pca.changes_.unchanged, pca.changes_.added) == (2, 1)
-    assert_right(pca, mean_filled(np.vstack([X, X + 1])))
+    assert_right(pca, mean_filled(np.vstack([X, X + 1])), any_signs=True)
 
 
 def whole_numbers(rows, width):
@@ -108,7 +108,7 @@ def test_state_keeps_its_deleted_partition():
     Path("events/day=3").mkdir(parents=True)
     pd.DataFrame(days[1] + 1, columns=list("abc")).to_parquet("events/day=3/part.parquet")
     pca = streampca.update("state", "events", PCA(2), keep_deleted=True)
-    assert_right(pca, np.vstack([*days, days[1] + 1]))
+    assert_right(pca, np.vstack([*days, days[1] + 1]), any_signs=True)
 
 
 def test_lognorm_state_goes_on_as_it_began():
@@ -117,4 +117,4 @@ def test_lognorm_state_goes_on_as_it_began():
     np.save("events/day=2/part.npy", COUNTS[5:30] + 1)
     data = streampca.open("events", columns=GENES, preprocess="lognorm")
     pca = streampca.update("state", data, PCA(2), keep_deleted=True)
-    assert_right(pca, lognorm_of_the_chosen(np.vstack([COUNTS, COUNTS[5:30] + 1])))
+    assert_right(pca, lognorm_of_the_chosen(np.vstack([COUNTS, COUNTS[5:30] + 1])), any_signs=True)

@@ -1,23 +1,25 @@
 """The pieces of an input that can arrive, change and vanish on their own."""
 
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import unquote
 
-from streampca.data.source import Band
-from streampca.errors import InputError
-from streampca.formats.listing import HIVE_NULL, File, Listing
-from streampca.fs.digests import digest
+from streampca.data.options import Input
+from streampca.data.source import Band, Source
+from streampca.formats.listing import File, Listing
+from streampca.formats.opening import open_source
+from streampca.fs import hive
+from streampca.fs.digests import content_digest, digest
+from streampca.fs.failures import without_credentials
 from streampca.fs.locations import natural_order
+from streampca.store.schema import encode_schema
 
-_CALENDAR = ("year", "month", "date", "dt", "day", "hour", "minute")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Partition:
+    """A hive leaf folder, a file, or a band of a lone Zarr array."""
+
     name: str  # relative to the input, so that it can be mounted elsewhere
     stamp: str
     files: Sequence[File]
@@ -25,54 +27,92 @@ class Partition:
     waiting: bool = False  # still being written
 
 
-def partitions_of(listing: Listing, bands: Sequence[Band] | None) -> list[Partition]:
-    """Hive leaf folders, else files. `bands` are those of a lone Zarr array."""
-    if bands is not None:
-        return [Partition(f"rows from {b.span.start}", b.stamp, listing.files, b) for b in bands]
-    groups: dict[str, dict[str, File]] = defaultdict(dict)
-    for file in listing.files:
-        relative = file.location.path.removeprefix(listing.base)
-        leaf = re.match(r".*/[^/=]+=[^/]*(?=/)", relative)
-        groups[listing.base + leaf[0] if leaf else file.location.path][file.location.path] = file
-    folders = {
-        path: posixpath.dirname(path) if path in files else path for path, files in groups.items()
-    }
-    unfinished = _unfinished(set(folders.values()), listing)
-    found = [
-        Partition(
-            _name(path, listing),
-            digest([(name[len(path) :], file.stamp) for name, file in files.items()]),
-            list(files.values()),
-            waiting=folders[path] in unfinished,
-        )
-        for path, files in groups.items()
-    ]
-    emptied = (path for path in listing.busy - groups.keys() if "=" in posixpath.basename(path))
-    return found + [Partition(_name(path, listing), "", (), waiting=True) for path in emptied]
+def is_lone_zarr(listing: Listing) -> bool:
+    """Tell whether the input is one Zarr store, given by its own path."""
+    files = listing.files
+    return len(files) == 1 and files[0].kind == "zarr" and files[0].location == listing.roots[0]
 
 
-def only(listing: Listing, partitions: Sequence[Partition]) -> Listing:
-    """Bands share their one file."""
+def partitions_of(given: Input) -> list[Partition]:
+    """Return the partitions of a listed input. Nothing is opened but a lone Zarr array."""
+    listing: Listing = given.data
+    if is_lone_zarr(listing):
+        source = open_source(given)
+        if source.bands is not None:
+            return [_band_partition(band, listing) for band in _stamped_bands(source)]
+    return _file_partitions(listing)
+
+
+def input_of(given: Input, partitions: Sequence[Partition]) -> Input:
+    """Return a listed input with only the files of these partitions. Bands share their one."""
     files = {file.location.path: file for partition in partitions for file in partition.files}
-    return replace(listing, files=list(files.values()))
+    return replace(given, data=replace(given.data, files=list(files.values())))
+
+
+def _stamped_bands(source: Source) -> list[Band]:
+    """Return the bands, with stamps that also change when the grid or its coordinates do."""
+    header, arrays = encode_schema(source.schema)
+    grid = digest(header["dims"], header["units"], content_digest(*arrays.values()))
+    bands = source.bands() if source.bands else []
+    return [replace(band, stamp=digest(band.stamp, grid)) for band in bands]
+
+
+def _band_partition(band: Band, listing: Listing) -> Partition:
+    name = f"rows from {band.span.start}"
+    return Partition(name=name, stamp=band.stamp, files=listing.files, band=band)
+
+
+def _file_partitions(listing: Listing) -> list[Partition]:
+    files_by_path: dict[str, list[File]] = defaultdict(list)
+    folders = {}  # where each partition's marker would be
+    for file in listing.files:
+        leaf = _hive_leaf(file.location.path, listing.base)
+        path = leaf or file.location.path
+        files_by_path[path].append(file)
+        folders[path] = leaf or posixpath.dirname(path)
+    unfinished = _unfinished(set(folders.values()), listing)
+
+    partitions = []
+    for path, files in files_by_path.items():
+        stamps = sorted((file.location.path.removeprefix(path), file.stamp) for file in files)
+        waiting = folders[path] in unfinished
+        name = _name(path, listing)
+        partitions.append(Partition(name=name, stamp=digest(stamps), files=files, waiting=waiting))
+    # A folder that is being written again may have no finished file at all.
+    for path in listing.busy - files_by_path.keys():
+        if hive.split_key(posixpath.basename(path)):
+            partitions.append(
+                Partition(name=_name(path, listing), stamp="", files=(), waiting=True)
+            )
+    return partitions
+
+
+def _hive_leaf(path: str, base: str) -> str | None:
+    """Return the innermost key=value folder above a file and below `base`."""
+    folders = path.removeprefix(base).split("/")[:-1]
+    while folders and not hive.split_key(folders[-1]):
+        folders.pop()
+    return base + "/".join(folders) if folders else None
 
 
 def _name(path: str, listing: Listing) -> str:
-    return path.removeprefix(listing.base).lstrip("/")
+    """Return a partition's name. A digest stands for any part of its URL that may be secret."""
+    public = without_credentials(path)
+    name = public.removeprefix(without_credentials(listing.base)).lstrip("/")
+    _, _, query = path.partition("?")
+    return f"{name}#{digest(query)}" if query and public != path else name
 
 
 def _unfinished(folders: set[str], listing: Listing) -> set[str]:
-    """Folders with no _SUCCESS, where their siblings, or the folders before them, have one."""
+    """Return those with no _SUCCESS, where their siblings, or the folders before them, have one."""
     markers = listing.finished - {listing.base}  # one at the top stays from an earlier night
-
-    def is_marked(folder: str) -> bool:
-        return folder in markers or (
-            len(folder) > 1 and "/" in folder and is_marked(posixpath.dirname(folder))
-        )
-
-    if not markers or not (marked := set(filter(is_marked, folders))):
+    if not markers:
         return set()
-    parents, last = set(map(posixpath.dirname, marked)), max(map(natural_order, marked))
+    marked = {folder for folder in folders if _is_within(folder, markers)}
+    if not marked:
+        return set()
+    parents = set(map(posixpath.dirname, marked))
+    last = max(map(natural_order, marked))
     return {
         folder
         for folder in folders - marked
@@ -80,39 +120,11 @@ def _unfinished(folders: set[str], listing: Listing) -> set[str]:
     }
 
 
-def in_window(names: Sequence[str], window: int | None, key: str | None) -> list[str]:
-    """In natural order: the last `window` partitions, or those with the last values of `key`."""
-    ordered = sorted(names, key=natural_order)
-    if window is None:
-        if key is not None:
-            raise InputError("window_by (--window-by) needs window (--window) too.")
-        return ordered
-    if not isinstance(window, int) or window < 1:
-        raise InputError(f"window (--window) must be a count of 1 or more, not {window!r}.")
-    keys = {name: _keys(name) for name in ordered}
-    known = list(dict.fromkeys(found for each in keys.values() for found in each))
-    if key is None and len(known) > 1:
-        raise InputError(
-            f"The partitions have several keys ({', '.join(known)}), so window_by (--window-by) "
-            "must say which one the window runs along."
-        )
-    if key is None and not known:
-        return ordered[-window:]
-    key = key or known[0]
-    if lacking := [name for name in ordered if key not in keys[name]]:
-        there = f"The keys are: {', '.join(known)}." if known else "There are no hive keys."
-        raise InputError(f'The partition {lacking[0]} has no key "{key}" (--window-by). {there}')
-    # Day 1 of February comes after day 31 of January.
-    calendar = _CALENDAR[: _CALENDAR.index(key)] if key in _CALENDAR else ()
-    moments = {
-        name: "/".join(own.get(k, "") for k in (*calendar, key)) for name, own in keys.items()
-    }
-    last = set(sorted(set(moments.values()), key=natural_order)[-window:])
-    return [name for name in ordered if moments[name] in last]
-
-
-def _keys(name: str) -> Mapping[str, str]:
-    return {
-        key: unquote(value).replace(HIVE_NULL, "")
-        for key, value in re.findall(r"([^/=]+)=([^/]*)", name)
-    }
+def _is_within(folder: str, others: frozenset[str]) -> bool:
+    """Tell whether a folder is one of the others, or lies below one."""
+    while folder not in others:
+        parent = posixpath.dirname(folder)
+        if parent == folder:
+            return False
+        folder = parent
+    return True

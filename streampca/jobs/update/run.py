@@ -1,27 +1,39 @@
 """The nightly update: read what is new or changed, merge again, and publish."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from streampca.core.model.axes import follow
 from streampca.core.model.options import Options
+from streampca.core.stats.scatter import Scatter
 from streampca.data.options import Input
-from streampca.engine.resources import Resources
+from streampca.engine.resources import Resources, require
 from streampca.errors import InputError
 from streampca.formats.listing import Listing
 from streampca.formats.opening import listed_input
 from streampca.fs.digests import digest
-from streampca.fs.failures import explain_write_errors
+from streampca.fs.failures import explain_read_errors, without_credentials
 from streampca.fs.locations import Location
-from streampca.fs.outputs import check_output
+from streampca.fs.outputs import OutputFile
 from streampca.jobs.fit import fit_moments
-from streampca.jobs.update.night import Changes, Night, Retention
+from streampca.jobs.update.changes import Changes, count_changes
+from streampca.jobs.update.features import choose_features
+from streampca.jobs.update.ledger import Ledger
+from streampca.jobs.update.refresh import Refresh
+from streampca.jobs.update.retention import Retention
+from streampca.jobs.update.settings import as_state_began, checked_settings
 from streampca.jobs.update.summaries import merge_stored
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
+from streampca.solvers.covariance import solving_bytes
 from streampca.solvers.select import require_covariance
-from streampca.store.model import write_model
+from streampca.store import archive
+from streampca.store.manifest import Manifest
+from streampca.store.model import encode_options, read_model
 from streampca.store.state import State, opened_state
+
+__all__ = ["Changes", "Retention", "estimate", "summary", "update"]
 
 
 def update(
@@ -33,74 +45,138 @@ def update(
     output: Location | None = None,
     overwrite: bool = False,
 ) -> tuple[FittedModel, Changes]:
-    given = _checked(folder, given, options, resources)
+    """Bring a state folder up to date with the input, and copy its model to `output`."""
+    given = _checked_input(folder, given, options, resources)
     with opened_state(folder) as state:
-        manifest = state.manifest
-        outputs = set(manifest.get("outputs", ()))
-        if output:
-            replaceable = overwrite or output.identity in outputs
-            check_output(output, [*given.data.roots, folder / "files"], replaceable, folder=False)
-            outputs.add(output.identity)
-        night = Night(state, given, options, retention)
-        names = night.read(resources)
-        files = {name: night.entries[name]["file"] for name in names}
-        changes, key = night.changes(names), digest(files, options)
-        if manifest.get("model_key") == key and night.previous:
-            fitted, model_file, groups = night.previous, manifest["model"], manifest["groups"]
+        copy = _output_file(output, overwrite, state, given.data) if output else None
+        given = as_state_began(given, state)
+        settings = checked_settings(given, options.missing, state)
+        ledger = Ledger(state, given, retention)
+        previous = _previous_model(state)
+        features = choose_features(state, ledger, given, previous)
+        schema, reading = features.schema, given.reading.remembered()
+        ledger.read_by(settings, features.version)
+
+        if ledger.stale():
+            what = f"An update of {schema.width:,} features"
+            require(solving_bytes(schema.width, options), resources.memory, what)
+        Refresh(
+            state=state,
+            ledger=ledger,
+            given=given,
+            schema=schema,
+            missing=options.missing,
+            retention=retention,
+            resources=resources,
+        ).run()
+        if copy:
+            copy = copy.clear_of(ledger.further_locations())
+        changes = count_changes(state, ledger)
+
+        files = {name: ledger.entries[name].file for name in ledger.chosen()}
+        key = digest(list(files.items()), list(encode_options(options).items()))
+        if previous and state.manifest.model_key == key:
+            fitted, model_file, groups = previous, state.manifest.model, state.manifest.groups
         else:
-            scatter, groups = merge_stored(state, files, night.schema, night.reading)
-            moments = Accumulated(scatter=scatter, schema=night.schema, reading=night.reading)
+            no_rows = Scatter.nothing(schema.width)
+            nothing = Accumulated(scatter=no_rows, schema=schema, reading=reading)
+            moments, groups = merge_stored(state, files, nothing)
             fitted = fit_moments(moments, options, resources, passes=int(changes.read > 0))
-            if night.previous:
-                old, model = night.previous.model.components, fitted.model
-                components, axes = follow(old, model.components, model.explained_variance)
-                fitted = replace(fitted, model=replace(model, components=components))
+            if previous and features.as_before:
+                fitted, axes = _with_signs_of(previous, fitted)
                 changes = replace(changes, axes=axes)
-            write_model(fitted, state.file(model_file := state.name_for(key)))
-        entries = night.entries
-        if retention.prune:
-            entries = {n: e for n, e in entries.items() if n in night.present or n in files}
-        content = {
-            "settings": night.settings,
-            "base": night.base,
-            "partitions": entries,
-            "in_model": files,
-            "groups": groups,
-            "model": model_file,
-            "model_key": key,
-            "outputs": sorted(outputs),
-        }
-        state.commit(
-            content, {model_file, *groups.values(), *(e["file"] for e in entries.values())}
+            model_file = state.name_for(key)
+            state.add_model(model_file, fitted)
+
+        outputs = {*state.manifest.outputs, output.identity} if output else state.manifest.outputs
+        manifest = Manifest(
+            settings=settings,
+            features_version=features.version,
+            base=ledger.base,
+            entries=ledger.entries_to_store(),
+            in_model=files,
+            groups=groups,
+            model=model_file,
+            model_key=key,
+            outputs=frozenset(map(without_credentials, outputs)),
         )
-        if output:  # a copy, which the next run repairs if this one stops here
-            with (
-                state.file(model_file).open() as ours,
-                explain_write_errors(output),
-                output.create() as copy,
-            ):
-                copy.write(ours.read())
-    return replace(fitted, reading=night.reading), changes
+        state.commit(manifest)
+        if copy:  # the next run repairs it if this one stops here
+            with copy.create() as file:
+                file.write(_bytes_of(state.file(model_file)))
+    return replace(fitted, reading=reading), changes
 
 
 def estimate(
     folder: Location, given: Input, options: Options, retention: Retention, resources: Resources
 ) -> Changes:
-    night = Night(State(folder), _checked(folder, given, options, resources), options, retention)
-    names = night.chosen()
-    return replace(night.changes(names), read=len(night.stale(names)))
+    """Return what an update would do, without reading any rows or changing anything."""
+    given = _checked_input(folder, given, options, resources)
+    state = State(folder)
+    given = as_state_began(given, state)
+    ledger = Ledger(state, given, retention)
+    ledger.read_by(checked_settings(given, options.missing, state), state.manifest.features_version)
+    return count_changes(state, ledger)
 
 
 def summary(fitted: FittedModel, changes: Changes) -> dict[str, Any]:
+    """Return what the command prints about an update."""
     return fitted.summary() | asdict(changes) | {"passes": int(changes.read > 0)}
 
 
-def _checked(folder: Location, given: Input, options: Options, resources: Resources) -> Input:
+def _checked_input(folder: Location, given: Input, options: Options, resources: Resources) -> Input:
+    """Refuse what an update cannot do, and return the input as a listing."""
     require_covariance(options, "Stored summaries")
     if resources.checkpoint is not None:
         raise InputError("checkpoint does not apply to update, which resumes from its state.")
     given = listed_input(given)
     if not isinstance(given.data, Listing):
         raise InputError("update needs paths or URLs, because it must tell which files changed.")
-    check_output(folder / "manifest.json", given.data.roots, overwrite=True)
+    for name in ("manifest.json", "files/summary.npz"):
+        OutputFile(location=folder / name, overwrite=True, inputs=given.data.roots).check()
     return given
+
+
+def _previous_model(state: State) -> FittedModel | None:
+    name = state.manifest.model
+    return read_model(state.file(name)) if state.has(name) else None
+
+
+def _with_signs_of(
+    previous: FittedModel, fitted: FittedModel
+) -> tuple[FittedModel, list[dict[str, Any]]]:
+    """Return the model with the last one's signs, and the axes that swapped or rotated."""
+    model = fitted.model
+    components, axes = follow(previous.model.components, model.components, model.explained_variance)
+    return replace(fitted, model=replace(model, components=components)), axes
+
+
+def _output_file(output: Location, overwrite: bool, state: State, listing: Listing) -> OutputFile:
+    """Return the terms on which the model is copied to `output`, checked before any work."""
+    is_ours = None
+    if without_credentials(output.identity) in state.manifest.outputs:
+        is_ours = partial(_still_holds_a_model, _last_model_bytes(state))
+    own = [state.folder / name for name in ("files", "manifest.json", "lock")]
+    file = OutputFile(location=output, overwrite=overwrite, is_ours=is_ours)
+    # The files of an input folder may be links to somewhere else.
+    return file.clear_of([*listing.roots, *(each.location for each in listing.files), *own])
+
+
+def _last_model_bytes(state: State) -> bytes:
+    name = state.manifest.model
+    return _bytes_of(state.file(name)) if state.has(name) else b""
+
+
+def _still_holds_a_model(last_model: bytes, output: Location) -> bool:
+    """Tell whether an earlier output is a model, or a copy of the last one that was cut short."""
+    if not output.exists() or output.is_folder():
+        return False
+    if archive.holds("model", output):
+        return True
+    with explain_read_errors(output), output.open() as file:
+        return last_model.startswith(file.read(len(last_model) + 1))
+
+
+def _bytes_of(location: Location) -> bytes:
+    with explain_read_errors(location), location.open() as file:
+        return file.read()

@@ -1,66 +1,92 @@
 """One summary for each partition: reading many at once, and merging many quickly."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
+import numpy as np
+
 from streampca.core.kernels.accumulator import scatter_bytes
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Tree
+from streampca.core.tiles import Array
 from streampca.data.bad_cells import named
 from streampca.data.derived.concatenate import concatenate
-from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
-from streampca.data.source import Part, PartSizing, Source
+from streampca.data.source import Block, Part, PartSizing, Source
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
-from streampca.errors import InputError
-from streampca.formats.listing import Listing
-from streampca.formats.opening import open_as_fitted
 from streampca.fs.digests import digest
-from streampca.jobs.update.partitions import Partition, only
+from streampca.jobs.update import witnesses
+from streampca.jobs.update.partitions import Partition
 from streampca.results.moments import Accumulated
 from streampca.solvers.steps import accumulating
-from streampca.store.moments import read_moments, write_moments
 from streampca.store.state import State
 
-_MOST_AT_ONCE = 512
+# The summaries of one pass are held together, in at most this share of the memory limit ...
+_SUMMARIES_SHARE = 1 / 8
+# ... and are saved after it, so this bounds what a killed run loses.
+_MOST_IN_PASS = 512
+# A year of days then takes about 30 groups, and one new day rewrites about a dozen summaries.
 _USUAL_GROUP = 12
 
 
+@dataclass(frozen=True, kw_only=True)
+class PartitionSummary:
+    """What reading a partition, or some consecutive parts of it, has shown."""
+
+    name: str
+    scatter: Scatter
+    samples: tuple[Array, ...]  # rows of its first and last blocks, for witnesses
+    found: frozenset[int]  # the sought witnesses that are among its rows
+
+    def __add__(self, other: PartitionSummary) -> PartitionSummary:
+        samples = self.samples + other.samples
+        return PartitionSummary(
+            name=self.name,
+            scatter=self.scatter + other.scatter,
+            samples=samples[:1] + samples[1:][-1:],
+            found=self.found | other.found,
+        )
+
+    @property
+    def witnesses(self) -> tuple[int, ...]:
+        """The hashes by which these rows can be found again."""
+        return witnesses.witnesses_of(np.vstack(self.samples)) if self.samples else ()
+
+
+def partitions_in_pass(schema: Schema, missing: str, resources: Resources) -> int:
+    """Return how many partitions one pass has room to keep summaries of."""
+    room = int(resources.memory * _SUMMARIES_SHARE)
+    return min(max(room // scatter_bytes(schema.width, missing), 1), _MOST_IN_PASS)
+
+
 def summarise(
-    partitions: Sequence[Partition],
-    given: Input,
-    schema: Schema,
+    opened: Sequence[tuple[Partition, Source]],
+    *,
     missing: str,
     resources: Resources,
-) -> Iterator[tuple[Partition, Scatter]]:
-    """As many partitions to a pass as there is room for their summaries."""
-    listing: Listing = given.data
-    count = min(
-        max(resources.memory // 8 // scatter_bytes(schema.width, missing), 1), _MOST_AT_ONCE
-    )
-
-    def opened(partition: Partition) -> Source:
-        some = replace(given, data=only(listing, [partition]))
-        return open_as_fitted(some, schema, given.reading.remembered(), to_fit=True)
-
-    whole = opened(partitions[0]) if partitions and partitions[0].band else None
-    for first in range(0, len(partitions), count):
-        batch = partitions[first : first + count]
-        sources = [_tagged(whole or opened(each), each) for each in batch]
-        source = replace(concatenate(sources), name=sources[0].name)
-        step = accumulating(source, missing)
-        with Run(source, resources) as run, named(schema):
-            found = dict(
-                run.reduce(step.doing("partitions", partial(_each, step.fold), _Each)).found
-            )
-        for each in batch:
-            yield each, found.get(each.name) or step.fold(())
+    sought: Sequence[int],
+) -> list[PartitionSummary]:
+    """Read these partitions in one pass, and look for the `sought` witnesses among their rows."""
+    sources = [_tagged(source, partition) for partition, source in opened]
+    source = replace(concatenate(sources), name=sources[0].name)
+    step = accumulating(source, missing)
+    fold = partial(_fold_each, step.fold, np.array(sought, np.uint64))
+    with Run(source, resources) as run, named(source.schema):
+        total = run.reduce(step.with_fold(label="partitions", fold=fold, summary=_InOrder))
+    by_name = {summary.name: summary for summary in total.summaries}
+    return [
+        by_name.get(partition.name) or _fold_one(step.fold, np.zeros(0), partition.name, [])
+        for partition, _ in opened
+    ]
 
 
 def _tagged(source: Source, partition: Partition) -> Source:
+    """Return the rows of one partition, in parts that carry its name."""
     band = partition.band
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
@@ -74,60 +100,89 @@ def _tagged(source: Source, partition: Partition) -> Source:
 
 
 @dataclass(frozen=True)
-class _Each:
-    found: tuple[tuple[str, Scatter], ...]
+class _InOrder:
+    """The summaries of consecutive partitions. Two tasks may share the one between them."""
 
-    def __add__(self, other: "_Each") -> "_Each":
-        if self.found and other.found and self.found[-1][0] == other.found[0][0]:
-            shared = (self.found[-1][0], self.found[-1][1] + other.found[0][1])
-            return _Each((*self.found[:-1], shared, *other.found[1:]))
-        return _Each(self.found + other.found)
+    summaries: tuple[PartitionSummary, ...]
+
+    def __add__(self, other: _InOrder) -> _InOrder:
+        left, right = self.summaries, other.summaries
+        if left and right and left[-1].name == right[0].name:
+            return _InOrder((*left[:-1], left[-1] + right[0], *right[1:]))
+        return _InOrder(left + right)
 
 
-def _each(fold: Callable[[Sequence[Part]], Scatter], parts: Sequence[Part]) -> _Each:
+def _fold_each(
+    fold: Callable[[Sequence[Part]], Scatter], sought: Array, parts: Sequence[Part]
+) -> _InOrder:
     runs = groupby(parts, lambda part: part.folder)
-    return _Each(tuple((name, fold(list(run))) for name, run in runs))
+    return _InOrder(tuple(_fold_one(fold, sought, name, list(run)) for name, run in runs))
+
+
+def _fold_one(
+    fold: Callable[[Sequence[Part]], Scatter], sought: Array, name: str, parts: Sequence[Part]
+) -> PartitionSummary:
+    """Fold parts of one partition, and look at its blocks as they go by."""
+    samples: list[Array] = []
+    found: set[int] = set()
+
+    def read_and_look(part: Part) -> Iterator[Block]:
+        for block in part.read():
+            if block.values.shape[0]:
+                samples[1:] = [witnesses.sample_of(block)]  # the first stays, and the latest
+            if len(sought):
+                found.update(witnesses.found_in(block, sought))
+            yield block
+
+    scatter = fold([replace(part, read=partial(read_and_look, part)) for part in parts])
+    return PartitionSummary(
+        name=name, scatter=scatter, samples=tuple(samples), found=frozenset(found)
+    )
 
 
 def merge_stored(
-    state: State, files: dict[str, str], schema: Schema, reading: ReadOptions
-) -> tuple[Scatter, dict[str, str]]:
-    """The total over partitions, given their files by name, and the merged groups it came from.
+    state: State, files: Mapping[str, str], nothing: Accumulated
+) -> tuple[Accumulated, dict[str, str]]:
+    """Return the total of the partitions' summaries, and the stored groups that it came from.
 
-    Groups are stored too, so that a night opens a few files, not all. A group ends at a name that
-    hashes to 0, so a sliding window leaves the groups in its middle as they were.
+    Groups are stored so that an update opens a few files, not all. `nothing` has no rows, and says
+    what the features are and how they are read.
     """
-    groups: list[list[str]] = [[]]
-    for name, file in files.items():
-        groups[-1].append(file)
-        if int(digest(name), 16) % _USUAL_GROUP == 0:
-            groups.append([])
-    stored, kept = state.manifest.get("groups", {}), {}
+    stored_groups = {}
     tree: Tree[Scatter] = Tree()
-    with named(schema):
-        for members in filter(None, groups):
-            key = digest(members)
-            if stored.get(key) in state.present:
-                kept[key], total = stored[key], read_stored(state, stored[key]).scatter
+    with named(nothing.schema):
+        for members in _groups(files):
+            key = digest(list(members.values()))
+            stored = state.manifest.groups.get(key, "")
+            if state.has(stored):
+                stored_groups[key] = stored
+                total = _total(state, {next(iter(members)): stored}, nothing)
             else:
-                total = read_stored(state, members[0]).scatter
-                for member in members[1:]:
-                    total += read_stored(state, member).scatter
+                total = _total(state, members, nothing)
                 if len(members) > 2:
-                    kept[key] = state.name_for(key)
-                    write_moments(
-                        Accumulated(scatter=total, schema=schema, reading=reading),
-                        state.file(kept[key]),
-                    )
+                    stored_groups[key] = state.name_for(key)
+                    state.add_summary(stored_groups[key], replace(nothing, scatter=total))
             tree = tree.push(total)
-        return tree.total() or Scatter.nothing(schema.width), kept
+        return replace(nothing, scatter=tree.total() or nothing.scatter), stored_groups
 
 
-def read_stored(state: State, name: str) -> Accumulated:
-    try:
-        return read_moments(state.file(name))
-    except InputError as error:
-        raise InputError(
-            f"{error} If it is damaged, delete it: the next update reads its partition again, "
-            "or with --prune and no --keep-deleted forgets one that has vanished."
-        ) from error
+def _groups(files: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """End a group at each name that hashes to 0, so a sliding window changes only its ends."""
+    group = {}
+    for name, file in files.items():
+        group[name] = file
+        if int(digest(name), 16) % _USUAL_GROUP == 0:
+            yield group
+            group = {}
+    if group:
+        yield group
+
+
+def _total(state: State, files: Mapping[str, str], nothing: Accumulated) -> Scatter:
+    """Add up summaries. That of a vanished partition may be of other features, and is refused."""
+    total = None
+    for name, file in files.items():
+        summary = state.read_summary(file)
+        scatter = summary.scatter_aligned_with(nothing, f"The summary of {name}", "the model")
+        total = scatter if total is None else total + scatter
+    return total or nothing.scatter

@@ -1,0 +1,58 @@
+"""How the partitions of a model differ from those of the last one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from streampca.engine.progress import log
+from streampca.errors import listed
+from streampca.jobs.update.ledger import Ledger
+from streampca.jobs.update.moved import same_rows
+from streampca.store.manifest import Entry
+from streampca.store.state import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """Counts of partitions, of this model against the last one published."""
+
+    added: int
+    replaced: int
+    removed: int
+    unchanged: int
+    read: int
+    waiting: list[str]
+    # Components that swapped places or rotated.
+    axes: list[dict[str, Any]] = field(default_factory=list)
+
+
+def count_changes(state: State, ledger: Ledger) -> Changes:
+    """Compare the ledger with the last commit. What is still stale counts as if it were read."""
+    before = state.manifest.in_model
+    names = ledger.chosen()
+    stale = {partition.name for partition in ledger.stale()}
+    kept = [name for name in names if name in before]
+    unchanged = sum(_is_unchanged(state, name, ledger.entries[name]) for name in set(kept) - stale)
+    waiting = [name for name, partition in ledger.present.items() if partition.waiting]
+    if waiting:
+        log.info("Waiting for a _SUCCESS marker in %s.", listed(waiting))
+    return Changes(
+        added=len(names) - len(kept),
+        replaced=len(kept) - unchanged,
+        removed=len(before) - len(kept),
+        unchanged=unchanged,
+        read=len(ledger.read) + len(stale),
+        waiting=waiting,
+    )
+
+
+def _is_unchanged(state: State, name: str, entry: Entry) -> bool:
+    """Tell whether the summary is the last model's, or was only made again to be sure of it."""
+    file_before = state.manifest.in_model[name]
+    if entry.file == file_before:
+        return True
+    before = state.manifest.entries.get(name)
+    if before is None or before.stamp != entry.stamp or not state.has(file_before):
+        return False
+    return same_rows(
+        state.read_summary(file_before).scatter, state.read_summary(entry.file).scatter
+    )

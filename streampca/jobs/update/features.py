@@ -1,0 +1,67 @@
+"""Which features an update works with: the state folder's, or those that a fresh fit chooses."""
+
+from dataclasses import dataclass
+
+from streampca.data.align import align
+from streampca.data.options import Input
+from streampca.data.schema import Schema
+from streampca.engine.progress import log
+from streampca.errors import InputError
+from streampca.formats.opening import open_source
+from streampca.jobs.update.ledger import Ledger
+from streampca.jobs.update.partitions import input_of
+from streampca.results.model import FittedModel
+from streampca.store.archive import FORMAT_VERSION
+from streampca.store.state import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """The features of the summaries that an update makes."""
+
+    schema: Schema
+    version: int = FORMAT_VERSION  # the format version whose rules chose them
+    as_before: bool = True  # whether they are those of the last model, in the same order
+
+
+def choose_features(
+    state: State, ledger: Ledger, given: Input, previous: FittedModel | None
+) -> Features:
+    """Keep the state's features, unless older rules chose them and the present ones differ."""
+    stored = previous.schema if previous else _of_a_summary(state)
+    version = state.manifest.features_version
+    if stored is not None and version == FORMAT_VERSION:
+        return Features(schema=stored)
+    chosen = ledger.chosen()
+    readable = ledger.readable(chosen)
+    if stored is not None and not readable:
+        return Features(schema=stored, version=version)
+    if not readable:
+        raise InputError(f"{state.folder}: has lost its summaries. Start a new state folder.")
+    source = open_source(input_of(given, readable))
+    source.log_notes()
+    if stored is None:
+        return Features(schema=source.schema, as_before=False)
+    try:
+        order = align(source.schema, stored, source.name, "the stored model", to_add=True)
+    except InputError as difference:
+        if len(readable) == len(chosen):
+            log.warning("The features are now those that a fresh fit chooses. %s", difference)
+            return Features(schema=source.schema, as_before=False)
+        log.warning(
+            "%s: keeps the features that an earlier release chose, for as long as the model holds "
+            "partitions that cannot be read again. A fresh fit would choose others. %s",
+            state.folder,
+            difference,
+        )
+        return Features(schema=stored, version=version)
+    # The fresh schema also knows the units and the dimensions of the rows.
+    return Features(schema=source.schema if order is None else stored)
+
+
+def _of_a_summary(state: State) -> Schema | None:
+    """Return the features of a summary that was in the last model, whose own file is lost."""
+    for file in state.manifest.in_model.values():
+        if state.has(file):
+            return state.read_summary(file).schema
+    return None

@@ -1,0 +1,166 @@
+"""Bringing the summaries up to date: read what is stale, and forget what has moved."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from streampca.data.options import Input
+from streampca.data.schema import Schema
+from streampca.data.source import Source
+from streampca.engine.progress import log
+from streampca.engine.resources import Resources
+from streampca.errors import InputError, listed
+from streampca.formats.opening import open_as_fitted
+from streampca.fs.locations import natural_order
+from streampca.jobs.update.ledger import Ledger
+from streampca.jobs.update.moved import Summarised, checksum_of, moved_rows
+from streampca.jobs.update.partitions import Partition, input_of
+from streampca.jobs.update.retention import Retention
+from streampca.jobs.update.summaries import partitions_in_pass, summarise
+from streampca.results.moments import Accumulated
+from streampca.store.manifest import Entry
+from streampca.store.state import State
+
+
+@dataclass(kw_only=True)
+class Refresh:
+    """One update's reading. It writes summaries to the state and entries to the ledger."""
+
+    state: State
+    ledger: Ledger
+    given: Input
+    schema: Schema
+    missing: str
+    retention: Retention
+    resources: Resources
+    # For each witness of a vanished partition that has turned up, the partition that it is in.
+    _found_in: dict[int, str] = field(default_factory=dict, init=False)
+
+    def run(self) -> None:
+        """Read until no partition of the model is stale."""
+        stale = self.ledger.stale()
+        if not stale and callable(self.given.reading.preprocess):
+            # Opening shows whether the function is still the same, even if nothing is new.
+            for partition in self.ledger.readable(self.ledger.chosen())[-1:]:
+                self._open(partition)
+        while True:
+            size = partitions_in_pass(self.schema, self.missing, self.resources)
+            for first in range(0, len(stale), size):
+                self._read(stale[first : first + size])
+            self._forget_moved()
+            self._settle_found_rows()
+            # Forgetting a renamed partition can bring another into the window.
+            stale = self.ledger.stale()
+            if not stale:
+                return
+
+    def _open(self, partition: Partition) -> Source:
+        given = input_of(self.given, [partition])
+        return open_as_fitted(given, self.schema, given.reading.remembered(), to_fit=True)
+
+    def _read(self, partitions: Sequence[Partition]) -> None:
+        """Summarise some partitions in one pass, and record them."""
+        state, ledger = self.state, self.ledger
+        sought = self._sought_witnesses()
+        array = self._open(partitions[0]) if partitions[0].band else None  # bands share it
+        unread, entries = [], {}
+        for partition in partitions:
+            source = array or self._open(partition)
+            entry = ledger.new_entry(partition, source.provenance)
+            if state.has(entry.file) and not sought:  # from a run that was killed
+                self._record(partition.name, entry, state.read_summary(entry.file))
+            else:
+                unread.append((partition, source))
+                entries[partition.name] = entry
+        if not unread:
+            return
+        summaries = summarise(unread, missing=self.missing, resources=self.resources, sought=sought)
+        for summary in summaries:
+            moments = Accumulated(
+                scatter=summary.scatter,
+                schema=self.schema,
+                reading=self.given.reading.remembered(),
+                origins=frozenset(map(str, summary.witnesses)),
+            )
+            state.add_summary(entries[summary.name].file, moments)
+            self._record(summary.name, entries[summary.name], moments)
+            self._found_in.update(dict.fromkeys(summary.found, summary.name))
+
+    def _record(self, name: str, entry: Entry, moments: Accumulated) -> None:
+        witnesses = tuple(sorted(map(int, moments.origins)))
+        checksum = checksum_of(moments.scatter)
+        self.ledger.record(name, replace(entry, checksum=checksum, witnesses=witnesses))
+
+    def _sought_witnesses(self) -> list[int]:
+        if not self.retention.keep_deleted:
+            return []
+        vanished = (self.ledger.entries[name] for name in self.ledger.vanished())
+        return [witness for entry in vanished for witness in entry.witnesses]
+
+    def _forget_moved(self) -> None:
+        """Forget the vanished partitions whose rows are in others now."""
+        ledger, before = self.ledger, self.state.manifest.entries
+        vanished = ledger.vanished()
+        newly = [name for name in vanished if not ledger.entries[name].vanished]
+        if not (newly or (vanished and ledger.read)):
+            return
+        # Rows can be moved into a partition that was there, so its earlier version is gone too.
+        superseded = [(name, before[name]) for name in ledger.read if name in before]
+        present = [name for name in ledger.entries if name in ledger.present]
+        searches = [
+            (newly, [], ledger.read),
+            (newly, superseded, ledger.read),
+            # The new files may have come before the old ones went, or after.
+            (newly, [], present),
+            (vanished, [], ledger.read),
+        ]
+        taken: set[str] = set()
+        for gone_names, versions, there_names in searches:
+            gone = self._summarised(self._entries_of(gone_names))
+            if not gone:
+                continue
+            there = self._summarised(self._entries_of(set(there_names) - taken))
+            moved, holders = moved_rows(self.state, gone + self._summarised(versions), there)
+            taken |= {holder.name for holder in holders}
+            for partition in moved.intersection(gone):
+                del ledger.entries[partition.name]
+
+    def _entries_of(self, names: Iterable[str]) -> list[tuple[str, Entry]]:
+        """Return the entries that the ledger still has of these names, with their checksums."""
+        entries = self.ledger.entries
+        known = [name for name in names if name in entries]
+        for name in known:
+            entries[name] = self._with_checksum(entries[name])
+        return [(name, entries[name]) for name in known]
+
+    def _summarised(self, entries: Iterable[tuple[str, Entry]]) -> list[Summarised]:
+        """Return those with rows and a summary, in natural order."""
+        found = []
+        for name, entry in entries:
+            checksum = self._with_checksum(entry).checksum
+            if checksum and checksum.rows and self.state.has(entry.file):
+                found.append(Summarised(name=name, file=entry.file, checksum=checksum))
+        return sorted(found, key=lambda partition: natural_order(partition.name))
+
+    def _with_checksum(self, entry: Entry) -> Entry:
+        if entry.checksum or not self.state.has(entry.file):
+            return entry
+        return replace(entry, checksum=checksum_of(self.state.read_summary(entry.file).scatter))
+
+    def _settle_found_rows(self) -> None:
+        """Deal with vanished partitions whose rows have turned up, but do not add up."""
+        ledger = self.ledger
+        in_model = set(ledger.chosen())
+        for name in ledger.vanished():
+            witnesses = ledger.entries[name].witnesses
+            if not witnesses or not all(witness in self._found_in for witness in witnesses):
+                continue
+            holders = listed(sorted({self._found_in[witness] for witness in witnesses}))
+            if self.retention.prune or name not in in_model:
+                log.info("Forgetting %s, whose rows are in %s now.", name, holders)
+                del ledger.entries[name]
+            else:
+                raise InputError(
+                    f"{name} has vanished, and rows of it are now in {holders}, among others or "
+                    "with changes. With --keep-deleted they would count twice. Add --prune "
+                    "(prune=True) to forget the vanished partitions whose rows are found again."
+                )
