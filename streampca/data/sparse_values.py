@@ -13,7 +13,7 @@ from streampca.errors import InputError
 
 
 def canonical(matrix: Any, name: str) -> Any:
-    """Checked CSR with sorted, unique indices. The argument is left as it is."""
+    """Return checked CSR with sorted, unique indices. The argument is left as it is."""
     if matrix.format in ("csr", "csc"):
         shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
         check_starts(matrix.indptr, shape[0], len(matrix.indices), len(matrix.data), name)
@@ -28,6 +28,7 @@ def canonical(matrix: Any, name: str) -> Any:
 
 
 def csr_block(data: Array, indices: Array, starts: Array, width: int) -> Any:
+    """Return checked arrays as CSR with sorted, unique indices, sharing them if they are so."""
     if not data.dtype.isnative or data.dtype == np.float16:
         data = data.astype(np.promote_types(data.dtype, np.float32).newbyteorder("="))
     narrow = np.int32 if starts[-1] < 2**31 else np.int64
@@ -41,6 +42,7 @@ def csr_block(data: Array, indices: Array, starts: Array, width: int) -> Any:
 
 
 def check_starts(starts: Array, length: int, indices: int, values: int, name: str) -> None:
+    """Refuse an indptr that is not of `length` lines within so many indices and values."""
     falls = starts[1:] < starts[:-1]
     if (
         len(starts) != length + 1
@@ -55,6 +57,7 @@ def check_starts(starts: Array, length: int, indices: int, values: int, name: st
 
 
 def check_indices(indices: Array, size: int, name: str) -> None:
+    """Refuse indices that lie outside an axis of this size."""
     if len(indices) and (indices.min() < 0 or indices.max() >= size):
         wrong = indices[(indices < 0) | (indices >= size)][0]
         raise InputError(

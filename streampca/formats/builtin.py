@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streampca.data.options import ReadOptions
 from streampca.data.source import Source
 from streampca.errors import InputError
 from streampca.formats import unread
@@ -58,7 +57,7 @@ TEXT = Format(
 def _open_npy(file: File, request: Request) -> Source:
     from streampca.formats.arrays.npy import open_npy
 
-    return open_npy(file.location, request.reading)
+    return open_npy(file.location, request.reading, file.dependency)
 
 
 NPY = Format(
@@ -75,9 +74,9 @@ def _is_hdf5_or_netcdf(sample: Sample) -> bool:
 
 
 def _open_hdf5(file: File, request: Request) -> Source:
-    from streampca.formats.arrays.containers import open_netcdf_or_hdf5
+    from streampca.formats.arrays.files import open_netcdf_or_hdf5
 
-    return open_netcdf_or_hdf5(file.location, request.reading, request.expected)
+    return open_netcdf_or_hdf5(file.location, request.reading, request.expected, file.dependency)
 
 
 HDF5 = Format(
@@ -89,11 +88,9 @@ HDF5 = Format(
 
 
 def _open_zarr(file: File, request: Request) -> Source:
-    from streampca.formats.arrays.containers import open_group
-    from streampca.formats.arrays.zarr.group import ZarrGroup, open_node
+    from streampca.formats.arrays.files import open_zarr
 
-    group = ZarrGroup(open_node(file.location), str(file.location))
-    return open_group(group, request.reading, request.expected)
+    return open_zarr(file.location, request.reading, request.expected, file.dependency)
 
 
 # Stores that are folders are found by the listing.
@@ -134,33 +131,10 @@ FRAME = Format(
 
 
 def _open_array_object(data: Any, request: Request) -> Source:
-    from streampca.formats.arrays import anndata, containers
+    from streampca.formats.arrays.objects import open_array_object
 
-    library, reading, expected = library_of(data), request.reading, request.expected
-    if library == "zarr":
-        from streampca.formats.arrays.zarr.group import ZarrGroup
-
-        return containers.open_group(ZarrGroup(data, str(data.store_path)), reading, expected)
-    if library == "h5py":
-        return containers.open_h5py(data, reading, expected)
-    if library == "xarray":
-        from streampca.formats.arrays.grids import open_xarray
-
-        return open_xarray(data, reading, expected)
-    if library == "anndata":
-        matrix, genes = anndata.matrix_of(data, reading)
-        matrix = getattr(matrix, "group", matrix)
-        inner = Request(reading=ReadOptions(na_values=reading.na_values), name="the AnnData")
-        source = (_open_array_object if library_of(matrix) else _open_numpy)(matrix, inner)
-        return source if genes is None else anndata.with_genes(source, genes)
-    reading.refuse(request.name, "an array", "key")
-    if library == "scipy":
-        from streampca.formats.arrays.sparse import open_scipy
-
-        return open_scipy(data, reading, request.name)
-    from streampca.formats.arrays.dask import open_dask_array
-
-    return open_dask_array(data, reading)
+    library = library_of(data)
+    return open_array_object(library, data, request.reading, request.expected, request.name)
 
 
 ARRAY_OBJECT = Format(

@@ -132,7 +132,7 @@ def _reading_as_fitted(
 def _open_input(given: Input, request: Request) -> Source:
     if given.opened or not is_frame(given.data):
         return _open_data(given.data, request)
-    source = open_plain_frame(given.data)
+    source = open_plain_frame(given.data, request.reading)
     if request.reading.totals_over_all:
         return array_features(source, Request(reading=ReadOptions(preprocess="lognorm")))
     return source

@@ -1,91 +1,78 @@
-"""NumPy's .npy files, read into a reused buffer: mapped pages would count against the limit."""
+"""NumPy's .npy files."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import replace
 from math import prod
+from typing import IO
 
 import numpy as np
 
-from streampca.core.tiles import Array
-from streampca.data.buffers import borrowed
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.source import Source
 from streampca.data.values import check_real
 from streampca.errors import InputError
-from streampca.formats.arrays.stored import Axes, Box, StoredArray
-from streampca.fs.failures import changed, explain_read_errors
+from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.raw import RawArray
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
 
-_REMOTE_BYTES = 16 << 20
 
-
-def open_npy(file: Location, reading: ReadOptions) -> Source:
+def open_npy(file: Location, reading: ReadOptions, listed: Dependency | None = None) -> Source:
+    """Open a .npy file. `listed` is its stamp, if a listing has taken it already."""
     reading.refuse(file, "a .npy file", "key")
+    provenance = Provenance.of_files([listed or Dependency.on(file)])
     with explain_read_errors(file), file.open() as stream:
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read(stream)
-        offset, size = stream.tell(), stream.seek(0, 2)
-        stream.seek(0)
-        header = stream.read(offset)
-    check_real(dtype, file)
-    if size < (needed := offset + prod(shape) * dtype.itemsize):
+        raw, by_column = _read_header(file, stream)
+        check_real(raw.dtype, file)
+        _check_length(raw, stream)
+    stored = raw.stored(str(file))
+    if by_column:
+        stored = replace(stored.transposed(), copies=stored.copies)
+    axes = Axes.of(stored.shape, reading, file)
+    row_axis = len(raw.shape) - 1 - axes.row_axes[0] if by_column else axes.row_axes[0]
+    stored = replace(stored, least_bytes=raw.least_bytes(row_axis))
+    return stored.source(axes, reading, provenance=provenance)
+
+
+def _read_header(file: Location, stream: IO[bytes]) -> tuple[RawArray, bool]:
+    """Return the array as it lies in the file, and whether that is its transpose."""
+    if np.lib.format.read_magic(stream) == (1, 0):
+        shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+    else:
+        shape, by_column, dtype = np.lib.format.read_array_header_2_0(stream)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {shape}")
+    offset = stream.tell()
+    stream.seek(0)
+    raw = RawArray(
+        file=file,
+        offset=offset,
+        shape=shape[::-1] if by_column else shape,
+        dtype=dtype,
+        header=stream.read(offset),
+    )
+    return raw, by_column
+
+
+def _check_length(raw: RawArray, stream: IO[bytes]) -> None:
+    """Refuse a file that ends early, or whose header leaves some of its values out."""
+    size = stream.seek(0, 2)
+    if size < raw.end:
         raise InputError(
-            f"{file}: is truncated: it has {size:,} bytes and its shape {shape} needs {needed:,}. "
+            f"{raw.file}: is truncated: it has {size:,} bytes and its shape needs {raw.end:,}. "
             "Copy or write it again."
         )
-    axes = Axes.of(shape, reading, file)
-    # Rows that are not contiguous cost one read for each column, so take many at a time.
-    scattered = axes.row_axes[0] != (len(shape) - 1 if by_column else 0)
-    return StoredArray(
-        str(file),
-        dtype,
-        axes,
-        _Reader(file, header, shape, dtype, by_column),
-        copies=1 if file.local else 3,
-        least_bytes=_REMOTE_BYTES if scattered or not file.local else 0,
-    ).source(Provenance.of_files([Dependency.on(file)]))
-
-
-@dataclass(frozen=True)
-class _Reader:
-    file: Location
-    header: bytes
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    by_column: bool
-
-    def __call__(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        step = -1 if self.by_column else 1
-        with borrowed() as buffer, explain_read_errors(self.file), self.file.open() as stream:
-            if self.file.local and stream.read(len(self.header)) != self.header:
-                raise changed(self.file)
-            for box in boxes:
-                sides = box[::step]
-                values = buffer.take(tuple(side.stop - side.start for side in sides), self.dtype)
-                starts = self._run_starts(sides, self.shape[::step])
-                runs = values.reshape(len(starts), -1).view(np.uint8)
-                if self.file.local:
-                    for start, run in zip(starts, runs, strict=True):
-                        stream.seek(start)
-                        if stream.readinto(run) != len(run):  # type: ignore[attr-defined]
-                            raise EOFError("it was cut short while being read")
-                else:
-                    fetched = self.file.read([(start, start + runs.shape[1]) for start in starts])
-                    runs[:] = np.frombuffer(fetched, np.uint8).reshape(runs.shape)
-                yield values.T if self.by_column else values
-
-    def _run_starts(self, box: Box, shape: tuple[int, ...]) -> list[int]:
-        """Where each contiguous stretch of the box begins in the file."""
-        cut = [axis for axis, side in enumerate(box) if side.stop - side.start < shape[axis]]
-        last = max(cut, default=0)
-        steps = [prod(shape[axis + 1 :]) * self.dtype.itemsize for axis in range(last + 1)]
-        outer = [
-            range(side.start * step, side.stop * step, step)
-            for side, step in zip(box[:last], steps, strict=False)
-        ]
-        first = len(self.header) + box[last].start * steps[last]
-        return [first + sum(offsets) for offsets in product(*outer)]
+    if size == raw.end:
+        return
+    stream.seek(raw.end)
+    if stream.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+        raise InputError(
+            f"{raw.file}: holds several arrays, saved one after another. Save each to a file of "
+            "its own and pass their folder, or load them in turn and pass them as batches."
+        )
+    if size - raw.end >= prod(raw.shape[1:]) * raw.dtype.itemsize:
+        raise InputError(
+            f"{raw.file}: has {size - raw.end:,} bytes more than its header declares. If rows were "
+            "appended, the header must count them. Write the file again with numpy.save."
+        )

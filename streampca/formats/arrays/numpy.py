@@ -10,49 +10,53 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.derived.gaps import AS_STORED, Coding
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema, Table
-from streampca.data.source import (
-    IN_MEMORY,
-    Source,
-)
-from streampca.data.values import as_numbers
+from streampca.data.source import IN_MEMORY, Source
+from streampca.data.values import as_numbers, exact_float_type
 from streampca.errors import InputError, InputTypeError
-from streampca.formats.arrays.stored import Axes, Box, StoredArray
+from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.boxes import Box
+from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.digests import content_digest
 from streampca.fs.locations import Location
 
+# Mapped pages count as the process's memory. Giving them back after every block would be slow.
+_BLOCKS_BETWEEN_RELEASES = 8
 
-def open_array(data: Any, reading: ReadOptions, name: str = "X") -> Source:
+
+def open_array(
+    data: Any, reading: ReadOptions, name: str = "X", coding: Coding = AS_STORED
+) -> Source:
+    """Open an array in memory, or a memory map. Its blocks are views, and nothing is copied."""
     values = as_numbers(data, name)
     axes = Axes.of(values.shape, reading, name)
-    mapped = isinstance(data, np.memmap) and data.filename is not None
-    fetch = partial(_views, values, _shared_map(data) if mapped else None)
     provenance = Provenance.of_memory(partial(content_digest, values))
-    if mapped:
+    pages = None
+    if isinstance(data, np.memmap) and data.filename is not None:
+        pages = _releasable_pages(data)
         provenance = replace(provenance, unwatched=(Location.of(str(data.filename)),))
-    return StoredArray(name, values.dtype, axes, fetch, IN_MEMORY).source(provenance)
+    stored = StoredArray(
+        name=name,
+        shape=values.shape,
+        dtype=values.dtype,
+        fetch=partial(_views, values, pages),
+        capabilities=IN_MEMORY,
+    )
+    return stored.source(axes, reading, provenance=provenance, coding=coding)
 
 
-def open_plain_frame(frame: Any) -> Source:
-    """A pandas or Polars frame by scikit-learn's rules: every column is a feature."""
+def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
+    """Open a pandas or Polars frame by scikit-learn's rules: every column is a feature.
+
+    Of `reading`, only `na_values` applies, as a model remembers it.
+    """
+    markers = ReadOptions(na_values=reading.na_values if reading else None)
     names = list(frame.columns)
-    pandas = hasattr(frame, "iloc")
-    for name, dtype in zip(names, frame.dtypes, strict=True):
-        if pandas and dtype == np.object_:  # often numbers, with None for a gap
-            with suppress(TypeError, ValueError):
-                dtype = frame[name].astype(np.float64).dtype
-        numeric = dtype.kind in "biuf" if pandas else dtype.is_numeric() or str(dtype) == "Boolean"
-        if not numeric:
-            raise InputTypeError(
-                f'X: column "{name}" holds {dtype}, not numbers. To leave such columns out, or to '
-                "expand embeddings, pass streampca.open(X)."
-            )
-    values = frame.to_numpy()
-    if values.dtype.kind == "O":
-        values = frame.to_numpy(np.float64, na_value=np.nan) if pandas else frame.cast(float)
-    source = open_array(values, ReadOptions())
+    values = _pandas_values(frame) if hasattr(frame, "iloc") else _polars_values(frame)
+    source = open_array(values, markers)
     if not all(isinstance(name, str) for name in names):
         return replace(source, schema=replace(source.schema, layout=Table()))
     if len(set(names)) < len(names):
@@ -62,8 +66,60 @@ def open_plain_frame(frame: Any) -> Source:
     return replace(source, schema=schema)
 
 
-def _shared_map(array: Any) -> mmap.mmap | None:
-    """Pages of a copy-on-write map hold the user's changes, and cannot be given back."""
+def _pandas_values(frame: Any) -> Array:
+    integers = {}
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype == np.object_:  # often numbers, with None for a gap
+            with suppress(TypeError, ValueError):
+                dtype = frame.iloc[:, position].astype(np.float64).dtype
+        if dtype.kind not in "biuf":
+            raise _not_numbers(name, dtype)
+        if dtype.kind in "iu" and dtype.itemsize == 8:
+            integers[position] = f"{dtype.kind}8"
+    values = frame.to_numpy()
+    if values.dtype.kind == "O":
+        values = frame.to_numpy(np.float64, na_value=np.nan)
+    if values.dtype.kind == "f":
+        for position, dtype in integers.items():
+            column = frame.iloc[:, position].to_numpy(dtype, na_value=0)
+            values = _with_exact_column(values, position, column)
+    return np.asarray(values)
+
+
+def _polars_values(frame: Any) -> Array:
+    for name, dtype in frame.schema.items():
+        if not dtype.is_numeric() and str(dtype) != "Boolean":
+            raise _not_numbers(name, dtype)
+    values = frame.to_numpy()
+    if values.dtype.kind == "O":
+        values = frame.cast(float).to_numpy()
+    if values.dtype.kind == "f":
+        for position, dtype in enumerate(frame.dtypes):
+            if str(dtype) in ("Int64", "UInt64"):
+                column = frame.to_series(position).fill_null(0).to_numpy()
+                values = _with_exact_column(values, position, column)
+    return np.asarray(values)
+
+
+def _with_exact_column(values: Array, position: int, integers: Array) -> Array:
+    """Return a frame's floats with one column of integers unrounded, in long double if need be."""
+    dtype = exact_float_type(integers)
+    if dtype == np.float64:
+        return values
+    values = values.astype(dtype, copy=False)
+    np.copyto(values[:, position], integers, where=~np.isnan(values[:, position]))
+    return values
+
+
+def _not_numbers(name: object, dtype: object) -> InputTypeError:
+    return InputTypeError(
+        f'X: column "{name}" holds {dtype}, not numbers. To leave such columns out, or to '
+        "expand embeddings, pass streampca.open(X)."
+    )
+
+
+def _releasable_pages(array: Any) -> mmap.mmap | None:
+    """Return the map behind a memmap, unless it is copy-on-write and holds the user's changes."""
     if array.mode == "c" or not hasattr(mmap, "MADV_DONTNEED"):
         return None
     while isinstance(array, np.ndarray):
@@ -74,5 +130,5 @@ def _shared_map(array: Any) -> mmap.mmap | None:
 def _views(values: Array, pages: mmap.mmap | None, boxes: Sequence[Box]) -> Iterator[Array]:
     for count, box in enumerate(boxes, 1):
         yield values[box]
-        if pages is not None and (count % 8 == 0 or count == len(boxes)):
-            pages.madvise(mmap.MADV_DONTNEED)  # mapped pages count as the process's memory
+        if pages is not None and (count % _BLOCKS_BETWEEN_RELEASES == 0 or count == len(boxes)):
+            pages.madvise(mmap.MADV_DONTNEED)

@@ -105,7 +105,7 @@ def test_files_of_different_variables_are_not_added_up():
     ):
         with pytest.raises(StreamPCAError, match='variable "rain", but .* "sst"'):
             attempt()
-    assert_right(PCA(3).fit([xr.open_dataarray(file) for file in files]), X)
+    assert_right(PCA(3).fit([xr.open_dataarray(file).rename("sst") for file in files]), X)
     assert PCA(3).fit(files[0]).transform(files[1]).shape == (25, 3)
 
 

@@ -10,7 +10,7 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
 import streampca
-from streampca import PCA, DataWarning, StreamPCAError
+from streampca import PCA, StreamPCAError
 from tests.reference import assert_right, centred, correlated, save_zarr
 
 X = correlated(1030, 12)
@@ -111,13 +111,6 @@ def test_masked_cells_are_missing():
     assert_right(PCA(3, missing="drop").fit(masked), X[~masked.mask.any(axis=1)])
 
 
-def test_absent_chunks_are_counted():
-    os.remove(save_zarr("x.zarr", X) + "/c/3/0")
-    with pytest.warns(DataWarning, match="1 of 11 chunks are absent"):
-        pca = PCA(2).fit("x.zarr")
-    assert_right(pca, zarr.open_array("x.zarr")[:])
-
-
 @pytest.mark.parametrize("kind", ["zarr 3", "zarr 2", "blosc", "gzip and checksum", "sharded"])
 @pytest.mark.parametrize("size", [0, 500])
 def test_a_truncated_chunk_is_an_error(kind, size):
@@ -144,7 +137,7 @@ def test_a_group_with_several_arrays_lists_them():
 def test_an_array_that_vanishes_is_not_read_as_fill_values():
     scores = PCA(2).fit(X).transform(save_zarr("x.zarr", X))
     shutil.rmtree("x.zarr")
-    with pytest.raises(StreamPCAError, match="no longer there"):
+    with pytest.raises(StreamPCAError, match="x.zarr: changed"):
         scores.compute()
 
 

@@ -1,0 +1,134 @@
+"""Files that hold several arrays: Zarr, HDF5 and NetCDF, behind one small interface."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.data.derived.gaps import Coding
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.source import Capabilities
+from streampca.errors import InputError, listed
+from streampca.formats.arrays.groups.cf import Attributes, text_of
+from streampca.formats.arrays.stored import StoredArray
+
+# The names of variables that give the edges of cells, and are no data.
+BOUNDS = re.compile(r"(^|[/_])(bounds|bnds)($|_)")
+Opener = Callable[[], AbstractContextManager[Mapping[str, Any]]]
+
+
+class Group(ABC):
+    """An open file or store. Its arrays are the format's own, with `shape`, `dtype` and `attrs`."""
+
+    node: Any  # has `attrs`, and is a mapping unless it is a lone array
+    name: str
+
+    @abstractmethod
+    def arrays(self) -> Mapping[str, Any]:
+        """Return the arrays at any depth, by path."""
+
+    @abstractmethod
+    def stored(self, array: Any, name: str) -> StoredArray:
+        """Describe how an array's values are read."""
+
+    @abstractmethod
+    def coding(self, array: Any, name: str) -> Coding:
+        """Return the markers and the packing that an array declares."""
+
+    @abstractmethod
+    def dimensions(self, array: Any) -> Sequence[str] | None:
+        """Return the names of an array's dimensions, if it has them."""
+
+    @abstractmethod
+    def parent(self, array: Any) -> Any:
+        """Return the mapping that holds an array and its coordinates, or None."""
+
+    @abstractmethod
+    def provenance(self, *arrays: Any) -> Provenance:
+        """Return what these arrays' values and attributes depend on."""
+
+    def has_absent(self, array: Any) -> bool:
+        """Tell, without reading its values, whether any of an array is unwritten or lost."""
+        return False
+
+    def sparse_opener(self, node: Any) -> tuple[Opener, Capabilities]:
+        """Return how a task gets at the three arrays of a sparse matrix, and where it can."""
+        raise InputError(f"{self.name}: this format holds no sparse matrices.")
+
+    def variable_name(self, array: Any) -> str:
+        """Return an array's name within its parent."""
+        return str(array.name).rpartition("/")[2]
+
+    def label_values(self, array: Any) -> Array:
+        """Read all of a small array, such as a coordinate."""
+        return np.asarray(array[...])
+
+    def label_attributes(self, array: Any) -> Attributes:
+        """Return the attributes by which xarray decodes a coordinate."""
+        return dict(array.attrs)
+
+    def coordinates(self, array: Any) -> dict[str, Any]:
+        """Return the arrays that may label an array, by name. No other sibling is looked at."""
+        parent = self.parent(array)
+        if parent is None:
+            return {}
+        names = list(self.dimensions(array) or ())
+        for holder in (array, parent):
+            names += text_of(holder.attrs.get("coordinates", "")).split()
+        found = {name: parent.get(name) for name in names if name != self.variable_name(array)}
+        return {name: member for name, member in found.items() if is_array(member)}
+
+    def choose(self, reading: ReadOptions) -> tuple[Any, str]:
+        """Return the array that is meant, and its name for messages."""
+        if is_array(self.node):
+            reading.refuse(self.name, "a single array", "key")
+            return self.node, self.name
+        key = (reading.key or "").strip("/")
+        array = self.node.get(key) if key else None
+        if not is_array(array):
+            arrays = self.arrays()
+            key = choose_key(_data_arrays(arrays), self.name, reading)
+            array = arrays[key]
+        return array, f"{self.name}, {key}"
+
+
+def is_array(node: Any) -> bool:
+    """Tell an array from a group, and from None."""
+    return hasattr(node, "shape")
+
+
+def choose_key(candidates: Sequence[str], subject: object, reading: ReadOptions) -> str:
+    """Return the candidate that `key` names, or the only one."""
+    if reading.key in candidates:
+        return str(reading.key)
+    if not candidates:
+        raise InputError(f"{subject}: holds no numeric array of two or more dimensions.")
+    there = listed(sorted(candidates), 30)
+    if reading.key:
+        raise InputError(f'{subject}: has no array "{reading.key}" (key, --key). It has: {there}.')
+    if len(candidates) > 1:
+        raise InputError(f"{subject}: holds several arrays: {there}. Choose one with key (--key).")
+    return candidates[0]
+
+
+def _data_arrays(arrays: Mapping[str, Any]) -> list[str]:
+    """Return the paths of numeric matrices and cubes, but for bounds and coordinates."""
+    describing = {
+        name
+        for array in arrays.values()
+        for link in ("bounds", "coordinates", "climatology")
+        for name in text_of(array.attrs.get(link, "")).split()
+    }
+    return [
+        path
+        for path, array in arrays.items()
+        if len(array.shape or ()) >= 2
+        and np.dtype(array.dtype).kind in "biuf"
+        and path.rpartition("/")[2] not in describing
+        and not BOUNDS.search(path)
+    ]

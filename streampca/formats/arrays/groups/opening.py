@@ -1,0 +1,50 @@
+"""From an open Zarr store, HDF5 file or NetCDF file to the source inside it."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from streampca.data.options import ReadOptions
+from streampca.data.schema import Schema
+from streampca.data.source import Source
+from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.groups import anndata
+from streampca.formats.arrays.groups.cf import quantity_of
+from streampca.formats.arrays.groups.group import Group
+from streampca.formats.arrays.groups.row_dims import choose_rows
+from streampca.fs.failures import explain_read_errors, extra
+from streampca.fs.outputs import SIGNATURE
+
+
+def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> Source:
+    """Open the array, the variable or the matrix that is meant."""
+    with explain_read_errors(group.name):
+        if anndata.is_anndata(group.node):
+            return anndata.open_stored(group, reading)
+        if "encoding-type" in group.node.attrs and anndata.is_sparse_group(group.node):
+            return anndata.open_matrix(group, group.node, group.name, reading)
+        array, name = group.choose(reading)
+        # Dimensions with bare names can be read without xarray, and give results without labels.
+        if group.dimensions(array) and (find_spec("xarray") or group.coordinates(array)):
+            with extra("grids", group.name):
+                from streampca.formats.arrays.groups.variables import open_variable
+            return open_variable(group, array, name, reading, expected)
+        return _open_unlabelled(group, array, name, reading, expected)
+
+
+def _open_unlabelled(
+    group: Group, array: Any, name: str, reading: ReadOptions, expected: Schema | None
+) -> Source:
+    stored, dims = group.stored(array, name), group.dimensions(array) or ()
+    if dims:
+        reading = choose_rows(dims, {}, reading, expected).reading
+    source = stored.source(
+        Axes.of(stored.shape, reading, name, dims),
+        reading,
+        provenance=group.provenance(array),
+        coding=group.coding(array, name),
+    )
+    schema = replace(source.schema, quantity=quantity_of(None, array.attrs))
+    if str(array.attrs.get("written_by")) == SIGNATURE["written_by"]:
+        schema = replace(schema, names=tuple(array.attrs["columns"]))
+    return replace(source, schema=schema)

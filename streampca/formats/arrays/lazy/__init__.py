@@ -1,0 +1,1 @@
+"""Arrays that another library reads or computes on demand: Dask and xarray."""

@@ -1,0 +1,84 @@
+"""Reading through zarr itself, for shards, zip files and rarer codecs, with absent chunks masked.
+
+zarr gives an absent chunk the fill value and does not say so. So the array is read with an
+unlikely fill value in place of its own. Only a box with a whole chunk of that value is read again,
+with the true one, and the cells that differ are those that are absent.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import zarr
+
+from streampca.core.tiles import Array
+from streampca.formats.arrays.boxes import Box, chunks_filled_with, chunks_in, equals_fill
+from streampca.formats.arrays.zarr.layout import fill_of, is_regular
+from streampca.formats.arrays.zarr.stores import folder_of
+from streampca.fs.failures import explain_read_errors
+
+# Repeated, either byte gives a finite number of any type that is rare in data.
+_UNLIKELY_BYTES = (0xA5, 0x5A)
+
+
+class PipelineReader:
+    """An open Zarr array, indexed by boxes."""
+
+    def __init__(self, array: Any, name: str) -> None:
+        self.shape, self.dtype = array.shape, np.dtype(array.dtype)
+        self._array, self._name, self._fill = array, name, fill_of(array)
+        self._chunks = array.chunks if is_regular(array) else None
+        self._probe_fill = _another_value(self._fill)
+        self._probe = _with_fill_value(array, self._probe_fill)
+
+    def fetch(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        """Yield the values of each box."""
+        return (self[box] for box in boxes)
+
+    def __getitem__(self, box: Box) -> Array:
+        corner = [side.start for side in box]
+        with explain_read_errors(f"{self._name}, the chunks from index {corner}"):
+            probed = np.asarray(self._probe[box])
+            if not self._may_lack_chunks(probed, box):
+                return probed
+            values = np.asarray(self._array[box])
+            mask = (probed == self._probe_fill) & equals_fill(values, self._fill)
+            if not mask.any():
+                return values
+            self._check_still_there(box)
+        return np.ma.masked_array(values, mask)
+
+    def _may_lack_chunks(self, probed: Array, box: Box) -> bool:
+        if self._chunks is None:
+            return bool((probed == self._probe_fill).any())
+        return any(chunks_filled_with(self._probe_fill, probed, box, self._chunks))
+
+    def _check_still_there(self, box: Box) -> None:
+        """Refuse what zarr takes for absent though it is damage: an empty shard, a lost array."""
+        folder, array = folder_of(self._array), self._array
+        if folder is None:
+            return
+        if not (folder / (".zarray" if array.metadata.zarr_format == 2 else "zarr.json")).exists():
+            raise FileNotFoundError("the array is no longer there")
+        if self._chunks and array.shards:
+            for index in chunks_in(box, array.shards):
+                shard = folder / array.metadata.encode_chunk_key(index)
+                if shard.exists() and not shard.stat()[0]:
+                    raise EOFError(f"the shard {shard} is empty")
+
+
+def _another_value(fill: Any) -> Any:
+    """Return an unlikely value of the fill value's type that differs from it."""
+    if fill.dtype.kind == "b":
+        return ~fill
+    first, second = (
+        np.full(fill.itemsize, byte, np.uint8).view(fill.dtype)[0] for byte in _UNLIKELY_BYTES
+    )
+    return second if first == fill else first
+
+
+def _with_fill_value(array: Any, fill: Any) -> Any:
+    """Upstream: zarr opens an array with other metadata only through its constructors."""
+    metadata = replace(array.metadata, fill_value=fill)
+    return zarr.Array(zarr.AsyncArray(metadata=metadata, store_path=array.store_path))
