@@ -25,16 +25,30 @@ def is_batch_list(data: Any) -> bool:
     return all(is_matrix(item) or _holds_matrix(item) for item in data)
 
 
+def each_batch(batches: Iterable[Any]) -> Iterator[Any]:
+    """Yield the batches. A pair such as (x, y) is refused, or its targets would count as rows."""
+    for number, batch in enumerate(batches):
+        if not _holds_matrix(batch):
+            yield batch
+        elif len(batch) == 1:  # a DataLoader wraps even a lone tensor in a list
+            yield batch[0]
+        else:
+            raise InputError(
+                f"batch {number:,}: is a {type(batch).__name__} of {len(batch)} things, such as a "
+                "pair (x, y), and not one array or table. Pass only the features: "
+                "(x for x, y in batches)."
+            )
+
+
 def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
     """Open batches that can be read again."""
-    return concatenate(
-        [_open_batch(batch, number, request, open_data) for number, batch in enumerate(batches)]
-    )
+    numbered = enumerate(each_batch(batches))
+    return concatenate([_open_batch(batch, index, request, open_data) for index, batch in numbered])
 
 
 def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
     """Open an iterable. Only its first batch is taken now, and that sets the features."""
-    numbered = enumerate(batches)
+    numbered = enumerate(each_batch(batches))
     try:
         _, batch = next(numbered)
     except StopIteration:
@@ -70,21 +84,8 @@ def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> 
     )
 
 
-def refuse_pair(batch: Any, name: str) -> None:
-    """Refuse a batch such as (x, y), whose targets would be taken for rows or features."""
-    if _holds_matrix(batch) and len(batch) > 1:
-        raise InputError(
-            f"{name}: is a {type(batch).__name__} of {len(batch)} things, such as a pair (x, y), "
-            "and not one array or table. Pass only the features: (x for x, y in batches)."
-        )
-
-
 def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) -> Source:
-    name = f"batch {number:,}"
-    refuse_pair(batch, name)
-    if _holds_matrix(batch):  # a DataLoader wraps even a lone tensor in a list
-        batch = batch[0]
-    return open_data(batch, replace(request, name=name, is_batch=True))
+    return open_data(batch, replace(request, name=f"batch {number:,}", is_batch=True))
 
 
 def _holds_matrix(batch: Any) -> bool:

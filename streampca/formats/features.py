@@ -37,12 +37,11 @@ def array_features(source: Source, request: Request) -> Source:
 
 def table_features(open_table: Callable[[Request], Source], request: Request) -> Source:
     """Open a table with the features that are asked for."""
-    reading, expected = request.reading, request.expected
+    reading = request.reading
     chosen = open_table(request)
     if not reading.totals_over_all:
         return chosen
-    fitted_on_more = expected is not None and (expected.totals_width or 0) > expected.width
-    if reading.columns is None and not fitted_on_more:
+    if reading.columns is None:
         return with_lognorm(chosen, np.arange(chosen.schema.width))
     whole = open_table(replace(request, reading=replace(reading, columns=None), expected=None))
     source = with_lognorm(whole, _positions_among(chosen.schema, whole))

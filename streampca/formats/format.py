@@ -29,7 +29,7 @@ class File:
     """One file, or one Zarr store, of an input."""
 
     location: Location
-    kind: str  # the name of its Format, or REFUSED; empty until it has been looked at
+    kind: str  # the name of its Format, or REFUSED; empty while neither name nor content has told
     size: int
     stamp: str
     folder: str = ""  # relative to the input, with any hive keys

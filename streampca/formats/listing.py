@@ -10,13 +10,14 @@ from typing import Any
 from streampca.errors import InputError, PathError
 from streampca.formats.builtin import ZARR_MARKERS
 from streampca.formats.format import REFUSED, File
-from streampca.formats.registry import refused
+from streampca.formats.registry import kind_by_name, refused
 from streampca.formats.sorting import data_files, is_marker, named_file
 from streampca.formats.table_logs import refuse_log_above, refuse_log_below
 from streampca.fs import entries, hive
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location, PathLike
-from streampca.fs.stamps import stamp_of
+from streampca.fs.outputs import is_unfinished
+from streampca.fs.stamps import folder_stamp, stamp_of
 from streampca.fs.walk import Entry
 
 __all__ = ["File", "Listing", "is_store", "list_inputs"]
@@ -24,6 +25,7 @@ __all__ = ["File", "Listing", "is_store", "list_inputs"]
 log = logging.getLogger("streampca")
 HIVE_NULL = hive.NULL
 _CHECK_THE_PATH = "Check the path, and that its disk is mounted."
+_OUR_PART = re.compile(r"part-\d{6,}\.(parquet|csv)")
 _ZARR_CHUNK = re.compile(r"(^|/)(c(/\d+)+|\d+(\.\d+)+)$")
 _LOST_METADATA = (
     "seems to be part of a Zarr store that has lost its zarr.json, .zarray or .zgroup, or that is "
@@ -54,13 +56,14 @@ class _Seen:
 def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) -> Listing:
     """List the files that some paths, globs or URLs mean. `options` go to fsspec."""
     given = [Location.of(path, options) for path in paths]
-    given = [location for location in given if not is_marker(location.name)] or given
+    given = [location for location in given if not is_marker(location)] or given
     files: list[File] = []
     seen = _Seen()
     for location in given:
         with explain_read_errors(location):
             files += _files_of(location, seen)
     _refuse_named_twice(files)
+    _refuse_unfinished_output(files, seen.finished)
     refuse_log_above([file for file in files if file.kind in ("parquet", "text")])
     return Listing(
         files=_without_second_names(files),
@@ -91,7 +94,7 @@ def _files_of(given: Location, seen: _Seen) -> list[File]:
         )
     elif not given.local and is_store(given):  # a web server need not show its folders
         seen.roots.append(given)
-        files = [_store(given, "", None)]
+        files = [File(location=given, kind="zarr", size=0, stamp=stamp_of(given))]
     else:
         raise PathError(f"{given}: no such file or folder. {_CHECK_THE_PATH}")
     if not files:
@@ -118,19 +121,21 @@ def _everything_at(root: Location, chosen: str, seen: _Seen) -> list[File]:
     for entry in below:
         holders = stores.intersection(entries.folders_above(entry.path)) if stores else ()
         path = min(holders, key=len, default=entry.path)
-        if path not in found:
-            folder = posixpath.join(chosen, posixpath.dirname(path)).rstrip("/")
-            if holders:
-                found[path] = _store(root / path, folder, root)
-            else:
-                found[path] = _file(root / path, entry, folder, root)
-    return [_checked_for_lost_metadata(file, f"{root.name}/{path}") for path, file in found.items()]
+        if path in found or path.endswith("/_SUCCESS"):
+            continue
+        folder = f"{chosen}/{path}".rpartition("/")[0].lstrip("/")
+        if holders:
+            found[path] = _store(root / path, folder, root)
+        else:
+            found[path] = _file(root / path, entry, folder, root)
+    name = root.name
+    return [_checked_for_lost_metadata(file, f"{name}/{path}") for path, file in found.items()]
 
 
 def _file(location: Location, entry: Entry, folder: str, listed_under: Location | None) -> File:
     return File(
         location=location,
-        kind=REFUSED if entry.problem else "",
+        kind=REFUSED if entry.problem else kind_by_name(location.name),
         size=entry.size,
         stamp=entry.stamp,
         folder=folder,
@@ -142,7 +147,7 @@ def _file(location: Location, entry: Entry, folder: str, listed_under: Location 
 
 
 def _store(location: Location, folder: str, listed_under: Location | None) -> File:
-    stamp, inode = stamp_of(location), None
+    stamp, inode = folder_stamp(location.walk()), None
     if location.local:
         marker = next(location / name for name in ZARR_MARKERS if (location / name).exists())
         if marker_inode := entries.entry_of(marker).inode:
@@ -159,20 +164,21 @@ def _store(location: Location, folder: str, listed_under: Location | None) -> Fi
 
 
 def _note_markers(root: Location, paths: Sequence[str], seen: _Seen) -> None:
+    """Record which folders Spark or Hadoop has finished, and which it is writing."""
     for relative in paths:
-        path = posixpath.join(root.path, relative)
-        if "/_temporary/" in f"/{root.name}/{relative}":
+        path = f"{root.path.rstrip('/')}/{relative}"
+        if "/_temporary/" in path:
             seen.busy.add(path.partition("/_temporary/")[0])
-        elif posixpath.basename(relative) == "_SUCCESS":
-            seen.finished.add(posixpath.dirname(path))
+        elif path.endswith("/_SUCCESS"):
+            seen.finished.add(path.removesuffix("/_SUCCESS"))
 
 
 def _checked_for_lost_metadata(file: File, path: str) -> File:
     """Refuse what is left of a store. The arrays of a group would else be stacked as rows."""
     if path.endswith(("/.zattrs", "/.zmetadata")):
         return refused(replace(file, location=file.location.parent), _LOST_METADATA)
-    is_part = file.kind == "zarr" or _ZARR_CHUNK.search(path)
-    if ".zarr/" in path and is_part and not path.endswith(".zarr"):
+    is_inside = ".zarr/" in path and not path.endswith(".zarr")
+    if is_inside and (file.kind == "zarr" or _ZARR_CHUNK.search(path)):
         return refused(file, _LOST_METADATA)
     return file
 
@@ -205,13 +211,29 @@ def _refuse_named_twice(files: Sequence[File]) -> None:
         named.add(place)
 
 
+def _refuse_unfinished_output(files: Sequence[File], finished: set[str]) -> None:
+    """Refuse scores whose copying into a store was cut short, or is going on."""
+    folders = {}
+    for file in files:
+        if not file.location.local and _OUR_PART.fullmatch(file.location.name):
+            for folder in filter(None, (file.location.parent, file.listed_under)):
+                folders[hive.table_folder(folder.path)] = folder
+    for path, folder in folders.items():
+        with explain_read_errors(folder):
+            if path not in finished and is_unfinished(folder):
+                raise InputError(
+                    f"{folder}: streampca has not finished writing this output, so rows are "
+                    "missing. Wait for the command that writes it, or run that again."
+                )
+
+
 def _without_second_names(files: list[File]) -> list[File]:
     """Keep one name of each file: the real one, as far as that can be told."""
     names: dict[Any, list[File]] = {}
     for file in files:
         if file.inode is not None:
             names.setdefault(file.inode, []).append(file)
-    second_names = set()
+    second_names: set[str] = set()
     for same in names.values():
         if len(same) > 1:
             same.sort(key=_indirectness)

@@ -22,7 +22,7 @@ from streampca.formats.features import array_features, table_features
 from streampca.formats.format import REFUSED, File, Request
 from streampca.formats.listing import Listing, list_inputs
 from streampca.formats.objects import as_paths, is_delayed, is_frame, is_lazy, yields_batches
-from streampca.formats.unread import UNKNOWN
+from streampca.formats.sorting import by_content
 
 __all__ = [
     "is_frame",
@@ -167,11 +167,12 @@ def _open_listing(listing: Listing, request: Request) -> Source:
     try:
         source = _open_files(listing.files, request)
     except (InputError, MissingExtraError) as error:
-        # The suffixes were trusted so far. Now the contents get their say.
-        if not any(_is_misnamed(file) for file in _files_named_by(error, listing.files)):
+        # The suffixes were trusted so far. Only the file that is blamed is looked at first, so
+        # that a mistyped option does not cost a read of every file.
+        blamed = [file for file in listing.files if str(error).startswith(str(file.location))]
+        if list(map(by_content, blamed)) == blamed:
             raise
-        files = [registry.identified(file) if file.size else file for file in listing.files]
-        source = _open_files(files, request)
+        source = _open_files(list(map(by_content, listing.files)), request)
     if len(listing.files) > 1 and len(listing.roots) == 1:
         source = replace(source, name=str(listing.roots[0]))
     listed = Provenance.of_files(file.dependency for file in listing.files)
@@ -196,17 +197,3 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     if sources[0].schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
     return array_features(concatenate(sources), request)
-
-
-def _files_named_by(error: Exception, files: Sequence[File]) -> list[File]:
-    """Return the file that a message starts with, so that a mistyped option costs one read."""
-    message = str(error)
-    return [file for file in files if message.startswith(str(file.location))]
-
-
-def _is_misnamed(file: File) -> bool:
-    """Tell whether a file's content is of a known format other than its suffix promises."""
-    if file.kind == REFUSED or not file.size:
-        return False
-    known = registry.identified(file)
-    return known.kind != file.kind and known.problem != UNKNOWN

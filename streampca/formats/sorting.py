@@ -7,22 +7,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from streampca.formats.format import REFUSED, File, Sample
-from streampca.formats.registry import identified, kind_by_name, refused, suffix_of
+from streampca.formats.registry import identified, refused, suffix_of
+from streampca.formats.unread import UNKNOWN
 from streampca.fs import hive
+from streampca.fs.locations import Location
 
-# Markers, checksums, papers, and what programs leave while they work.
-_NEVER_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-]\w+)??(\.(md|txt|rst))?"
-    r"|_?(success|done|version|lock|manifest)|_(common_)?metadata|_(started|committed)_\d+"
-    r"|(md5|sha\d*|check)sums?(\.txt)?|.*\.(crc|md5|sha\d*|sig|lock|done|tmp|_copying_)"
-    r"|thumbs\.db|desktop\.ini|~\$.*|.*_\$folder\$",
+# Markers, checksums and papers, which are passed over even in a list that a shell has made.
+_MARKER = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog)(\.(md|txt|rst))?"
+    r"|_?(success|done)|_(common_)?metadata|_(started|committed)_\d+"
+    r"|(md5|sha\d*|check)sums?(\.txt)?|.*\.(crc|md5|sha\d*)",
     re.IGNORECASE,
 )
-# What describes data, makes it or shows it. Only a glob that matches nothing else means these.
+# What describes data, makes it or shows it, and what programs leave while they work. Only a glob
+# that matches nothing else means these.
 _SIDECAR = re.compile(
-    r".*\.(md|rst|pdf|html?|docx?|log|out|err|ya?ml|toml|ini|cfg|xml|dvc|metadata|prj"
-    r"|py|pyc|ipynb|r|sh|sql|png|jpe?g|gif|svg)"
-    r"|.*(meta(data)?|schema|config|manifest|info|stat(istic)?s|params|state|package)\.json",
+    r".*\.(md|rst|pdf|html?|docx?|cff|log|err|ya?ml|toml|ini|cfg|xml|dvc|metadata|prj|sig"
+    r"|py|pyc|ipynb|r|sh|sql|png|jpe?g|gif|svg|lock|done|tmp|_copying_)"
+    r"|(.*[._-])?(meta(data)?|schema|config|manifest|info|stats|params|datapackage)\.json"
+    r"|readme.*\.txt|version|lock|manifest|makefile|slurm-.*\.out|thumbs\.db|~\$.*|.*_\$folder\$",
     re.IGNORECASE,
 )
 # Hidden folders in which tools keep drafts and copies of data.
@@ -35,6 +38,7 @@ _SCRATCH_FOLDER = re.compile(
 _EMPTY_PART = re.compile(r"part-([mr]-)?\d{5}(?!\d).*|\d{6}_\d+")
 # Text with these suffixes is data in a folder that holds no other, and is not read to tell.
 _TEXT_SUFFIXES = (".txt", ".tab", ".dat", ".data")
+_IMAGES = (".png", ".jpg", ".jpeg", ".gif")
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 # A JSON document with more numbers than this is more likely a table than a description of one.
 _MOST_NUMBERS_IN_METADATA = 24
@@ -47,7 +51,9 @@ def data_files(found: Sequence[File]) -> list[File]:
     visible = [file for file in candidates if not _hidden_folders(file)]
     chosen = _choose([file for file in visible if not _is_sidecar(file)])
     if not chosen:
-        chosen = [named_file(file) for file in visible if file.listed_under is None]
+        # Then a glob meant its matches, and the pictures in a folder are no illustrations.
+        meant = (file for file in visible if not file.listed_under or _suffix(file) in _IMAGES)
+        chosen = [named_file(file) for file in meant]
     kinds = {file.kind for file in chosen}
     chosen += [_refuse_hidden(file) for file in candidates if _is_hidden_data(file, kinds)]
     by_path = {file.location.path: file for file in chosen}
@@ -56,45 +62,60 @@ def data_files(found: Sequence[File]) -> list[File]:
 
 def named_file(file: File) -> File:
     """Return a file that the user means as data, with its kind."""
+    if _is_empty(file) and not _is_empty_part(file):
+        return refused(file, _EMPTY)
     if file.kind:
         return file
-    if not file.size and not _is_empty_part(file):
-        return refused(file, _EMPTY)
-    kind = kind_by_name(file.location.name)
-    return replace(file, kind=kind) if kind else identified(file)
+    return replace(file, kind="text") if _suffix(file) in _TEXT_SUFFIXES else identified(file)
 
 
-def is_marker(name: str) -> bool:
-    """Tell whether a name is that of something that holds no rows, even if a shell listed it."""
-    return name == "_temporary" or _NEVER_DATA.fullmatch(name) is not None
+def by_content(file: File) -> File:
+    """Return a file with the kind that its content shows, if that is not what its name said.
+
+    Unknown bytes, or a few words, show nothing: the file is then more likely damaged.
+    """
+    if file.kind == REFUSED or not file.size:
+        return file
+    sample = Sample.of(file.location)
+    known = identified(file, sample)
+    return file if known.problem == UNKNOWN or _is_description(known, sample) else known
+
+
+def is_marker(location: Location) -> bool:
+    """Tell whether something holds no rows even if it is named, as a shell names all it finds."""
+    if _MARKER.fullmatch(location.name):
+        return not location.is_folder()
+    return location.name == "_temporary"
 
 
 def _is_empty_part(file: File) -> bool:
     """Tell whether the file is what Spark writes for a task without rows."""
-    name = file.location.name
-    is_text = kind_by_name(name) in ("", "text")
-    return not (file.size or file.kind) and is_text and _EMPTY_PART.fullmatch(name) is not None
+    is_empty_text = _is_empty(file) and file.kind in ("", "text")
+    return is_empty_text and _EMPTY_PART.fullmatch(file.location.name) is not None
 
 
-def _is_hidden(folder_name: str) -> bool:
-    """Tell whether a folder's name hides it. A partition key may start with an underscore."""
-    return folder_name.startswith(".") or (
-        folder_name.startswith("_") and not hive.split_key(folder_name)
-    )
+def _is_empty(file: File) -> bool:
+    """Tell whether it is a file of no bytes. Stores and broken links have no size."""
+    return file.size == 0 and file.kind not in ("zarr", REFUSED)
+
+
+def _is_hidden(name: str) -> bool:
+    """Tell whether a name hides a file or folder. A partition key may start with an underscore."""
+    return name.startswith(".") or (name.startswith("_") and not hive.split_key(name))
 
 
 def _choose(files: list[File]) -> list[File]:
     """Sort visible files that their names do not rule out."""
     files = [file for file in files if not _is_empty_part(file)] or files
-    data = [named_file(file) for file in files if _is_data_by_name(file)]
-    others = [file for file in files if not _is_data_by_name(file) and not _is_flag(file)]
+    data = [named_file(file) for file in files if file.kind]
+    others = [file for file in files if not file.kind and not _is_flag(file)]
     if not data and (archives := [file for file in others if _suffix(file) == ".npz"]):
         # A job array leaves thousands of these, so the first speaks for all.
         first = identified(archives[0])
         data = [replace(file, kind=first.kind, problem=first.problem) for file in archives]
         others = [file for file in others if _suffix(file) != ".npz"]
     if not data and all(_suffix(file) in _TEXT_SUFFIXES for file in others):
-        return [replace(file, kind="text") if file.size else named_file(file) for file in others]
+        return [named_file(file) for file in others]
     return data + _choose_by_content(others, data)
 
 
@@ -153,8 +174,9 @@ def _could_be_row(line: bytes) -> bool:
 
 def _is_never_data(file: File) -> bool:
     name = file.location.name
-    is_store = file.kind == "zarr"  # a folder, and so judged with the other hidden folders
-    return is_marker(name) or (name.startswith((".", "_")) and not is_store)
+    if file.kind == "zarr":  # a folder, and so judged with the other hidden folders
+        return False
+    return _is_hidden(name) or (not file.kind and _MARKER.fullmatch(name) is not None)
 
 
 def _is_flag(file: File) -> bool:
@@ -163,14 +185,11 @@ def _is_flag(file: File) -> bool:
 
 
 def _is_sidecar(file: File) -> bool:
-    return _SIDECAR.fullmatch(file.location.name) is not None
-
-
-def _is_data_by_name(file: File) -> bool:
-    return bool(file.kind or kind_by_name(file.location.name))
+    return not file.kind and _SIDECAR.fullmatch(file.location.name) is not None
 
 
 def _hidden_folders(file: File) -> list[str]:
+    """Return the hidden folders between the input and the file, which may itself be a store."""
     names = file.folder.split("/")
     if file.kind == "zarr":
         names.append(file.location.name)
@@ -182,8 +201,7 @@ def _is_hidden_data(file: File, visible_kinds: Collection[str]) -> bool:
     hidden = _hidden_folders(file)
     if not hidden or any(map(_SCRATCH_FOLDER.search, hidden)):
         return False
-    kind = file.kind or kind_by_name(file.location.name)
-    return kind not in ("", REFUSED) and (kind in visible_kinds or not visible_kinds)
+    return file.kind not in ("", REFUSED) and (file.kind in visible_kinds or not visible_kinds)
 
 
 def _refuse_hidden(file: File) -> File:

@@ -19,9 +19,15 @@ from streampca.fs.locations import REQUESTS_AT_ONCE, Location
 
 # By the folder that holds its log: each format's name, and the way to its live rows.
 _LOGS = {
-    "_delta_log": ("Delta", "pass its Arrow dataset: deltalake.DeltaTable(path).to_pyarrow_dataset()"),
+    "_delta_log": (
+        "Delta",
+        "pass its Arrow dataset: deltalake.DeltaTable(path).to_pyarrow_dataset()",
+    ),
     ".hoodie": ("Hudi", "pass the batches of hudi.HudiTable(path).read_snapshot()"),
-    "metadata": ("Iceberg", "pass its Arrow dataset or reader: table.scan().to_arrow_batch_reader()"),
+    "metadata": (
+        "Iceberg",
+        "pass its Arrow dataset or reader: table.scan().to_arrow_batch_reader()",
+    ),
     "_spark_metadata": (
         "Spark streaming",
         "read it with Spark and write it to another folder as plain Parquet",
