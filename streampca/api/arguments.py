@@ -41,14 +41,14 @@ def checked_input(pca: Any, X: Any, schema: Schema, reading: ReadOptions) -> Inp
 
     The inputs that scikit-learn takes are held to its rules on feature names and width.
     """
+    # Their check is slow beside a small batch, and an unnamed array of the right width passes it.
+    if isinstance(X, np.ndarray) and not schema.names and X.shape[1:] == (schema.width,):
+        return Input.of(X)
     plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
     reshaped = schema.subset or reading.columns or reading.exclude or reading.preprocess
     if plain and not reshaped and len(X.shape) == 2:
-        # The check is slow beside a small batch, and an unnamed array of the right width passes.
-        sure_to_pass = not is_frame(X) and not schema.names and X.shape[1] == schema.width
-        if not sure_to_pass:
-            try:
-                validate_data(pca, X, reset=False, skip_check_array=True)
-            except ValueError as error:
-                raise InputError(str(error)) from None
+        try:
+            validate_data(pca, X, reset=False, skip_check_array=True)
+        except ValueError as error:
+            raise InputError(str(error)) from None
     return as_input(X)

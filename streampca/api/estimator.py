@@ -353,7 +353,7 @@ def _lazy_stays_lazy(with_set_output: Any) -> Any:
         data = as_input(X).data
         chosen = with_set_output if is_in_memory(data) else plain
         result = chosen(self, X, *args, **kwargs)
-        if is_frame(data) and hasattr(data, "iloc") and hasattr(result, "iloc"):
+        if hasattr(result, "iloc") and hasattr(data, "iloc") and is_frame(data):
             result.index = data.index  # scikit-learn cannot see it inside streampca.open
         return result
 

@@ -35,6 +35,10 @@ class FittedState:
     the lock inside the sums, that lets threads share it.
     """
 
+    # The two parameters that act on new rows, and so may be changed after the fit.
+    whiten: bool
+    missing: str
+
     _model: FittedModel | None = None  # from fit, load or update; out of date once batches come
     _sums: RunningSums | None = None
     _options_at_fit: Options
@@ -60,14 +64,14 @@ class FittedState:
 
         Assigning a model makes this estimator fitted with it.
         """
-        fitted, now, at_fit = self._solved(), options_of(self), self._options_at_fit
+        fitted = self._solved()
         # Moments bring their own `missing`, which holds until the parameter says otherwise.
-        untouched = now.missing == at_fit.missing == "error"
-        missing = fitted.options.missing if untouched else now.missing
-        adjusted = fitted.for_new_rows(whiten=now.whiten, missing=missing)
-        if adjusted is not fitted:
-            _refuse_mixed_settings(fitted.options, replace(now, missing=missing))
-        return adjusted
+        untouched = self.missing == self._options_at_fit.missing == "error"
+        missing = fitted.options.missing if untouched else self.missing
+        if (self.whiten, missing) == (fitted.options.whiten, fitted.options.missing):
+            return fitted
+        _refuse_mixed_settings(fitted.options, options_of(self))
+        return fitted.for_new_rows(whiten=self.whiten, missing=missing)
 
     @model_.setter
     def model_(self, fitted: FittedModel) -> None:

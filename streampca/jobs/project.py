@@ -17,6 +17,7 @@ from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
+from streampca.formats.batches import each_batch
 from streampca.formats.opening import is_stream, open_as_fitted, open_scores
 from streampca.fs.failures import extra
 from streampca.jobs.map_rows import RowMap, apply
@@ -170,5 +171,5 @@ def _whole_or_each(given: Input, result_of: Callable[[Input], Any]) -> Any:
     """Return the result for the input, or for a stream of batches one result for each."""
     if not is_stream(given.data):
         return result_of(given)
-    batches = (Input(data=batch, reading=given.reading) for batch in given.data)
+    batches = (Input(data=batch, reading=given.reading) for batch in each_batch(given.data))
     return Batches(_whole_or_each(batch, result_of) for batch in batches)

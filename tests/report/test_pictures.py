@@ -63,12 +63,11 @@ def test_the_report_in_a_browser(cli):
         "`RESULT ${[d.title, d.scripts.length, [...d.images].map(i => i.naturalWidth > 0)]} `"
         " + d.body.innerText)'></iframe>"
     )
-    flags = [
-        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-        "--disable-background-networking", "--disable-component-update",
-        "--allow-file-access-from-files", f"--user-data-dir={Path('profile').absolute()}",
-        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
-    ]  # fmt: skip
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--allow-file-access-from-files", f"--user-data-dir={Path('profile').absolute()}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
     command = ["chromium", *flags, "--dump-dom", Path("probe.html").absolute().as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert "RESULT PCA: m.npz,0," + ",".join(["true"] * 6) + " " in dom

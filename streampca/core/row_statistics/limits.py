@@ -116,7 +116,7 @@ def _discarded_variances(model: Model, rank: int) -> tuple[Array, Array]:
 
     discarded_share = float(model.residual[0])
     squares = min(float(model.residual[1]) / discarded_share**2, 1.0)
-    number = min(np.count_nonzero(model.column_variance), model.n_samples - 1) - rank
+    number = min(int(np.count_nonzero(model.column_variance)), model.n_samples - 1) - rank
     largest = model.next_variance / model.total_variance / discarded_share
     largest = min(max(largest, squares), squares**0.5)
     rest, rest_squares = 1 - largest, squares - largest**2
@@ -141,7 +141,7 @@ def _dividing_variance(variances: Array, counts: Array, rank: int, freedom: floa
     # Without the row, the least kept variance falls to where the leverage equals the freedom.
     trials = np.geomspace(below, above, _CIRCLE_POINTS)[1:-1]
     leverage = counts @ (variances[:, None] / (variances[:, None] - trials))
-    fallen = trials[min(np.count_nonzero(leverage < freedom), len(trials) - 1)]
+    fallen = trials[min(int(np.count_nonzero(leverage < freedom)), len(trials) - 1)]
     return float(np.sqrt(fallen * below))
 
 
