@@ -1,11 +1,14 @@
-"""Real servers on loopback, as separate processes."""
+"""Real servers on loopback."""
 
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 KEY, SECRET = "made-up-key", "made-up-secret"
@@ -46,9 +49,11 @@ def s3_server(folder):
 
     port = free_port()
     env = {
-        "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": KEY,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
-    }  # fmt: skip
+    }
     words = ["minio", "server", "data", "--address", f"127.0.0.1:{port}", "--certs-dir", "certs"]
     with running(words, folder, env) as process:
         wait_until(lambda: not socket.create_connection(("127.0.0.1", port)).close())
@@ -57,11 +62,33 @@ def s3_server(folder):
         yield process, options
 
 
+@contextmanager
+def web_server(folder, *, dated=True):
+    """Yields the address of Python's own file server, which sends no ETag and knows no ranges."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_header(self, keyword, value):
+            if dated or keyword != "Last-Modified":
+                super().send_header(keyword, value)
+
+        def log_message(self, *_):
+            pass
+
+    handler = partial(Handler, directory=os.path.abspath(folder))
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def as_environment(options):
     return {
-        "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_ENDPOINT_URL": options["endpoint_url"],
-    }  # fmt: skip
+    }
 
 
 @contextmanager

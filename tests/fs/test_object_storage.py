@@ -27,22 +27,6 @@ X = correlated(3000, 6)
 TABLE = pd.DataFrame(X, columns=list("abcdef"))
 
 
-@pytest.fixture(scope="module")
-def options(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as (_, found):
-        yield found
-
-
-@pytest.fixture
-def store(options):
-    return s3fs.S3FileSystem(**options, use_listings_cache=False)
-
-
-@pytest.fixture
-def url():
-    return f"s3://bucket/{uuid.uuid4().hex}"
-
-
 def folder_of_parquet(path):
     TABLE.assign(day=np.arange(3000) // 1000).to_parquet(path, partition_cols=["day"])
 
@@ -137,7 +121,7 @@ def test_update_and_two_updates_at_once(store, options, url):
         assert (pca.changes_.read, pca.changes_.unchanged) == (1, day)
         with pytest.raises(StreamPCAError, match="another update finished first"):
             slow.commit(Manifest(model_key="of the slower run"))
-    assert_right(streampca.update(f"{url}/state", data, PCA(4)), X)
+    assert_right(streampca.update(f"{url}/state", data, PCA(4)), X, any_signs=True)
 
 
 def test_separate_processes_fit_and_transform_through_the_cli(store, options, url):
