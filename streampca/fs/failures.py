@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
 
-# What stands before the host of a URL. A password may hold a slash; a port is no password.
-_USER = re.compile(r"(?<=://)(?:[^/@:\s]*:(?!\d+/)[^@\s]*?@)?(?:[^/\s]*@)?")
+# What stands before the host of a URL. A password may hold a slash; a port or a chain's :: is none.
+_USER = re.compile(r"(?<=://)(?:[^/@:\s]*:(?!\d+/|:)[^@\s]*?@)?(?:[^/\s]*@)?")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^/\s]*=[^\s'\"]*")
 _REASON_CHARACTERS = 300
 

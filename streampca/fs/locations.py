@@ -98,6 +98,9 @@ class Location:
 
     def overlaps(self, other: Location) -> bool:
         """Tell whether the two are one place, or one lies inside the other."""
+        with suppress(OSError):
+            if self.local and other.local and os.path.samefile(self.path, other.path):
+                return True
         mine, theirs = self.identity.rstrip("/") + "/", other.identity.rstrip("/") + "/"
         return mine.startswith(theirs) or theirs.startswith(mine)
 

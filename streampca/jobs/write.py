@@ -40,6 +40,7 @@ class Request:
     inverse: bool = False
     outliers: bool = False
     alpha: float = 0.01
+    statistics: tuple[str, ...] = ()  # the names of further row statistics
     overwrite: bool = False
     verbatim: bool = False  # leave text that a spreadsheet would run as it is
 
@@ -124,12 +125,13 @@ def estimate(
 def _row_map(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
     """Open the input for the results that were asked for, and check the target against it."""
     sink_class = sink_for(target)
-    if request.inverse and request.outliers:
+    if request.inverse and (request.outliers or request.statistics):
         raise OutputError("--outliers needs the data, and --inverse is given scores. Choose one.")
     if request.inverse:
         row_map = reconstructing(fitted, given)
     else:
-        row_map = scoring(fitted, given, request.alpha if request.outliers else None)
+        alpha = request.alpha if request.outliers else None
+        row_map = scoring(fitted, given, alpha, statistics=request.statistics)
     if not sink_class.keeps_columns:
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
     check_output(target, row_map.source.provenance.locations, request.overwrite)

@@ -17,8 +17,8 @@ from streampca.sinks.tables import TableSink
 
 # Cells are turned into text this many at a time, so that the text stays in cache.
 _CELLS_AT_ONCE = 1 << 15
-# A number takes up to 28 bytes as text, and is copied three times on its way into a line.
-_BYTES_PER_CELL = 112
+_NUMBER_BYTES = 28  # at most, as text with its offset
+_COPIES = 4  # of a cell, on its way into a line
 _FORMULA = r"^([\t\r]|\s*[=+@-])"
 _TEXT_TYPES = (
     *(pa.string(), pa.large_string(), pa.string_view()),
@@ -39,12 +39,13 @@ class CsvSink(TableSink):
                     f'"{column.name}" holds {column.type}, so write .parquet, not CSV.'
                 )
         self._is_flag = np.array([field.is_flag for field in layout.fields])
-        self.piece_memory = _BYTES_PER_CELL * max(_CELLS_AT_ONCE, len(layout.fields))
+        self.piece_memory = _COPIES * _NUMBER_BYTES * max(_CELLS_AT_ONCE, len(layout.fields))
 
     def write_piece(self, out: IO[bytes], part: Part, results: Results) -> int:
         escaped = self._write_header(out) if self.partitioned else 0
-        step = max(_CELLS_AT_ONCE // len(self.layout.fields), 1)
         for values, keep in results:
+            kept_cells = _text_bytes_per_row(keep) / _NUMBER_BYTES if self.kept else 0
+            step = max(int(_CELLS_AT_ONCE / (values.shape[1] + kept_cells)), 1)
             for start in range(0, len(values), step):
                 rows = slice(start, start + step)
                 kept = keep[rows].columns if self.kept else []
@@ -111,6 +112,16 @@ def _is_text(kind: Any) -> bool:
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
     return kind in _TEXT_TYPES or bool(pa.types.is_fixed_size_binary(kind))
+
+
+def _text_bytes_per_row(keep: Any) -> float:
+    """Estimate the size of a row of kept columns, with dictionary codes spelt out."""
+    size = keep.nbytes / max(len(keep), 1)
+    for column in keep.columns:
+        if pa.types.is_dictionary(column.type) and column.num_chunks:
+            words = column.chunk(0).dictionary
+            size += words.nbytes / max(len(words), 1)
+    return float(size)
 
 
 def _join_runs(texts: Any, length: int, separator: str) -> Any:

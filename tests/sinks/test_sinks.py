@@ -22,6 +22,7 @@ from streampca.fs.outputs.staging import staged
 from streampca.sinks import registry
 from streampca.sinks.pieces import find_pieces, join, piece_location
 from streampca.sinks.protocol import Layout, Sink
+from tests.engine.test_survival import Counted
 from tests.fs.scores import MODEL, SCORES, TABLE, assert_scores, save_partitions
 from tests.reference import centred, correlated, save_zarr
 
@@ -94,23 +95,15 @@ def test_a_resume_with_parts_of_other_lengths(name, attempts):
 
 @pytest.mark.parametrize("name", ["s.zarr", "s.parquet"])
 def test_a_transform_resumes_under_another_memory_limit(name):
-    data, seen, most = correlated(160_000, 48), [], 100_000
-
-    def counting(block):
-        if sum(seen) > limits[0]:
-            raise KeyboardInterrupt
-        seen.append(len(block))
-        return block
-
-    limits = [np.inf]
+    data, counting = correlated(160_000, 48), Counted()
     opened = streampca.open(save_zarr("x.zarr", data, (2000, 48)), preprocess=counting)
     pca = PCA(2, n_jobs=1).fit(opened).set_params(checkpoint="ckpt")
-    seen[:], limits[0] = [], most
+    counting.rows, counting.fail_after = 0, 100_000
     with pytest.raises(KeyboardInterrupt):
         pca.write_scores(opened, name)
-    seen[:], limits[0] = [], np.inf
+    counting.rows, counting.fail_after = 0, np.inf
     pca.set_params(memory_limit="40MB", n_jobs=2).write_scores(opened, name)
-    assert 0 < sum(seen) < len(data)
+    assert 0 < counting.rows < len(data)
     assert_scores(name, np.asarray(centred(data) @ pca.components_.T, float))
 
 

@@ -20,40 +20,43 @@ def check_output(
     if not target.local and has_magic(target.path):
         # fsspec would take it for a pattern, and remove whatever matches.
         raise OutputError(f"{target}: a name in an object store may not hold *, ? or [. Rename it.")
-    check_harmless(target, inputs, overwrite=overwrite, folder=folder)
+    is_taken = check_name(target, inputs, overwrite=overwrite, folder=folder)
     with explain_write_errors(target):
+        if is_taken and folder:
+            own_files(target.real)
         _try_writing_beside(target.real)
 
 
-def check_harmless(
+def check_name(
     target: Location, inputs: Sequence[Location], *, overwrite: bool, folder: bool
-) -> None:
-    """Refuse to write over an input, or over anything else that may not be replaced."""
+) -> bool:
+    """Refuse a name that is an input's or may not be taken over. Tell whether it is in use.
+
+    Whose the files in a folder are is left to `own_files`.
+    """
     with explain_write_errors(target):
-        if not folder and target.is_folder():
+        is_taken = target.exists()
+        if is_taken and not folder and target.is_folder():
             raise OutputError(f"{target}: is a folder. Give the name of a file.")
         if place := first_overlap([target, staging_folder(target)], inputs):
             raise OutputError(f"{target}: overlaps the input {place}. Write somewhere else.")
         if target.local:
             _check_renamable(target.real)
-        if not target.exists():
-            return
-        if not overwrite and _holds_an_output(target):
+        if is_taken and not overwrite and _holds_an_output(target.real):
             raise exists_already(target)
-        if folder:
-            own_files(target.real)
+    return is_taken
 
 
 def own_files(folder: Location) -> dict[str, int]:
     """Return the files of a folder that is to be replaced. Refuse if any is not streampca's."""
     files = files_in(folder)
-    if not files:
-        return files
-    ours = vouched_for(folder, files) | left_by_publishing(folder, files)
-    if foreign := sorted(files.keys() - ours):
+    foreign = files.keys() - vouched_for(folder, files)
+    if foreign:
+        foreign -= left_by_publishing(folder, files)
+    if foreign:
         raise OutputError(
             f"{folder}: holds files that streampca did not write or that were changed since "
-            f"({listed(foreign, 3)}), so it is not replaced. Move them away, or choose another "
+            f"({listed(sorted(foreign), 3)}), so it is not replaced. Move them away, or choose another "
             "name."
         )
     return files

@@ -7,7 +7,7 @@ from typing import IO
 
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
-from streampca.fs.outputs.checks import check_harmless, check_output
+from streampca.fs.outputs.checks import check_name, check_output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class OutputFile:
     def _check_again(self) -> bool:
         """Refuse if harm would be done by now, and tell whether a file may be replaced."""
         replaceable = self._is_replaceable()
-        check_harmless(self.location, self.inputs, overwrite=replaceable, folder=False)
+        check_name(self.location, self.inputs, overwrite=replaceable, folder=False)
         return replaceable
 
     def _is_replaceable(self) -> bool:

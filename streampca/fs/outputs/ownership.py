@@ -103,8 +103,8 @@ def remove_empty_folders(folder: Location) -> None:
 def _signed_marker(folder: Location, name: str, files: Sizes) -> dict[str, Any] | None:
     if files.get(name, 0) <= 0:
         return None
-    with suppress(FileNotFoundError, ValueError, AttributeError), (folder / name).open() as file:
-        marker: dict[str, Any] = json.load(file)
+    with suppress(FileNotFoundError, ValueError, AttributeError):
+        marker: dict[str, Any] = json.loads(folder.fs.cat_file((folder / name).path))
         if SIGNATURE.items() <= marker.get("attributes", marker).items():
             return marker
     return None

@@ -10,7 +10,7 @@ from typing import IO, Any
 from streampca.errors import listed
 from streampca.fs.atomic import move_file
 from streampca.fs.locations import Location
-from streampca.fs.outputs.checks import check_harmless, exists_already, own_files
+from streampca.fs.outputs.checks import check_name, exists_already, own_files
 from streampca.fs.outputs.file import OutputFile
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
@@ -63,12 +63,13 @@ class Result:
             with self.create(FOLDER_MARKER) as file:
                 file.write(marker)
         target = self._staging.target
-        check_harmless(target, self._inputs, overwrite=self._overwrite, folder=True)
+        is_taken = check_name(target, self._inputs, overwrite=self._overwrite, folder=True)
+        old = own_files(target) if is_taken else {}
         if target.local:
             _rename_into_place(self._staging, self._files, overwrite=self._overwrite)
             return
         journal = Journal(
-            old=own_files(target),
+            old=old,
             new=self._sizes(),
             staged={name: self._within_staging(file) for name, file in self._files.items()},
             job_key=job_key,
@@ -95,7 +96,8 @@ def finish_publishing(
     staged = files_in(staging.folder)
     if any(staged.get(journal.staged[name]) != size for name, size in journal.new.items()):
         return None
-    _copy_into_place(staging, journal, overwrite=overwrite)
+    still_there = own_files(staging.target)
+    _copy_into_place(staging, replace(journal, old=still_there), overwrite=overwrite)
     return journal.summary
 
 
@@ -128,9 +130,8 @@ def _assemble(folder: Location, files: dict[str, Location]) -> Location:
 def _copy_into_place(staging: Staging, journal: Journal, *, overwrite: bool) -> None:
     """Publish in a store. The marker goes first and comes back last, so no reader sees a mix."""
     target, fs = staging.target, staging.target.fs
-    old = own_files(target)
-    remove_files(target, [name for name in old if name in MARKERS])
-    remove_files(target, [name for name in old if name not in MARKERS])
+    remove_files(target, [name for name in journal.old if name in MARKERS])
+    remove_files(target, [name for name in journal.old if name not in MARKERS])
     if fs.isfile(target.path):
         if not overwrite:
             raise exists_already(target)
