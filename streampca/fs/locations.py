@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
@@ -23,6 +24,8 @@ PathLike = str | os.PathLike[str]
 REQUESTS_AT_ONCE = 16
 # Long enough to outweigh a request's delay, and short enough that a part makes several.
 _REQUEST_BYTES = 4 << 20
+# The step of an HTTP date, and a little for the lag of the clock that dates files.
+_DATE_SECONDS = 1.02
 # What stores and servers call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (
     *("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "CRC", "sha"),
@@ -184,7 +187,19 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 def _size_and_stamp(info: Mapping[str, Any]) -> tuple[int, str]:
     """Read what a store says of a file. The stamp ends in "-" if that is only the size."""
     version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    if version == info.get("Last-Modified"):
+        _wait_out_the_second(version)
     return info["size"], f"{info['size']}-{version}"
+
+
+def _wait_out_the_second(date: str) -> None:
+    """Wait while another write could still get the same HTTP date, which counts whole seconds."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError):
+        left = parsedate_to_datetime(date).timestamp() + _DATE_SECONDS - time.time()
+        if 0 < left <= _DATE_SECONDS:
+            time.sleep(left)
 
 
 def _requested_bytes(reply: bytes | BaseException, start: int, stop: int) -> bytes:

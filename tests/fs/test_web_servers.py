@@ -33,6 +33,14 @@ def test_a_rewrite_at_the_same_size_is_seen_or_known_to_be_unseen(name, dated):
         assert (first_changed([dependency]) is not None) == dated
 
 
+def test_a_rewrite_right_after_the_stamp_is_seen():
+    np.save("x.npy", X)
+    with web_server(".") as site:
+        dependency = Dependency.on(Location.of(f"{site}/x.npy"))
+        np.save("x.npy", X**2)
+        assert first_changed([dependency]) == dependency.location
+
+
 @pytest.mark.parametrize("dated", [True, False])
 def test_update_reads_a_rewritten_file_again(dated):
     publish(X, 1e9)

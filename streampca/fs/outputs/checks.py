@@ -56,8 +56,8 @@ def own_files(folder: Location) -> dict[str, int]:
     if foreign:
         raise OutputError(
             f"{folder}: holds files that streampca did not write or that were changed since "
-            f"({listed(sorted(foreign), 3)}), so it is not replaced. Move them away, or choose another "
-            "name."
+            f"({listed(sorted(foreign), 3)}), so it is not replaced. Move them away, "
+            "or choose another name."
         )
     return files
 
