@@ -19,7 +19,9 @@ def array_features(source: Source, request: Request) -> Source:
     """Return the features of a source that holds every stored column."""
     reading, expected = request.reading, request.expected
     reading.refuse(source.name, "an array, which has no columns but its features", "keep")
-    if expected is not None and not (reading.given("columns") or reading.given("exclude")):
+    remembers_choice = not reading.inherited.isdisjoint(("columns", "exclude", "weights"))
+    chooses_anew = reading.given("columns") or reading.given("exclude")
+    if expected is not None and (remembers_choice or expected.subset) and not chooses_anew:
         # Names are matched later. Positions mean something only in data as wide as the first.
         as_wide = source.schema.width == expected.stored.width
         if expected.subset and not expected.is_table and as_wide:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
@@ -9,11 +10,7 @@ _LIBRARIES = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "
 
 def library_of(data: Any) -> str:
     """Return the name of the known library that a whole array or table comes from, or ""."""
-    if hasattr(type(data), "__next__") or _is_a(data, "RecordBatchReader") or is_delayed(data):
-        return ""
-    # From the base class up: AnnData's views of a matrix are still SciPy's matrices.
-    homes = (cls.__module__.partition(".")[0] for cls in reversed(type(data).__mro__))
-    return next((home for home in homes if home in _LIBRARIES), "")
+    return _library_of_type(type(data))
 
 
 def as_paths(data: Any) -> Sequence[Any] | None:
@@ -71,4 +68,19 @@ def is_lazy(data: Any) -> bool:
 
 
 def _is_a(data: Any, *class_names: str) -> bool:
-    return any(cls.__name__ in class_names for cls in type(data).__mro__)
+    return not _class_names(type(data)).isdisjoint(class_names)
+
+
+# These two are asked several times for each batch, which may be one row.
+@lru_cache
+def _class_names(kind: type) -> frozenset[str]:
+    return frozenset(cls.__name__ for cls in kind.__mro__)
+
+
+@lru_cache
+def _library_of_type(kind: type) -> str:
+    if hasattr(kind, "__next__") or _class_names(kind) & {"RecordBatchReader", "Delayed"}:
+        return ""
+    # From the base class up: AnnData's views of a matrix are still SciPy's matrices.
+    homes = (cls.__module__.partition(".")[0] for cls in reversed(kind.__mro__))
+    return next((home for home in homes if home in _LIBRARIES), "")

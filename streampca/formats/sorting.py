@@ -42,7 +42,7 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif")
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 # A JSON document with more numbers than this is more likely a table than a description of one.
 _MOST_NUMBERS_IN_METADATA = 24
-_EMPTY = "is empty (0 bytes), so its rows may have been lost. Write it again, or remove it."
+_EMPTY = "has no rows (0 bytes), so data may be lost. Write it again or remove it."
 
 
 def data_files(found: Sequence[File]) -> list[File]:
