@@ -15,10 +15,15 @@ import numpy as np
 
 from streampca.core.tiles import Array, is_sparse
 from streampca.data.options import ReadOptions
-from streampca.data.source import Band, Block, Part, Source
+from streampca.data.source import Band, Block, Part, PartSizing, Source
 from streampca.data.values import exact_float_type
 from streampca.errors import InputError
 from streampca.fs.digests import digest
+
+# Blocks are decoded in pieces, since a float64 copy of a whole chunk can be many times its size.
+_PIECE_CELLS = 1 << 20
+# What a decoded copy of its values adds to the memory that a sparse block takes.
+_SPARSE_VALUES_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,18 +129,52 @@ def with_gaps(source: Source, reading: ReadOptions, declared: Coding = AS_STORED
             f"{source.name}: na_values (--na-values) cannot hold 0 for a sparse matrix, which "
             "does not store its zeros. Make it dense, or mark the gaps with another value."
         )
-    dtype = coding.decoded_dtype(source.dtype)
-    # A decoded copy of a block, the one before it while that is still in use, and two masks.
-    growth = 1 + (2 * dtype.itemsize + 2) / source.dtype.itemsize
-    if source.density is not None:
-        growth = 1.25  # the values are a small share of what a sparse block takes
+    decoder = _Decoder(source=source, coding=coding)
     return replace(
         source,
-        dtype=dtype,
-        parts=partial(_decoded_parts, coding, growth, source.parts),
-        narrowed=source.narrowed and partial(_decoded_parts, coding, growth, source.narrowed),
-        bands=source.bands and partial(_stamped_bands, coding, source.bands),
+        dtype=coding.decoded_dtype(source.dtype),
+        parts=decoder.parts,
+        narrowed=decoder.narrowed if source.narrowed else None,
+        bands=decoder.bands if source.bands else None,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Decoder:
+    """Gives a source's parts and bands as they are once decoded."""
+
+    source: Source
+    coding: Coding
+
+    def parts(self, sizing: PartSizing) -> Iterator[Part]:
+        """Yield parts of whole rows."""
+        for part in self.source.parts(sizing):
+            yield self._decoded(part, sizing, self.source.schema.width)
+
+    def narrowed(self, sizing: PartSizing, columns: slice) -> Iterator[Part]:
+        """Yield parts of some features."""
+        assert self.source.narrowed
+        for part in self.source.narrowed(sizing, columns):
+            yield self._decoded(part, sizing, columns.stop - columns.start)
+
+    def bands(self) -> list[Band]:
+        """Return the bands, with stamps that also change when their decoding does."""
+        assert self.source.bands
+        return [
+            replace(band, stamp=digest(band.stamp, self.coding)) for band in self.source.bands()
+        ]
+
+    def _decoded(self, part: Part, sizing: PartSizing, width: int) -> Part:
+        # A decoded copy of a piece, the one before it while that is still in use, and two masks.
+        cell_bytes = 2 * self.coding.decoded_dtype(self.source.dtype).itemsize + 2
+        rows = max(_PIECE_CELLS // width, 1)
+        rows = max(rows, min(sizing.block_rows, sizing.room // (width * cell_bytes)))
+        if self.source.density is None:
+            extra = min(rows, part.rows or rows) * width * cell_bytes
+        else:
+            extra = int(part.memory * _SPARSE_VALUES_SHARE)
+        read = partial(_read_decoded, self.coding, rows, part.read)
+        return replace(part, read=read, memory=part.memory + extra)
 
 
 def _in_type(number: float, meant: np.dtype, stored: np.dtype) -> Any:
@@ -154,16 +193,8 @@ def _in_type(number: float, meant: np.dtype, stored: np.dtype) -> Any:
     return None
 
 
-def _decoded_parts(
-    coding: Coding, growth: float, parts: Callable[..., Iterator[Part]], *request: Any
-) -> Iterator[Part]:
-    for part in parts(*request):
-        read = partial(_read_decoded, coding, part.read)
-        yield replace(part, read=read, memory=int(part.memory * growth))
-
-
 def _read_decoded(
-    coding: Coding, read: Callable[..., Iterator[Block]], *chunks: Any
+    coding: Coding, piece_rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
 ) -> Iterator[Block]:
     for block in read(*chunks):
         values = block.values
@@ -171,9 +202,5 @@ def _read_decoded(
             arrays = (coding.decode(values.data), values.indices, values.indptr)
             yield replace(block, values=type(values)(arrays, values.shape))
         else:
-            yield replace(block, values=coding.decode(values))
-
-
-def _stamped_bands(coding: Coding, bands: Callable[[], list[Band]]) -> list[Band]:
-    """Return the bands with stamps that also change when their decoding does."""
-    return [replace(band, stamp=digest(band.stamp, coding)) for band in bands()]
+            for piece in block.split(piece_rows):
+                yield replace(piece, values=coding.decode(piece.values))

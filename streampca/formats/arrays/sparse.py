@@ -115,6 +115,8 @@ class StoredSparse:
         rows = self.shape[0]
         row_entries = max(entries / max(rows, 1), 1)
         block_entries = min(_BLOCK_ENTRIES, 2 * sizing.room // _BYTES_PER_ENTRY)
+        if self.by_column:  # the room is better spent on the gathered rows
+            block_entries //= 4
         memory = _BYTES_PER_ENTRY * min(block_entries, entries)
         if self.by_column:  # each part goes through the whole matrix, so make few
             gathered_row_bytes = _GATHERED_ENTRY_BYTES * row_entries

@@ -103,11 +103,12 @@ def test_gaps_in_sparse_data():
 @pytest.mark.parametrize("name", ["l2", "log1p", "lognorm"])
 def test_named_preprocessing(form, name):
     with np.errstate(invalid="ignore"):
-        expected = np.nan_to_num({
+        prepared = {
             "l2": X / np.linalg.norm(X, axis=1, keepdims=True),
             "log1p": np.log(1 + X),
             "lognorm": np.log(1 + 1e4 * X / X.sum(axis=1, keepdims=True)),
-        }[name])  # fmt: skip
+        }
+    expected = np.nan_to_num(prepared[name])
     PCA(3, solver="covariance").fit(streampca.open(form(X), preprocess=name)).save("m.npz")
     pca = streampca.load("m.npz")
     assert_right(pca, expected)

@@ -14,10 +14,9 @@ from streampca.errors import InputError
 Attributes = Mapping[str, Any]
 MARKER_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "_nodata", "nodatavals", "NoData")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
-# What the NetCDF library writes where nothing else was, by NumPy's name for the type.
+# What the NetCDF library writes where nothing else was, by NumPy's name for the type. Bytes
+# are left out, as netCDF4 leaves them: any of their few values may be data.
 _NETCDF_FILLS = {
-    "i1": -127,
-    "u1": 255,
     "i2": -32767,
     "u2": 65535,
     "i4": -2147483647,

@@ -1,5 +1,6 @@
 """An HDF5 file, or a node of one, as a Group."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,13 +20,12 @@ from streampca.formats.arrays.absent import AbsentChunks
 from streampca.formats.arrays.groups.cf import (
     Attributes,
     coding_of,
-    integer_kind,
     netcdf_fill,
     text_of,
 )
 from streampca.formats.arrays.groups.group import Group, Opener, is_array
 from streampca.formats.arrays.hdf5.elsewhere import OtherFiles, is_provided, other_files
-from streampca.formats.arrays.hdf5.handles import NodeOpener, file_of, load_filters
+from streampca.formats.arrays.hdf5.handles import NodeOpener, file_of, load_filters, path_of
 from streampca.formats.arrays.hdf5.reader import fetch_boxes, opened_members
 from streampca.formats.arrays.hdf5.unwritten import has_unwritten
 from streampca.formats.arrays.stored import StoredArray
@@ -93,13 +93,10 @@ class Hdf5Group(Group):
     def coding(self, array: Any, name: str) -> Coding:
         attributes, dtype = array.attrs, np.dtype(array.dtype)
         fills: tuple[Any, ...] = ()
-        if dtype.kind in "iuf":
-            fills = tuple(filter(None, (array.fillvalue, *self._other_files(array).fills)))
         if "_NCProperties" in array.file.attrs or "_Netcdf4Coordinates" in attributes:
-            if integer_kind(attributes) == "u":
-                fills = ()
-            elif dtype.itemsize > 1:  # bytes have a default fill only if it was really written
-                fills += netcdf_fill(attributes, dtype)
+            fills = netcdf_fill(attributes, dtype)
+        elif dtype.kind in "iuf":  # zero is every dataset's default, so it marks nothing
+            fills = tuple(filter(None, (array.fillvalue, *self._other_files(array).fills)))
         return coding_of(attributes, dtype, name, fills)
 
     def dimensions(self, array: Any) -> Sequence[str] | None:
@@ -109,7 +106,8 @@ class Hdf5Group(Group):
         return [self.variable_name(scale) for scale in _scales(array)] or None
 
     def parent(self, array: Any) -> Any:
-        return array.parent
+        path = path_of(array)
+        return array.file[posixpath.dirname(path)] if path else None
 
     def coordinates(self, array: Any) -> dict[str, Any]:
         # A dimension may belong to a group further up.
@@ -160,10 +158,11 @@ class Hdf5Group(Group):
         return super().choose(reading)
 
     def _opener(self, node: Any) -> tuple[NodeOpener, Capabilities]:
-        file = self._file_of(node)
+        path = path_of(node)
+        file = self._file_of(node) if path else None
         if self.dependency is None or file is None:
-            return NodeOpener(file=file, path=node.name, handle=node), IN_THIS_PROCESS
-        return NodeOpener(file=file, path=node.name), IN_FILES
+            return NodeOpener(file=file, path=path, handle=node), IN_THIS_PROCESS
+        return NodeOpener(file=file, path=path), IN_FILES
 
     def _file_of(self, node: Any) -> Location | None:
         """Return the file that holds a node, which is another behind an external link."""

@@ -66,6 +66,16 @@ def file_of(node: Any) -> Location | None:
     return None
 
 
+def path_of(node: Any) -> str:
+    """Return a node's path within its own file. It is empty for a node that has no name."""
+    if node.name is None:
+        return ""
+    # A node that was reached through a link may be named after that link, in another file.
+    if node.file.get(node.name) == node:
+        return str(node.name)
+    return str(node.file[node.ref].name or "")
+
+
 def load_filters(dataset: Any) -> None:
     """Make the compression filters of a dataset available, if HDF5 does not have them built in."""
     settings = dataset.id.get_create_plist()

@@ -122,7 +122,7 @@ def _remaining_coding(data: Any) -> Coding:
     fills: tuple[Any, ...] = ()
     if encoding.get("fill_value"):  # Zarr's
         fills = (encoding["fill_value"],)
-    elif "source" in encoding and "compressors" not in encoding and stored.itemsize > 1:
+    elif "source" in encoding and "compressors" not in encoding:
         fills = cf.netcdf_fill({**encoding, **data.attrs}, stored)
     in_file = cf.coding_of({**encoding, **data.attrs}, stored, _NAME, fills)
     if coding.packed or not in_file.packed:

@@ -1,0 +1,106 @@
+"""Everything that an array's values depend on is watched, and kept from being overwritten."""
+
+import anndata
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from scipy import sparse
+
+import streampca
+from streampca import PCA, StreamPCAError
+from tests.reference import assert_right, correlated, mean_filled, save_zarr
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated)")
+X = np.round(correlated(60, 4) * 64)
+FIELD = xr.DataArray(X, {"x": np.arange(1.0, 5)}, ("time", "x"), name="v")
+
+
+def source_file(values=X):
+    with h5py.File("source.h5", "w") as file:
+        file["x"] = values
+    return "source.h5"
+
+
+def virtual():
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    layout[:] = h5py.VirtualSource(source_file(), "x", X.shape)
+    with h5py.File("x.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    return "x.h5", "source.h5"
+
+
+def external_link():
+    with h5py.File("x.h5", "w") as file:
+        file["x"] = h5py.ExternalLink(source_file(), "x")
+    return "x.h5", "source.h5"
+
+
+def external_storage():
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=X, external=[("x.bin", 0, X.nbytes)])
+    return "x.h5", "x.bin"
+
+
+def netcdf(opener):
+    FIELD.to_netcdf("x.nc")
+    return opener("x.nc"), "x.nc"
+
+
+def store(opener, file):
+    FIELD.to_zarr("g.zarr")
+    return opener("g.zarr"), f"g.zarr/{file}"
+
+
+def backed():
+    anndata.AnnData(sparse.csr_matrix(X)).write_h5ad("x.h5ad")
+    return anndata.read_h5ad("x.h5ad", backed="r"), "x.h5ad"
+
+
+SOURCES = {
+    "virtual": virtual,
+    "external link": external_link,
+    "external storage": external_storage,
+    "from_zarr": lambda: (da.from_zarr(save_zarr("x.zarr", X)) + 1, "x.zarr/c/0/0"),
+    "from_array": lambda: (da.from_array(h5py.File(source_file())["x"]) + 1, "source.h5"),
+    "open_dataset": lambda: netcdf(xr.open_dataset),
+    "open_mfdataset": lambda: netcdf(lambda path: xr.open_mfdataset([path]) + 1),
+    "open_zarr": lambda: store(xr.open_zarr, "v/c/0/0"),
+    "a variable's coordinate": lambda: store(lambda path: f"{path}/v", "x/c/0"),
+    "backed AnnData": backed,
+}
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_lazy_scores_notice_a_change_behind_the_input(kind):
+    data, behind = SOURCES[kind]()
+    scores = PCA(2).fit(data).transform(data)
+    with open(behind, "ab") as file:
+        file.write(b"\0")
+    with pytest.raises(StreamPCAError, match="changed"):
+        scores.compute()
+
+
+def test_a_model_cannot_replace_a_source_of_its_input(cli):
+    path, behind = virtual()
+    cli("fit", path, "-o", behind, "--overwrite", code=2)
+    assert_right(PCA(2).fit(path), X)
+
+
+def test_update_reads_again_when_a_source_is_rewritten():
+    path, _ = virtual()
+    streampca.update("state", path, PCA(2))
+    source_file(X[:, ::-1])
+    assert_right(streampca.update("state", path, PCA(2)), X[:, ::-1])
+
+
+@pytest.mark.parametrize("attribute", ["_FillValue", "nodata", "valid_min"])
+def test_update_reads_again_when_the_markers_change(attribute):
+    stored = X.copy()
+    stored[5, 1] = -9999
+    streampca.update("state", save_zarr("x.zarr", stored), PCA(2, missing="mean"))
+    zarr.open_array("x.zarr").attrs[attribute] = -9000 if attribute == "valid_min" else -9999
+    stored[5, 1] = np.nan
+    assert_right(streampca.update("state", "x.zarr", PCA(2, missing="mean")), mean_filled(stored))
