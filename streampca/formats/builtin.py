@@ -122,7 +122,14 @@ MOMENTS = Format(name="moments", recognises_file=_is_ours, open_file=_refuse_mom
 def _open_frame(data: Any, request: Request) -> Source:
     from streampca.formats.tables.frames import open_frame
 
-    return open_frame(library_of(data), data, request.reading, request.expected, request.name)
+    return open_frame(
+        library_of(data),
+        data,
+        request.reading,
+        request.expected,
+        request.name,
+        is_batch=request.is_batch,
+    )
 
 
 FRAME = Format(

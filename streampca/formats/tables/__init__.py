@@ -1,1 +1,5 @@
-"""Tables. Every format becomes Arrow batches, and one Selection turns those into blocks."""
+"""Tables: Parquet, text files and data frames.
+
+Every format describes its columns in a Header. `select` chooses the features from that, and
+`decoding` turns Arrow batches of the chosen columns into blocks.
+"""

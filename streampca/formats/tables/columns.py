@@ -1,93 +1,110 @@
-"""Arrow columns as NumPy arrays of numbers, with NaN for a gap."""
+"""What a column holds, judged by its Arrow type. Such a type is called its kind."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
-from streampca.core.tiles import Array
-from streampca.errors import InputError
-from streampca.formats.tables.numbers import Notation
+# Dates and bins that pandas stores as numbers.
+_PANDAS_LABELS = ("pandas.period", "pandas.interval")
+_SPARK_VECTOR_FIELDS = {"type", "size", "indices", "values"}
+_INDEX_COLUMNS = '"index_columns":'
 
 
-def is_numeric(kind: Any) -> bool:
-    if is_list(kind):
-        return is_numeric(kind.value_type) and not is_list(kind.value_type)
-    checks = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+def plain_kind(kind: Any) -> Any:
+    """Return the kind of the values behind a dictionary, run-end encoding or extension type."""
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain_kind(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in _PANDAS_LABELS:
+        return plain_kind(kind.storage_type)
+    return kind
+
+
+def is_number_kind(kind: Any) -> bool:
+    """Tell whether each row holds one number."""
+    kind = plain_kind(kind)
+    checks = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
     return any(check(kind) for check in checks)
 
 
 def is_text(kind: Any) -> bool:
+    """Tell whether this is one of Arrow's kinds of string."""
     return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
 
 
-def feature_dtype(kinds: Sequence[Any]) -> np.dtype:
-    cells = {kind.value_type if is_list(kind) else kind for kind in kinds}
+def is_list(kind: Any) -> bool:
+    """Tell whether this is one of Arrow's kinds of list."""
+    checks = (
+        types.is_list,
+        types.is_large_list,
+        types.is_fixed_size_list,
+        types.is_list_view,
+        types.is_large_list_view,
+    )
+    return any(check(kind) for check in checks)
+
+
+def is_spark_vector(kind: Any) -> bool:
+    """Tell whether this is the struct in which Spark ML stores dense and sparse vectors."""
+    return bool(types.is_struct(kind)) and {field.name for field in kind} == _SPARK_VECTOR_FIELDS
+
+
+def cell_kind(kind: Any) -> Any:
+    """Return the kind of the single values in a column, however deep in vectors they lie."""
+    kind = plain_kind(kind)
+    if is_spark_vector(kind):
+        return cell_kind(kind.field("values").type)
+    return cell_kind(kind.value_type) if is_list(kind) else kind
+
+
+def is_numeric(kind: Any) -> bool:
+    """Tell whether a column can be read as features: it holds numbers, or vectors of them."""
+    return is_number_kind(cell_kind(kind))
+
+
+def is_vector(kind: Any) -> bool:
+    """Tell whether each row holds a vector or tensor of numbers."""
+    return is_numeric(kind) and not is_number_kind(kind)
+
+
+def is_untyped(kind: Any) -> bool:
+    """Tell whether a column was made from nulls alone, so that its kind says nothing."""
+    return bool(types.is_null(plain_kind(kind)))
+
+
+def holds_numbers(kind: Any) -> bool:
+    """Tell whether there are numbers anywhere in a column, even inside a struct or a map."""
+    kind = plain_kind(kind)
+    if isinstance(kind, pa.BaseExtensionType):
+        return False
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return is_number_kind(kind) or any(map(holds_numbers, inner))
+
+
+def feature_dtype(kinds: Iterable[Any]) -> np.dtype:
+    """Return the float type in which columns of these kinds are put side by side."""
+    cells = set(map(cell_kind, distinct(kinds)))
     return np.dtype(np.float32 if cells <= {pa.float16(), pa.float32()} else np.float64)
 
 
-def is_list(kind: Any) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+def distinct(kinds: Iterable[Any]) -> list[Any]:
+    """Return the kinds less most repeats. Not every extension type can be put in a set."""
+    return list({id(kind): kind for kind in kinds}.values())
 
 
-def as_numbers(column: Any, name: str, place: Callable[[int], str], notation: Notation) -> Any:
-    kind = column.type
-    if types.is_floating(kind) or types.is_integer(kind):
-        return column
-    if is_text(kind):
-        return notation.parse(column, name, place)
-    if types.is_dictionary(kind):
-        return as_numbers(column.dictionary_decode(), name, place, notation)
-    if types.is_null(kind) or (is_numeric(kind) and not is_list(kind)):
-        return column.cast(pa.float64())
-    raise InputError(
-        f'{place(0)}: column "{name}" holds {kind}, not numbers. '
-        "Convert it, or leave it out with exclude (--exclude)."
-    )
-
-
-def side_by_side(columns: list[Any]) -> Array:
-    kinds = {column.type for column in columns}
-    common = pa.from_numpy_dtype(feature_dtype(list(kinds)))
-    try:
-        same = columns if kinds == {common} else [column.cast(common) for column in columns]
-    except pa.ArrowInvalid:  # integers that float64 would round
-        wide = np.array([c.fill_null(0).to_numpy().astype(np.longdouble) for c in columns])
-        wide[np.array([c.is_null().to_numpy(zero_copy_only=False) for c in columns])] = np.nan
-        return wide.T
-    return as_matrix(pa.RecordBatch.from_arrays(same, names=[""] * len(same)))
-
-
-def as_matrix(batch: Any) -> Array:
-    """Of columns of one float type. Arrow's other ways to NumPy import pandas."""
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
-
-
-def as_vector(batch: Any) -> Array:
-    """Of one float column, without a copy unless it has gaps."""
-    return as_matrix(batch)[:, 0] if batch[0].null_count else np.from_dlpack(batch[0])
-
-
-def embedding(column: Any, name: str, length: int, place: Callable[[int], str]) -> Array:
-    if types.is_null(column.type):
-        return np.full((len(column), length), np.nan)
-    if not (is_list(column.type) and is_numeric(column.type)):
-        raise InputError(f'{place(0)}: column "{name}" holds {column.type}, not lists of numbers.')
-    lengths = pc.list_value_length(column)
-    if (row := pc.index(pc.not_equal(lengths, length), True).as_py()) >= 0:
-        raise InputError(
-            f'{place(row)}: column "{name}" has {lengths[row]} values where other rows have '
-            f"{length}. Correct the row, or leave the column out with exclude (--exclude)."
-        )
-    cells = column.flatten()  # unlike .values, this respects slicing, and leaves out null rows
-    if cells.null_count or not (types.is_floating(cells.type) or types.is_integer(cells.type)):
-        cells = cells.cast(pa.from_numpy_dtype(feature_dtype([cells.type])), safe=False)
-    values = np.asarray(cells.to_numpy(zero_copy_only=False)).reshape(-1, length)
-    if not column.null_count:
-        return values
-    rows = np.full((len(column), length), np.nan, np.result_type(values.dtype, np.float32))
-    rows[column.is_valid().to_numpy(zero_copy_only=False)] = values
-    return rows
+def declared_labels(arrow_schema: Any) -> set[str]:
+    """Return the columns that pandas wrote from an index, or from dates or bins."""
+    labels = {
+        field.name
+        for field in arrow_schema
+        if field.metadata
+        and field.metadata.get(b"ARROW:extension:name", b"").decode() in _PANDAS_LABELS
+    }
+    # The rest of this JSON describes every column, and for a wide table is too large to parse.
+    described = (arrow_schema.metadata or {}).get(b"pandas", b"").decode()
+    _, found, rest = described.partition(_INDEX_COLUMNS)
+    index = json.JSONDecoder().raw_decode(rest.lstrip())[0] if found else []
+    return labels | {name for name in index if isinstance(name, str)}

@@ -1,70 +1,71 @@
-"""Partition keys in folder names, such as events/day=2024-05-01/."""
+"""Hive partition keys, such as events/day=2024-05-01/, as columns that hold one value."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streampca.formats.listing import HIVE_NULL, File
+from streampca.formats.listing import File
+from streampca.formats.tables.header import Header
+from streampca.fs import hive
+
+# An int64 that is written back as the same text, so that no leading zero is lost.
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Keys:
-    """One file's keys, which read as columns that hold one value."""
+    """One file's partition keys."""
 
-    values: Mapping[str, Any]
-    schema: Any
-    folder: str  # relative to the input
+    texts: Mapping[str, str | None]
+    kinds: Mapping[str, Any]
+    inside_input: frozenset[str]  # the others come from folders above the input
 
     @classmethod
     def of_each(cls, files: Sequence[File]) -> list["Keys"]:
-        texts = [file.keys() for file in files]
-        names = dict.fromkeys(name for keys in texts for name in keys)
-        # Only where no zero would be lost.
-        whole = {
-            name
-            for name in names
-            if all(
-                re.fullmatch(rf"0|-?[1-9]\d{{0,17}}|{HIVE_NULL}", keys.get(name, "0"))
-                for keys in texts
-            )
-        }
-        schema = pa.schema([(name, pa.int64() if name in whole else pa.string()) for name in names])
-
-        def value(name: str, text: str) -> Any:
-            return None if text == HIVE_NULL else int(text) if name in whole else unquote(text)
-
+        """Return the keys of each file. A key that only other files have is null."""
+        found = [hive.file_keys(file.location.path) for file in files]
+        kinds = {}
+        for name in dict.fromkeys(name for keys in found for name in keys):
+            texts = (keys.get(name) for keys in found)
+            whole = all(text is None or _PLAIN_INTEGER.fullmatch(text) for text in texts)
+            kinds[name] = pa.int64() if whole else pa.string()
         return [
             cls(
-                {name: value(name, keys.get(name, HIVE_NULL)) for name in names},
-                schema,
-                file.folder,
+                texts={name: keys.get(name) for name in kinds},
+                kinds=kinds,
+                inside_input=frozenset(hive.folder_keys(file.folder)),
             )
-            for keys, file in zip(texts, files, strict=True)
+            for keys, file in zip(found, files, strict=True)
         ]
 
-    def labels(self, stored: Any) -> set[str]:
-        """A folder above the input does not make a stored column a key."""
-        inside = {name for name in self.values if f"/{name}=" in f"/{self.folder}"}
-        return inside | (self.values.keys() - set(stored.names))
+    def added_to(self, header: Header) -> Header:
+        """Return a file's header with its keys as labels.
 
-    def extend(self, stored: Any) -> Any:
-        """A file's schema, with the keys that it does not store itself."""
-        for key in self.schema:
-            if key.name not in stored.names:
-                stored = stored.append(key)
-        return stored
+        A folder above the input does not turn a stored column into a key.
+        """
+        if not self.kinds:
+            return header
+        added = [name for name in self.kinds if name not in header.kind_of]
+        return replace(
+            header,
+            names=[*header.names, *added],
+            kinds=[*header.kinds, *(self.kinds[name] for name in added)],
+            labels={*header.labels, *added, *self.inside_input},
+        )
 
     def columns(self, batch: Any, names: list[str]) -> Any:
-        """A batch of these columns, stored or not."""
+        """Return a batch of these columns in this order, whether they are stored or keys."""
         if batch.schema.names == names:
             return batch
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-        arrays = [stored[n] if n in stored else self._repeat(n, len(batch)) for n in names]
+        arrays = [
+            stored[name] if name in stored else self.column(name, len(batch)) for name in names
+        ]
         return pa.RecordBatch.from_arrays(arrays, names)
 
-    def _repeat(self, name: str, rows: int) -> Any:
-        return pa.repeat(pa.scalar(self.values[name], self.schema.field(name).type), rows)
+    def column(self, name: str, rows: int) -> Any:
+        """Return a key's value, repeated."""
+        return pa.repeat(pa.scalar(self.texts[name], pa.string()).cast(self.kinds[name]), rows)

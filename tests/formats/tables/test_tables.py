@@ -216,7 +216,7 @@ def test_lazy_scores_of_a_file_that_now_has_another_shape(suffix):
     store(X)
     scores = PCA(2).fit(f"x.{suffix}").transform(f"x.{suffix}")
     store(X[:200] if suffix == "parquet" else np.asfortranarray(X))
-    with pytest.raises(StreamPCAError, match="has changed since it was opened"):
+    with pytest.raises(StreamPCAError, match="since it was opened"):
         scores.compute()
 
 

@@ -1,87 +1,124 @@
-"""The first rows of a text file as cells, and what their columns hold."""
+"""Splitting text into rows of cells, and telling what their columns hold.
 
-import csv
+Python's csv module is not used: it refuses long cells unless a process-wide limit is raised.
+"""
+
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streampca.formats.tables.csv.text_bytes import LONGEST_ROW
-from streampca.formats.tables.numbers import is_missing, is_number, is_truth
+from streampca.formats.tables.numbers import is_code, is_missing, is_number, is_truth
 
-INTEGER = re.compile(r"[+-]?\d+")
+ALIGNED = " "  # as a separator, any run of spaces and tabs
 _WHOLE = re.compile(r"[+-]?\d+([.,]0)?")
-# It is process-wide, so it is only ever raised: lowering it again could break another thread.
-csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+_LINE_END = re.compile(r"\r\n?|\n")
+_IN_QUOTES = r'(?:[^"]++|"")*+'
 
 
 class Row(NamedTuple):
+    """The cells of one row, without their quotes."""
+
     line: int  # where it starts, from 0
+    stop: int  # the position in the text just past its line end
     cells: list[str]
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        """How many cells hold something."""
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds nothing but separators and spaces."""
+        return not any(cell.strip() for cell in self.cells)
 
     @property
     def is_remark(self) -> bool:
-        return is_remark(self.cells[0], len(self.cells))
+        """Whether it starts like a comment, and not like "#N/A" or a hashtag."""
+        first = self.cells[0].strip()
+        alone = len(self.cells) == 1
+        return first.startswith(("# ", "##")) or first == "#" or (alone and first.startswith("#"))
+
+    def is_in_table(self, width: int) -> bool:
+        """Tell a row of values or gaps from a comment or a blank line.
+
+        In a table of one column, a blank line is how a gap is written.
+        """
+        if len(self.cells) == width:
+            return True
+        return len(self.cells) > 1 if self.is_empty else not self.is_remark
 
 
-def is_remark(text: str, fields: int) -> bool:
-    """Not "#N/A" or a hashtag at the start of a ragged row."""
-    return text.startswith(("# ", "##")) or text == "#" or (text.startswith("#") and fields == 1)
+def split_rows(text: str, separator: str, *, start: int = 0, line: int = 0) -> Iterator[Row]:
+    """Yield every row from position `start` on, which lies in line number `line`."""
+    mark = _mark(separator)
+    # A quote is special only at the start of a cell.
+    row = re.compile(rf'((?:[^"\r\n]++|(?<=[^{mark}\r\n])"|"{_IN_QUOTES}"?)*+)(?:\r\n?|\n|\Z)')
+    cell_start = f"(?=[^{mark}])" if separator == ALIGNED else f"[{mark}]"
+    cell = re.compile(rf'{cell_start}(?:"({_IN_QUOTES})"?)?([^{mark}]*)')
+    for found in row.finditer(text, start):
+        if not found[0]:
+            return
+        content, breaks = found[1], 0
+        if '"' in content or separator == ALIGNED:
+            pairs = cell.findall(separator + content)
+            cells = [quoted.replace('""', '"') + bare for quoted, bare in pairs] or [""]
+            breaks = len(_LINE_END.findall(content))
+        else:
+            cells = content.split(separator)
+        yield Row(line, found.end(), cells)
+        line += 1 + breaks
 
 
-def runaway_quote(lines: Sequence[str], separator: str) -> int | None:
-    """The line, from 0, of a quote that swallows the lines after it without closing properly."""
-    reader, start = csv.reader(lines, delimiter=separator, strict=True), 0
-    while True:
-        try:
-            next(reader)
-        except StopIteration:
-            return None
-        except csv.Error as error:
-            if reader.line_num > start + 1 or "end of data" in str(error):
-                return start
-        start = reader.line_num
-
-
-def parse_rows(lines: Sequence[str], separator: str, first: int = 0) -> list[Row]:
-    """Every row that is not blank."""
-    aligned = separator == " "
-    text = (line.strip().replace("\t", " ") + "\n" if aligned else line for line in lines[first:])
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=aligned)
-    rows, line = [], first
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            rows.append(Row(line, [cell.strip() for cell in cells]))
-        line = first + reader.line_num
-    return rows
+def runaway_quote(data: Any, separator: str) -> int | None:
+    """Return the line, from 0, of a quote that takes in later lines and is not properly closed."""
+    edge = rf"{_mark(separator)}\r\n"
+    within_line = r'"(?:[^"\r\n]++|"")*+"'
+    sound = rf'(?:[^"]++|(?<=[^{edge}])"|"{_IN_QUOTES}"(?![^{edge}])|{within_line})*+'
+    found = re.match(sound.encode(), data)
+    if found is None or found.end() == len(data):
+        return None
+    return len(re.findall(_LINE_END.pattern.encode(), data[: found.end()]))
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """In a tie the wider rows are right, since a last row may be cut short."""
-    counts = Counter(len(row.cells) for row in rows[len(rows) // 3 :])
+    """Return the table's width. In a tie the wider rows are right: the last may be cut short."""
+    counts = Counter(len(row.cells) for row in below_titles(rows))
     return max(counts, key=lambda width: (counts[width], width))
 
 
+def below_titles(rows: Sequence[Any]) -> Sequence[Any]:
+    """Return the rows after the first third, which are mostly data whatever stands above it."""
+    return rows[len(rows) // 3 :]
+
+
 def columns_of(rows: Sequence[Row], width: int) -> list[list[str]]:
-    """The cells that hold something."""
+    """Return each column's cells that hold a value."""
     whole = [row.cells for row in rows if len(row.cells) == width]
-    return [[cells[at] for cells in whole if not is_missing(cells[at])] for at in range(width)]
+    return [
+        [cells[column] for cells in whole if not is_missing(cells[column])]
+        for column in range(width)
+    ]
 
 
 def kind_of(cells: Sequence[str]) -> Any:
-    """By majority, so that a stray word is reported and does not turn a column into text."""
+    """Return the Arrow type of most cells, or None if there are none.
+
+    Going by the majority means that a stray word is reported, and does not make its column text.
+    """
     if not cells:
         return None
     numbers = list(filter(is_number, cells))
-    if 2 * len(numbers) >= len(cells):
-        if not all(map(_WHOLE.fullmatch, numbers)):
-            return pa.float64()
-        code = any(cell.startswith("0") and cell[1:2].isdecimal() for cell in numbers)
-        return pa.string() if code else pa.int64()
-    return pa.bool_() if 2 * sum(map(is_truth, cells)) > len(cells) else pa.string()
+    if 2 * len(numbers) < len(cells):
+        return pa.bool_() if 2 * sum(map(is_truth, cells)) > len(cells) else pa.string()
+    if not all(map(_WHOLE.fullmatch, numbers)):
+        return pa.float64()
+    return pa.string() if any(map(is_code, numbers)) else pa.int64()
+
+
+def _mark(separator: str) -> str:
+    """Return what separates cells, as it is written inside a character class."""
+    return r" \t" if separator == ALIGNED else re.escape(separator)

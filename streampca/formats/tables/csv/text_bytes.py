@@ -1,13 +1,13 @@
-"""A text file as pieces of UTF-8 that each hold whole rows."""
+"""Which bytes of a text file hold whole rows. Nothing here parses a cell."""
 
 import codecs
-import io
 import lzma
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from streampca.errors import InputError
@@ -17,25 +17,30 @@ from streampca.fs.locations import Location
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
 # How far ahead a row's end is looked for. It is also the longest quoted field over several lines.
 LOOKAHEAD = 1 << 20
-LONGEST_ROW = 64 << 20
+_LONGEST_ROW = 64 << 20  # the most columns that are allowed, with room to spare
 _USUAL_ROW = 1 << 16
+# The head grows until it has enough lines, or is as large as is worth splitting into cells.
+_HEAD_BYTES, _HEAD_LINES, _LARGE_HEAD_BYTES = 1 << 17, 24, 4 << 20
+_COPY_BYTES = 4 << 20
 
 
 def compression(file: Location) -> str | None:
+    """Return the codec that a file's suffix names, if any."""
     return _CODECS.get(file.name.lower().rpartition(".")[2])
 
 
 def is_wide(encoding: str) -> bool:
-    """Whether a byte can look like a line end without being one."""
+    """Tell whether a byte can look like a line end without being one."""
     return codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
 
 
 @contextmanager
 def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
-    """Decompressed bytes. Wide encodings become UTF-8 here, and others piece by piece."""
+    """Open a file's decompressed bytes. Wide encodings become UTF-8 here, and others by piece."""
     with explain_read_errors(file), ExitStack() as stack:
         stream: Any = stack.enter_context(file.open())
-        if (codec := compression(file)) == "xz":
+        codec = compression(file)
+        if codec == "xz":
             stream = stack.enter_context(lzma.open(stream))
         elif codec:
             stream = stack.enter_context(pa.CompressedInputStream(stream, codec))
@@ -44,112 +49,110 @@ def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
         yield stream
 
 
-def row_end(data: bytes | bytearray, position: int, separator: bytes, newline: bytes) -> int | None:
-    """Just past the first line end from `position` that is not inside quotes.
-
-    Whether `position` is inside quotes shows at the next quote that can only open a field, or
-    only close one.
-    """
-    limit, edges = position + LOOKAHEAD, separator + b'\r\n"'
-    inside, at, passed = False, position, 0
-    while (at := data.find(b'"', at, limit)) >= 0:
-        before, after = data[at - 1 : at], data[at + 1 : at + 2]
-        if (before in edges) != (after in edges) and b'"' not in before + after:
-            inside = (after in edges) != (passed % 2 == 1)
-            break
-        at, passed = at + 1, passed + 1
-    first = None
-    while end := data.find(newline, position) + 1:
-        inside ^= data.count(b'"', position, end) % 2 == 1
-        if not inside:
-            return end
-        first, position = first or end, end
-        if end > limit:
-            return first  # a quote that never closes, such as an inch mark
-    return None
-
-
-def next_row(stream: Any, position: int, size: int, separator: bytes, newline: bytes) -> int:
-    """The same for a position in a file. Two parts that meet there agree on the answer."""
-    length = 2 * LOOKAHEAD
-    while position < size:
-        stream.seek(position - 1)
-        end = row_end(stream.read(length), 1, separator, newline)
-        if end is not None:
-            return position - 1 + end
-        if position + length > size:
-            break
-        length = _longer(length)
-    return size
-
-
-def pieces(
-    stream: Any, length: int | None, size: int, separator: bytes, newline: bytes
-) -> Iterator[tuple[memoryview, bool]]:
-    """The next `length` bytes, or all, in pieces of about `size`, and whether each is the last.
-
-    A piece is valid until the next.
-    """
-    data, filled = bytearray(size + _USUAL_ROW), 0
-    while True:
-        room = memoryview(data)[filled : None if length is None else filled + length]
-        more = stream.readinto(room) if len(room) else 0
-        filled, length = filled + more, None if length is None else length - more
-        if not more or length == 0:
-            yield memoryview(data)[:filled], True
-            return
-        if filled < len(data):
-            continue
-        # Only with quotes does it take a long look to tell where a row ends.
-        if filled < size + 2 * LOOKAHEAD and b'"' in data:
-            data = data + bytes(size + 2 * LOOKAHEAD - filled)
-        elif (end := row_end(data, size, separator, newline)) is None:
-            data = data + bytes(_longer(filled) - filled)
-        else:
-            yield memoryview(data)[:end], False
-            filled -= end
-            data[:filled] = data[end:]
-
-
-def _longer(length: int) -> int:
-    if length > LONGEST_ROW:
-        raise ValueError(f"it has a row longer than {LONGEST_ROW >> 20} MB")
-    return 2 * length
-
-
-def to_utf8(piece: Any, encoding: str, file: Location) -> Any:
-    if is_wide(encoding) or codecs.lookup(encoding).name.startswith("utf-8"):
-        return piece
-    try:
-        return str(piece, encoding).encode()
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{file}: is not {encoding} text. State its encoding (--encoding)."
-        ) from error
-
-
-def single_spaced(piece: Any) -> bytes:
-    """Aligned columns as columns separated by one space."""
-    letters = np.frombuffer(piece, np.uint8)
-    blank = (letters == ord(" ")) | (letters == ord("\t"))
-    if (quotes := letters == ord('"')).any():
-        blank &= ~np.logical_xor.accumulate(quotes)
-    for step in (1, -1):  # what follows a blank or a line end, then what precedes a line end
-        edge = blank | (letters == ord("\n")) | (letters == ord("\r"))
-        drop = blank & np.concatenate([[True], edge[::step][:-1]])[::step][: len(blank)]
-        letters, blank = np.where(blank, np.uint8(ord(" ")), letters)[~drop], blank[~drop]
-    return letters.tobytes()
-
-
-def lines(text: str) -> list[str]:
-    """Unlike str.splitlines, this ends a line only where a CSV reader does."""
-    return io.StringIO(text, newline="").readlines()
+def head(file: Location) -> tuple[bytes, bool]:
+    """Return a file's first lines, of which the last may be cut, and whether that is all of it."""
+    size, data = _HEAD_BYTES, b""
+    with opened(file) as stream:
+        while more := stream.read(size - len(data)):
+            data += more
+            if len(data) < size:
+                continue
+            lines = max(data.count(b"\n"), data.count(b"\r"))
+            enough = lines >= _HEAD_LINES or size >= _LARGE_HEAD_BYTES
+            if enough and lines >= 2 and re.search(rb"[\r\n][^\r\n]++[\r\n]", data):
+                return data, False
+            size = _longer(size, file)
+    return data, True
 
 
 def between(file: Location, encoding: str, start: int, stop: int) -> Iterator[bytes]:
-    """Slowly, from the top, since not every stream can seek. It is for messages."""
+    """Yield a range of bytes for a message. It reads from the top, as not every stream can seek."""
     with opened(file, encoding) as stream:
-        at = 0
-        while at < stop and (data := stream.read(min(stop - at, 1 << 22))):
-            yield data[max(start - at, 0) :]
-            at += len(data)
+        position = 0
+        while position < stop and (data := stream.read(min(stop - position, _COPY_BYTES))):
+            yield data[max(start - position, 0) :]
+            position += len(data)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowCutter:
+    """Finds the ends of rows in a stream, passing over line ends that are inside quotes."""
+
+    file: Location
+    stream: Any
+    separator: bytes
+    newline: bytes
+
+    def next_row(self, position: int, file_size: int) -> int:
+        """Return where the first row after `position` starts. Parts that meet there agree on it."""
+        length = 2 * LOOKAHEAD
+        while position < file_size:
+            self.stream.seek(position - 1)
+            end = self._row_end(self.stream.read(length), 1)
+            if end is not None:
+                return position - 1 + end
+            if position + length > file_size:
+                break
+            length = _longer(length, self.file)
+        return file_size
+
+    def pieces(self, length: int | None, size: int) -> Iterator[tuple[memoryview, bool]]:
+        """Yield the next `length` bytes, or all, in pieces of whole rows of about `size`.
+
+        Each comes with whether it is the last, and is valid until the next is asked for.
+        """
+        data, filled = bytearray(size + _USUAL_ROW), 0
+        while True:
+            room = memoryview(data)[filled : None if length is None else filled + length]
+            more = self.stream.readinto(room) if len(room) else 0
+            filled += more
+            length = None if length is None else length - more
+            if not more or length == 0:
+                yield memoryview(data)[:filled], True
+                return
+            if filled < len(data):
+                continue
+            # Only with quotes does it take a long look to tell where a row ends.
+            if filled < size + 2 * LOOKAHEAD and b'"' in data:
+                data = data + bytes(size + 2 * LOOKAHEAD - filled)
+            elif (end := self._row_end(data, size)) is None:
+                data = data + bytes(_longer(filled, self.file) - filled)
+            else:
+                yield memoryview(data)[:end], False
+                filled -= end
+                data[:filled] = data[end:]
+
+    def _row_end(self, data: bytes | bytearray, position: int) -> int | None:
+        """Return the offset just past the first line end from `position` that is not in quotes."""
+        limit, inside = position + LOOKAHEAD, self._is_in_quotes(data, position)
+        first_end = None
+        while end := data.find(self.newline, position) + 1:
+            if data.count(b'"', position, end) % 2:
+                inside = not inside
+            if not inside:
+                return end
+            first_end, position = first_end or end, end
+            if end > limit:
+                return first_end  # a quote that never closes, such as an inch mark
+        return None
+
+    def _is_in_quotes(self, data: bytes | bytearray, position: int) -> bool:
+        """Judge by the next quote that can only open a field, or only close one."""
+        limit, edges = position + LOOKAHEAD, self.separator + b'\r\n"'
+        passed = 0
+        while (quote := data.find(b'"', position, limit)) >= 0:
+            before, after = data[quote - 1 : quote], data[quote + 1 : quote + 2]
+            if (before in edges) != (after in edges) and b'"' not in before + after:
+                closes = after in edges
+                return closes if passed % 2 == 0 else not closes
+            position, passed = quote + 1, passed + 1
+        return False
+
+
+def _longer(length: int, file: Location) -> int:
+    if length > _LONGEST_ROW:
+        raise InputError(
+            f"{file}: has a line of more than {_LONGEST_ROW >> 20} MB, which is the most that "
+            "streampca reads as text. Store so wide a matrix as Zarr or .npy."
+        )
+    return 2 * length

@@ -1,0 +1,202 @@
+"""Parsing a piece of text into blocks: by Arrow where it is plain, and else cell by cell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from streampca.data.source import Block, Place
+from streampca.errors import InputError
+from streampca.formats.tables.cells import FIRST_ROUNDED
+from streampca.formats.tables.csv.dialect import Dialect
+from streampca.formats.tables.csv.piece import Piece
+from streampca.formats.tables.csv.rows import ALIGNED, kind_of
+from streampca.formats.tables.decoding import decode, with_other_columns
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.numbers import MISSING_SPELLINGS, is_missing
+from streampca.formats.tables.selection import Selection
+
+# Arrow takes some ten kilobytes for each column of each piece, however few its rows.
+_MOST_COLUMNS_FOR_ARROW = 4000
+# As Python strings, this many cells take a few megabytes.
+_CELLS_AT_ONCE = 65_536
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parser:
+    """Parses the pieces of one file."""
+
+    dialect: Dialect
+    selection: Selection
+    names: list[str]  # this file's spelling of the selected columns
+    keys: Keys
+    # Columns that are no features, and were empty in the first rows. Numbers there are refused.
+    watched: list[str]
+
+    def blocks(self, piece: Piece) -> Iterator[Block]:
+        """Yield a piece's rows."""
+        table = self._parse_with_arrow(piece)
+        piece.refuse_runaway_quote(0 if table is None else len(table))
+        if table is None:
+            yield from self._parse_cells(piece)
+        elif len(table):
+            (batch,) = table.combine_chunks().to_batches()
+            columns = self.keys.columns(batch, self.names)
+            yield from decode(self.selection, columns, piece.place, self.dialect.notation)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.dialect.names)}
+
+    @cached_property
+    def _kinds(self) -> dict[str, Any]:
+        """What Arrow parses each column as. Kept ones stay text, so that leading zeros survive."""
+        kept = set(self.names[len(self.selection.numeric) :])
+        kinds = {}
+        for name in filter(self._positions.__contains__, self.names):
+            if name in kept:
+                kinds[name] = pa.string()
+            elif self.dialect.kinds[self._positions[name]] == pa.bool_():
+                kinds[name] = pa.bool_()
+            else:
+                kinds[name] = pa.float64()
+        return kinds | dict.fromkeys(self.watched, pa.null())
+
+    @cached_property
+    def _maybe_long(self) -> list[str]:
+        """The features that could be integers with more digits than float64 has."""
+        whole = {
+            name
+            for name, kind in zip(self.dialect.names, self.dialect.kinds, strict=True)
+            if kind == pa.int64() or name in self.dialect.blank
+        }
+        return [
+            name for name, kind in self._kinds.items() if name in whole and kind == pa.float64()
+        ]
+
+    def _parse_with_arrow(self, piece: Piece) -> Any:
+        """Return a table of the columns to read, or None if Arrow cannot parse them."""
+        if len(self.dialect.names) > _MOST_COLUMNS_FOR_ARROW or not self._kinds:
+            return None
+        data = piece.as_utf8()
+        if self.dialect.separator == ALIGNED:
+            data = _single_spaced(data)
+        try:
+            table = self._read_csv(data, self._kinds)
+            if rounded := [name for name in self._maybe_long if _may_be_rounded(table[name])]:
+                table = self._read_csv(data, self._kinds | dict.fromkeys(rounded, pa.string()))
+        except pa.ArrowInvalid:
+            return None
+        return table
+
+    def _read_csv(self, data: Any, kinds: dict[str, Any]) -> Any:
+        dialect, width = self.dialect, len(self.dialect.names)
+        by_position = {str(self._positions[name]): kind for name, kind in kinds.items()}
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=[str(position) for position in range(width)],
+            ),
+            csv.ParseOptions(
+                delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=width > 1
+            ),
+            csv.ConvertOptions(
+                column_types=by_position,
+                include_columns=list(by_position),
+                decimal_point=dialect.notation.decimal or ".",
+                null_values=MISSING_SPELLINGS,
+            ),
+        )
+        return table.rename_columns(list(kinds))
+
+    def _parse_cells(self, piece: Piece) -> Iterator[Block]:
+        """Split the rows in Python, and parse all their features as one long column."""
+        selection, notation = self.selection, self.dialect.notation
+        features, others = self.names[: selection.width], self.names[selection.width :]
+        # Partition keys that the file does not store are put at the end of each row.
+        keys = [name for name in self.keys.texts if name not in self._positions]
+        width = len(self.dialect.names)
+        positions = self._positions | {name: width + index for index, name in enumerate(keys)}
+        feature_positions = [positions[name] for name in features]
+        start = 0
+        for rows in self._runs_of_rows(piece, [self.keys.texts[name] for name in keys]):
+            self._refuse_numbers_in_watched(piece, rows)
+            place = partial(_further_on, piece.place, start)
+            cells = _as_arrow(piece, rows, feature_positions)
+            values = notation.parse(cells, partial(_locate, place, selection.columns))
+            block = Block(
+                values=selection.coding.decode(values.reshape(len(rows), -1)), place=place
+            )
+            columns = [_as_arrow(piece, rows, [positions[name]]) for name in others]
+            yield from with_other_columns(selection, block, columns, notation)
+            start += len(rows)
+
+    def _runs_of_rows(self, piece: Piece, keys: list[Any]) -> Iterator[list[list[Any]]]:
+        """Yield the cells of a few rows at a time, and refuse a row of another width."""
+        width = len(self.dialect.names)
+        run: list[list[Any]] = []
+        for row in piece.rows():
+            cells = row.cells
+            if len(cells) != width and row.is_empty:
+                cells = [""] * width
+            if len(cells) != width:
+                raise InputError(
+                    f"{piece.line(row.line)}: has {len(cells)} fields where other rows "
+                    f"have {width}. Correct or remove the line; is the file cut short?"
+                )
+            run.append(cells + keys)
+            if len(run) * width >= _CELLS_AT_ONCE:
+                yield run
+                run = []
+        if run:
+            yield run
+
+    def _refuse_numbers_in_watched(self, piece: Piece, rows: list[list[Any]]) -> None:
+        for name in self.watched:
+            cells = (row[self._positions[name]].strip() for row in rows)
+            if kind_of([cell for cell in cells if not is_missing(cell)]) not in (None, pa.string()):
+                raise self.selection.new_column(piece.file, name)
+
+
+def _as_arrow(piece: Piece, rows: list[list[Any]], positions: list[int]) -> Any:
+    """Return some cells of each row, one row after another."""
+    try:
+        return pa.array([row[position] for row in rows for position in positions], pa.string())
+    except UnicodeEncodeError as error:
+        raise piece.wrong_encoding() from error
+
+
+def _further_on(place: Place, start: int, row: int) -> str:
+    return place(start + row)
+
+
+def _locate(place: Place, names: Sequence[str], cell: int) -> str:
+    row, column = divmod(cell, len(names))
+    return f'{place(row)}: column "{names[column]}"'
+
+
+def _may_be_rounded(column: Any) -> bool:
+    ends = pc.min_max(column).as_py().values()
+    return any(abs(end or 0) >= FIRST_ROUNDED for end in ends)
+
+
+def _single_spaced(data: Any) -> bytes:
+    """Rewrite aligned columns as columns that are separated by one space."""
+    letters = np.frombuffer(data, np.uint8)
+    blank = (letters == ord(" ")) | (letters == ord("\t"))
+    if (quotes := letters == ord('"')).any():
+        blank &= ~np.logical_xor.accumulate(quotes)
+    # Drop the blanks that follow a blank or a line end, and then those that precede a line end.
+    for direction in (1, -1):
+        edge = blank | (letters == ord("\n")) | (letters == ord("\r"))
+        beside_edge = np.concatenate([[True], edge[::direction][:-1]])[::direction][: len(blank)]
+        stays = ~(blank & beside_edge)
+        letters, blank = np.where(blank, np.uint8(ord(" ")), letters)[stays], blank[stays]
+    return letters.tobytes()

@@ -1,0 +1,139 @@
+"""Reading one part of a text file: from its byte range to pieces, and from those to blocks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from streampca.data.options import ReadOptions
+from streampca.data.source import Block
+from streampca.errors import InputError
+from streampca.formats.tables.csv import text_bytes
+from streampca.formats.tables.csv.dialect import Dialect, sniff
+from streampca.formats.tables.csv.parser import Parser
+from streampca.formats.tables.csv.piece import Piece, end_of_values
+from streampca.formats.tables.csv.text_bytes import RowCutter
+from streampca.formats.tables.header import Header
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.selection import Selection
+from streampca.fs.locations import Location
+
+_GLANCE_BYTES = 1 << 16  # the very next row usually shows that the table goes on
+
+
+def header_of(file: Location, dialect: Dialect, keys: Keys) -> Header:
+    """Describe the columns of a text file."""
+    stored = Header(
+        name=str(file),
+        names=dialect.names,
+        kinds=dialect.kinds,
+        peek=partial(_examples, dialect),
+        named=dialect.named,
+        blank=dialect.blank,
+    )
+    return keys.added_to(stored)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """Reads the rows that start within a range of bytes, when it is called."""
+
+    file: Location
+    file_size: int
+    span: range | None  # None for the whole file, which then need not be able to seek
+    dialect: Dialect | None  # None until the file has been looked at
+    first_dialect: Dialect  # of the file that the columns were chosen from
+    reading: ReadOptions
+    selection: Selection
+    keys: Keys
+    piece_bytes: int
+
+    def sniffed(self) -> Dialect:
+        """Return this file's dialect. Where it alone is ambiguous, the first file settles it."""
+        if self.dialect:
+            return self.dialect
+        reading, first = self.reading, self.first_dialect
+        if first.notation.decimal == "," and reading.decimal is None:
+            with suppress(InputError):
+                dialect = sniff(self.file, replace(reading, decimal=","), first.named)
+                if dialect.separator == first.separator:
+                    return replace(dialect, notation=first.notation)
+        return sniff(self.file, reading, first.named)
+
+    def __call__(self) -> Iterator[Block]:
+        dialect = self.sniffed()
+        if not dialect.has_rows:
+            return
+        parser = self._parser(dialect)
+        with text_bytes.opened(self.file, dialect.encoding) as stream:
+            cutter = RowCutter(
+                file=self.file,
+                stream=stream,
+                separator=dialect.separator.encode(),
+                newline=dialect.newline,
+            )
+            for piece in self._pieces(cutter, dialect):
+                yield from parser.blocks(piece)
+
+    def _parser(self, dialect: Dialect) -> Parser:
+        first, selection = self.first_dialect, self.selection
+        if not first.named and len(dialect.names) != len(first.names):
+            raise InputError(
+                f"{self.file}: has {len(dialect.names)} columns, but {selection.origin} has "
+                f"{len(first.names)}. Without a header they cannot be matched."
+            )
+        header = header_of(self.file, dialect, self.keys)
+        names = selection.locate(header)
+        unread = sorted(dialect.blank.difference(names))
+        blank = [name for name in unread if not header.is_label(name)]
+        return Parser(
+            dialect=dialect,
+            selection=selection,
+            names=names,
+            keys=self.keys,
+            watched=selection.unsettled(header, blank),
+        )
+
+    def _pieces(self, cutter: RowCutter, dialect: Dialect) -> Iterator[Piece]:
+        """Yield the part's pieces, less the padding under the table.
+
+        Empty rows are gaps if values follow them anywhere in the file, so they wait until that
+        is known.
+        """
+        offset, length = self._go_to_start(cutter, dialect)
+        ends_file = length is None or offset + length == self.file_size
+        piece_at = partial(Piece, file=self.file, dialect=dialect)
+        waiting: list[Piece] = []
+        for raw, is_last in cutter.pieces(length, self.piece_bytes):
+            end = end_of_values(raw, dialect)
+            if end:
+                yield from waiting
+                waiting = []
+                piece = piece_at(offset=offset, raw=raw[:end])
+                if end < len(raw) or (is_last and ends_file):
+                    piece.refuse_total_row()
+                yield piece
+            if end < len(raw):
+                waiting.append(piece_at(offset=offset + end, raw=bytes(raw[end:])))
+            offset += len(raw)
+        if waiting and not ends_file:
+            rest = cutter.pieces(None, _GLANCE_BYTES)
+            if any(end_of_values(raw, dialect) for raw, _ in rest):
+                yield from waiting
+
+    def _go_to_start(self, cutter: RowCutter, dialect: Dialect) -> tuple[int, int | None]:
+        """Move to the part's first row. Return its offset, and the part's length if it is cut."""
+        if self.span is None:
+            cutter.stream.read(dialect.start)
+            return dialect.start, None
+        start, stop = (
+            cutter.next_row(cut, self.file_size) if cut > dialect.start else dialect.start
+            for cut in (self.span.start, self.span.stop)
+        )
+        cutter.stream.seek(start)
+        return start, max(stop - start, 0)
+
+
+def _examples(dialect: Dialect, names: list[str], rows: int) -> dict[str, Any]:
+    return {name: dialect.examples.get(name, [])[:rows] for name in names}

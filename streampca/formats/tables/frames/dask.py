@@ -1,0 +1,165 @@
+"""Dask DataFrames. Each partition is a part, and results come back as a lazy frame."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.data.options import ReadOptions
+from streampca.data.schema import Schema
+from streampca.data.source import COMPUTED_BY_DASK, Part, PartSizing, Place, Source
+from streampca.errors import InputError
+from streampca.formats.tables.columns import is_untyped
+from streampca.formats.tables.frames import origins
+from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
+from streampca.formats.tables.frames.conversion import from_pandas
+from streampca.formats.tables.frames.in_memory import peek_table, scan_table
+from streampca.formats.tables.header import Header, Inspect
+from streampca.fs.failures import explain_read_errors
+
+_NAME = "the Dask DataFrame"
+
+
+def open_dask_frame(lazy: Any, reading: ReadOptions, expected: Schema | None) -> Source:
+    """Open a Dask DataFrame. Partitions are computed now only where its dtypes leave a doubt."""
+    files = list(origins.dask_files(lazy))
+    provenance = origins.watching(files)
+    header = _Rows(lazy).header(origins.key_names(file.path for file in files))
+    frame = Frame.of(header, reading, expected)
+    needed = _select(lazy, frame.names).optimize()
+    partitions = needed.to_delayed(optimize_graph=False)
+
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        batches = partial(_batches, frame.batch_rows(sizing))
+        for number, partition in enumerate(partitions):
+            yield Part(
+                read=frame.reader(batches, origin=_origin(number)),
+                nbytes=GUESSED_BYTES,
+                memory=GUESSED_BYTES,
+                rows=None,
+                needs=(partition.key,),
+            )
+
+    source = frame.source(
+        parts,
+        capabilities=COMPUTED_BY_DASK,
+        provenance=provenance,
+        nbytes=len(partitions) * GUESSED_BYTES,
+    )
+    # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
+    kept = frame.names[len(frame.selection.numeric) :] if reading.given("keep") else []
+    label = partial(_as_lazy_frame, needed, partitions, kept)
+    return replace(source, graph=partitions[0].dask, label=label)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Looks into a Dask frame. It computes the first partition once, and others if it must."""
+
+    lazy: Any
+
+    def header(self, key_names: set[str]) -> Header:
+        """Describe the columns. Dask makes a category of each partition key."""
+        from dask.dataframe.utils import make_meta
+
+        empty, index = from_pandas(make_meta(self.lazy))
+        keys = [
+            field.name
+            for field in empty.schema
+            if field.name in key_names and pa.types.is_dictionary(field.type)
+        ]
+        header = Header.of_arrow(
+            empty.schema, name=_NAME, labels=[*index, *keys], peek=self._peek, scan=self._scan
+        )
+        # Only rows can show what a column of objects or of unknown categories holds.
+        vague = set(header.having(_is_vague)).difference(header.labels)
+        kinds = [
+            (header.first_answer(name, _known_kind) if name in vague else None) or kind
+            for name, kind in zip(header.names, header.kinds, strict=True)
+        ]
+        return replace(header, kinds=kinds)
+
+    @cached_property
+    def _first(self) -> Any:
+        with explain_read_errors(_origin(0)):
+            return from_pandas(self.lazy.partitions[0].compute())[0]
+
+    def _peek(self, names: list[str], rows: int) -> dict[str, Any]:
+        return peek_table(self._first, names, rows)
+
+    def _scan(self, name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
+        import dask
+
+        yield from scan_table(self._first, _origin(0), name, inspect, rows)
+        later = _select(self.lazy, [name]).to_delayed()[1:]
+        inspect_partition = dask.delayed(partial(_inspect_partition, name, inspect, rows))
+        tasks = [inspect_partition(each, number) for number, each in enumerate(later, 1)]
+        with explain_read_errors(_NAME):
+            results = dask.compute(*tasks)
+        for answers in results:
+            yield from answers
+
+
+def _is_vague(kind: Any) -> bool:
+    return is_untyped(kind) or bool(pa.types.is_dictionary(kind) or pa.types.is_nested(kind))
+
+
+def _known_kind(column: Any, place: Place) -> Any:
+    return None if is_untyped(column.type) else column.type
+
+
+def _origin(number: int) -> str:
+    return f"{_NAME}, partition {number}"
+
+
+def _select(lazy: Any, names: Sequence[str]) -> Any:
+    wanted = set(names)
+    return lazy[[column for column in lazy.columns if str(column) in wanted]]
+
+
+def _inspect_partition(
+    name: str, inspect: Inspect, rows: int, partition: Any, number: int
+) -> list[Any]:
+    return list(scan_table(from_pandas(partition)[0], _origin(number), name, inspect, rows))
+
+
+def _batches(rows: int, partition: Any) -> Any:
+    return from_pandas(partition)[0].to_batches(rows)
+
+
+def _as_lazy_frame(
+    lazy: Any,
+    partitions: list[Any],
+    kept: list[str],
+    values: Any,
+    columns: Sequence[str],
+    features: Schema | None,
+) -> Any:
+    """Give a Dask array of results the index, the divisions and the kept columns of the input."""
+    import dask.dataframe
+    from dask.dataframe.utils import make_meta
+
+    if clash := set(kept).intersection(columns):
+        raise InputError(f'The column "{min(clash)}" cannot be kept, as a result has that name.')
+    indexed = partial(_indexed, list(columns), kept)
+    chunks = values.to_delayed(optimize_graph=False).ravel()
+    pieces = [dask.delayed(indexed)(*pair) for pair in zip(chunks, partitions, strict=True)]
+    meta = indexed(np.empty((0, *values.shape[1:]), values.dtype), make_meta(lazy))
+    divisions = lazy.divisions if lazy.known_divisions else None
+    return dask.dataframe.from_delayed(pieces, meta, divisions, verify_meta=False)
+
+
+def _indexed(columns: list[str], kept: list[str], values: Any, partition: Any) -> Any:
+    import pandas
+
+    if values.ndim == 1:
+        return pandas.Series(values, partition.index, name=columns[0])
+    results = pandas.DataFrame(values, partition.index, columns)
+    stored = {str(column): column for column in partition.columns}
+    # A kept name that is not stored is the index, which the results have already.
+    for position, name in enumerate(filter(stored.__contains__, kept)):
+        results.insert(position, name, partition[stored[name]].array)
+    return results

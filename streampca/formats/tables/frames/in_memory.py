@@ -1,0 +1,125 @@
+"""Frames that are in memory: pandas, Polars and Arrow."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import IN_MEMORY, Part, PartSizing, Source
+from streampca.errors import InputTypeError
+from streampca.formats.tables.columns import is_vector
+from streampca.formats.tables.frames.batched import Frame
+from streampca.formats.tables.frames.conversion import from_pandas, from_polars
+from streampca.formats.tables.header import Header, Inspect, inspect_batches
+from streampca.fs.digests import content_digest, digest
+from streampca.fs.failures import explain_read_errors
+
+_DIGEST_ROWS = 65_536
+_KEY_SAMPLE_ROWS = 4096
+_UNNAMED_VECTOR = "x"
+
+
+def open_in_memory(
+    data: Any, reading: ReadOptions, expected: Schema | None, name: str, *, is_batch: bool
+) -> Source:
+    """Open a frame, an Arrow table or batch, or one column of vectors."""
+    with explain_read_errors(name):
+        table, index = _as_table(data)
+    header = Header.of_arrow(
+        table.schema,
+        name=name,
+        labels=[*index, *_partition_keys(table)],
+        peek=partial(peek_table, table),
+        scan=partial(scan_table, table, name),
+        more_to_come=is_batch,
+    )
+    frame = Frame.of(header, reading, expected)
+    table, row_bytes = table.select(frame.names), frame.selection.row_bytes
+
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        batch_rows = frame.batch_rows(sizing)
+        step = batch_rows * max(sizing.part_bytes // (batch_rows * row_bytes), 1)
+        for start in range(0, len(table), step):
+            rows = table.slice(start, step)
+            yield Part(
+                read=frame.reader(
+                    partial(rows.to_batches, batch_rows), origin=name, first_row=start
+                ),
+                nbytes=len(rows) * row_bytes,
+                memory=frame.memory(sizing),
+                rows=len(rows),
+            )
+
+    return frame.source(
+        parts,
+        capabilities=IN_MEMORY,
+        provenance=Provenance.of_memory(partial(_content, table)),
+        nbytes=len(table) * row_bytes,
+        rows=len(table),
+    )
+
+
+def peek_table(table: Any, names: list[str], rows: int) -> dict[str, Any]:
+    """Return the first rows of some columns of an Arrow table."""
+    return {name: table[name][:rows].combine_chunks() for name in names}
+
+
+def scan_table(table: Any, origin: str, name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
+    """Go down one column of an Arrow table."""
+    return inspect_batches(table.select([name]).to_batches(rows), inspect, origin)
+
+
+def _as_table(data: Any) -> tuple[Any, list[str]]:
+    """Return the data as an Arrow table, and the columns that were its index."""
+    kind = type(data)
+    is_column = hasattr(kind, "to_frame") or isinstance(data, pa.Array | pa.ChunkedArray)
+    if hasattr(kind, "to_frame"):
+        data = data.to_frame(str(data.name or _UNNAMED_VECTOR))
+    elif is_column:
+        data = pa.table({_UNNAMED_VECTOR: data})
+    if not hasattr(data, "columns"):
+        raise InputTypeError(f"Cannot read a {kind.__name__}. Pass a table of columns.")
+    index: list[str] = []
+    if hasattr(kind, "iloc"):
+        table, index = from_pandas(data)
+    else:
+        table = from_polars(data) if hasattr(data, "with_columns") else pa.table(data)
+    if is_column and not is_vector(table.schema.types[0]):
+        raise InputTypeError(
+            f"Cannot read a {kind.__name__} of {table.schema.types[0]}. "
+            "Pass a table of columns, or one column that holds a vector in each row."
+        )
+    return table, index
+
+
+def _partition_keys(table: Any) -> Iterator[str]:
+    """Yield the columns that Arrow or pandas made of folder names when they read the table.
+
+    Nothing marks them but their form: they come last, as dictionaries of int32 or text, and
+    keep one value for many rows.
+    """
+    for position in reversed(range(table.num_columns)):
+        field = table.field(position)
+        if not pa.types.is_dictionary(field.type):
+            return
+        if field.type.value_type == pa.int32():
+            values = table.column(position)[:_KEY_SAMPLE_ROWS].to_pylist()
+            if 2 * len(list(groupby(values))) <= max(len(values), 2):
+                yield field.name
+
+
+def _content(table: Any) -> str:
+    """Digest a table, as streams, since a bare batch lacks the values of its dictionaries."""
+    digests = []
+    for batch in table.to_batches(_DIGEST_ROWS):
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, batch.schema) as writer:
+            writer.write(batch)
+        digests.append(content_digest(np.frombuffer(stream.getvalue(), np.uint8)))
+    return digest(digests)

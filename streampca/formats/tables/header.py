@@ -1,0 +1,161 @@
+"""What is known of a table before it is read: its columns, and ways to look into them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pyarrow import types
+
+from streampca.data.derived.gaps import AS_STORED
+from streampca.data.options import Selector, match
+from streampca.data.source import Place, row_place
+from streampca.errors import InputError, listed
+from streampca.formats.tables.cells import as_numbers
+from streampca.formats.tables.columns import (
+    declared_labels,
+    distinct,
+    is_numeric,
+    is_untyped,
+    plain_kind,
+)
+
+# Each stored column takes about a kilobyte of names and types before any value is read.
+MOST_COLUMNS = 500_000
+# Enough rows to tell ids from measurements, and few enough to cost nothing.
+_SAMPLE_ROWS = 1024
+_ROW_LABEL = re.compile(r"|row\.?names|unnamed: \d+|__index_level_\d+__|__null_dask_index__", re.I)
+_ID_OR_DATE = re.compile(r"index|(.*[_ .])?(id|date)", re.I)
+
+# Is given one batch of a column, and the Place of its rows.
+Inspect = Callable[[Any, Place], Any]
+# Given a column's name, an Inspect and a batch length, yields the result for each batch in turn.
+Scan = Callable[[str, Inspect, int], Iterator[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """A table's columns."""
+
+    name: str
+    names: Sequence[str]
+    kinds: Sequence[Any]
+    # Returns the first rows of some columns, for what their kinds do not tell.
+    peek: Callable[[list[str], int], Any] | None = None
+    scan: Scan | None = None
+    labels: Collection[str] = ()  # indices and partition keys
+    named: bool = True  # False for text without a header row
+    blank: Collection[str] = ()  # of text, the columns with no value in the first rows
+    # Whether rows will follow that cannot be looked at, so that a column of nulls may be numbers.
+    more_to_come: bool = False
+
+    @classmethod
+    def of_arrow(cls, arrow_schema: Any, *, labels: Iterable[str] = (), **rest: Any) -> "Header":
+        """Describe a table that has an Arrow schema. The other arguments are this class's."""
+        return cls(
+            names=arrow_schema.names,
+            kinds=arrow_schema.types,
+            labels={*labels, *declared_labels(arrow_schema)},
+            **rest,
+        )
+
+    @cached_property
+    def kind_of(self) -> dict[str, Any]:
+        """The kind of each column, by name."""
+        return dict(zip(self.names, self.kinds, strict=True))
+
+    def having(self, test: Callable[[Any], bool]) -> list[str]:
+        """Return the columns whose kind passes a test, which is made once for each kind."""
+        passed = {id(kind) for kind in distinct(self.kinds) if test(kind)}
+        pairs = zip(self.names, self.kinds, strict=True)
+        return [name for name, kind in pairs if id(kind) in passed]
+
+    def could_be_numeric(self, kind: Any) -> bool:
+        """Tell whether a column of this kind holds numbers, or may come to."""
+        return is_numeric(kind) or (self.more_to_come and is_untyped(kind))
+
+    def default_features(self) -> list[str]:
+        """Return the columns that are features unless the user says otherwise."""
+        return [name for name in self.having(self.could_be_numeric) if not self.is_label(name)]
+
+    def is_label(self, name: str) -> bool:
+        """Tell whether a column identifies rows, and so measures nothing."""
+        if name in self.labels or _ROW_LABEL.fullmatch(name):
+            return True
+        if not _ID_OR_DATE.fullmatch(name):
+            return False
+        kind = plain_kind(self.kind_of[name])
+        if types.is_floating(kind) and self.peek and self.scan:
+            # pandas turns a column of ids into floats as soon as one is missing.
+            first = as_numbers(self.peek([name], _SAMPLE_ROWS)[name], AS_STORED, name)
+            return not np.nansum(first % 1)
+        return bool(types.is_integer(kind)) or not is_numeric(kind)
+
+    def first_answer(self, name: str, inspect: Inspect, rows: int = _SAMPLE_ROWS) -> Any:
+        """Go down a column until `inspect` returns something other than None, and return that."""
+        answers = self.scan(name, inspect, rows) if self.scan else ()
+        return next((answer for answer in answers if answer is not None), None)
+
+    def pick(self, selectors: Sequence[Selector] | None, *, required: bool = True) -> list[str]:
+        """Return the columns that are meant by names, globs or positions."""
+        if not selectors:
+            return []
+        positions = match(selectors, self.names, len(self.names), self.name, required=required)
+        return [self.names[position] for position in positions]
+
+    def find(self, wanted: Sequence[str], wanted_by: str) -> list[str]:
+        """Return this table's spelling of each name, and refuse one that is absent or repeated."""
+        absent = set(wanted) - self.kind_of.keys()
+        respelt = self._respelt(absent) if absent else {}
+        if lacking := [f'"{name}"' for name in wanted if name in absent and name not in respelt]:
+            raise InputError(
+                f"{self.name}: lacks the column {listed(lacking)}, which {wanted_by} has. "
+                f"Its columns are {listed(self.names, 20)}."
+            )
+        found = [respelt.get(name, name) for name in wanted]
+        if len(self.kind_of) < len(self.names):
+            counts = Counter(self.names)
+            if repeated := [name for name in found if counts[name] > 1]:
+                raise InputError(
+                    f'{self.name}: has more than one column named "{repeated[0]}". '
+                    "Rename one of them."
+                )
+        return found
+
+    def _respelt(self, absent: set[str]) -> dict[str, str]:
+        """Match names that differ in case or spaces only, where that leaves no doubt."""
+        stored = {folded(name): name for name in self.names}
+        alike = Counter(map(folded, [*self.names, *absent]))
+        return {
+            name: stored[folded(name)]
+            for name in absent
+            if folded(name) in stored and alike[folded(name)] == 2
+        }
+
+
+def folded(name: str) -> str:
+    """Return the form in which names are equal if they differ in case or spaces only."""
+    plain = unicodedata.normalize("NFKC", name).strip().casefold()
+    return name if plain == name else plain  # a wide table's names are not held twice
+
+
+def inspect_batches(batches: Iterable[Any], inspect: Inspect, origin: str) -> Iterator[Any]:
+    """Yield what `inspect` says of each batch of one column. This is the body of most Scans."""
+    start = 0
+    for batch in batches:
+        if len(batch):
+            yield inspect(batch.column(0), row_place(origin, start))
+            start += len(batch)
+
+
+def check_column_count(subject: object, count: int) -> None:
+    """Refuse a table with more columns than the limit."""
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"{subject}: has {count:,} columns, and streampca reads tables of at most "
+            f"{MOST_COLUMNS:,}. Store so wide a matrix as Zarr or .npy, or as one list column."
+        )

@@ -1,0 +1,161 @@
+"""Decoding some row groups into blocks, in whichever of three ways suits their shape."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.data.buffers import borrowed
+from streampca.data.source import Block, Place, row_place
+from streampca.formats.tables.cells import as_floats, side_by_side
+from streampca.formats.tables.columns import feature_dtype
+from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.parquet.footer import OpenFile, RowGroups
+from streampca.formats.tables.selection import Selection
+
+# What a reader holds for a column: its dictionary, and a page as stored and as decompressed.
+COLUMN_BYTES = 3_300_000
+# In shorter row groups, setting up a reader for each column costs more than it gains.
+_LONG_COLUMN = 32_768
+# Arrow may gather a whole chunk into the dictionary, so only small ones are read as such.
+_LARGEST_DICTIONARY_CHUNK = 8 << 20
+_SCRATCH_IN_MEMORY = 4 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """Reads one part when it is called."""
+
+    groups: RowGroups
+    selection: Selection
+    names: list[str]  # this file's spelling of the selected columns
+    keys: Keys
+    unstored: frozenset[str]  # the names that are partition keys only
+    any_stored: str  # read for its length if nothing but keys is wanted
+    batch_rows: int
+    columns_at_once: int  # how many columns' readers fit in memory
+
+    def __call__(self) -> Iterator[Block]:
+        with self.groups.opened() as file:
+            if len(self.names) > self.columns_at_once:
+                yield from self._through_scratch(file)
+            elif self._suits_whole_columns(file):
+                yield from self._by_whole_columns(file)
+            else:
+                yield from self._by_batches(file)
+
+    def _by_batches(self, file: OpenFile) -> Iterator[Block]:
+        start = 0
+        for batch in self._batches(file, self.names, self.groups.numbers):
+            yield from decode(self.selection, batch, self._place(start))
+            start += len(batch)
+
+    def _suits_whole_columns(self, file: OpenFile) -> bool:
+        """One column at a time decodes twice as fast, and takes no more memory at this length."""
+        rows = self.groups.rows
+        if not _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8:
+            return False
+        if self.unstored or len(self.names) > len(self.selection.columns):
+            return False
+        arrow_schema = file.reader(self.names).schema_arrow
+        floats = (pa.float32(), pa.float64())
+        plain = not any(self.selection.shapes)
+        return plain and all(arrow_schema.field(name).type in floats for name in self.names)
+
+    def _by_whole_columns(self, file: OpenFile) -> Iterator[Block]:
+        parquet, coding, start = file.reader(self.names), self.selection.coding, 0
+        arrow_schema = parquet.schema_arrow
+        dtype = feature_dtype([arrow_schema.field(name).type for name in self.names])
+        with borrowed() as buffer:
+            for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
+                values = buffer.take((rows, len(self.names)), dtype, by_column=True)
+                for position, name in enumerate(self.names):
+                    column = parquet.read_row_group(group, [name], use_threads=False).column(0)
+                    chunks = [as_floats(chunk) for chunk in column.chunks]
+                    if coding.markers:
+                        chunks = list(map(coding.decode, chunks))
+                    np.concatenate(chunks, out=values[:, position])
+                yield Block(values=values, place=self._place(start))
+                start += rows
+
+    def _through_scratch(self, file: OpenFile) -> Iterator[Block]:
+        """Decode too many columns for one go: some at a time into scratch, then join their rows."""
+        other_names = self.names[len(self.selection.columns) :]
+        start = 0
+        for group in self.groups.numbers:
+            with tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY) as scratch:
+                offsets = self._write_features(file, group, start, scratch)
+                others = self._batches(file, other_names, [group]) if other_names else repeat(None)
+                for batch_offsets, other in zip(offsets, others, strict=False):
+                    values = side_by_side([_load(scratch, offset) for offset in batch_offsets])
+                    block = Block(values=values, place=self._place(start))
+                    columns = [] if other is None else other.columns
+                    yield from with_other_columns(self.selection, block, columns)
+                    start += len(values)
+
+    def _write_features(
+        self, file: OpenFile, group: int, first_row: int, scratch: Any
+    ) -> list[list[int]]:
+        """Save a row group's features, and return where the pieces of each batch of rows lie."""
+        whole, offsets = self.selection, defaultdict(list)
+        for first in range(0, len(whole.columns), self.columns_at_once):
+            chosen = slice(first, min(first + self.columns_at_once, len(whole.columns)))
+            some = replace(whole, columns=whole.columns[chosen], shapes=whole.shapes[chosen])
+            start = first_row
+            for batch in self._batches(file, self.names[chosen], [group]):
+                offsets[start, len(batch)].append(scratch.tell())
+                np.save(scratch, decode_features(some, batch, self._place(start)))
+                start += len(batch)
+        return list(offsets.values())
+
+    def _batches(self, file: OpenFile, names: list[str], groups: list[int]) -> Iterator[Any]:
+        """Yield batches that have these columns in this order."""
+        stored = [name for name in dict.fromkeys(names) if name not in self.unstored]
+        stored = stored or [self.any_stored]
+        parquet = file.reader(stored)
+        if coded := self._coded_text(parquet, stored, groups):
+            parquet = file.reader(stored, as_dictionary=coded)
+        if sum(self.groups.rows) <= self.batch_rows:  # this way has less to set up
+            batches = parquet.read_row_groups(groups, stored, use_threads=False).to_batches()
+        else:
+            batches = parquet.iter_batches(self.batch_rows, groups, stored, use_threads=False)
+        for batch in batches:
+            yield self.keys.columns(batch, names)
+
+    def _coded_text(self, parquet: Any, stored: list[str], groups: list[int]) -> list[str]:
+        """Return the kept columns whose few long values would fill memory if decoded at once."""
+        kept = set(self.selection.keep.names).intersection(stored) if self.selection.keep else ()
+        if not kept:
+            return []
+        metadata, coded = parquet.metadata, []
+        for position in range(metadata.num_columns):
+            leaf = parquet.schema.column(position)
+            if leaf.path not in kept or leaf.physical_type != "BYTE_ARRAY":
+                continue
+            chunks = [metadata.row_group(group).column(position) for group in groups]
+            if leaf.logical_type.type in ("STRING", "NONE") and all(map(_is_coded, chunks)):
+                coded.append(leaf.path)
+        return coded
+
+    def _place(self, start: int) -> Place:
+        return row_place(str(self.groups.file), self.groups.first_row + start)
+
+
+def _is_coded(chunk: Any) -> bool:
+    encodings = set(chunk.encodings)
+    return (
+        bool(encodings & {"PLAIN_DICTIONARY", "RLE_DICTIONARY"})
+        and not encodings & {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
+        and chunk.total_uncompressed_size <= _LARGEST_DICTIONARY_CHUNK
+    )
+
+
+def _load(scratch: Any, offset: int) -> Any:
+    scratch.seek(offset)
+    return np.load(scratch)

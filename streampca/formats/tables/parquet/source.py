@@ -1,0 +1,221 @@
+"""Opening Parquet files: choosing their columns, and cutting their row groups into parts."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampca.data.options import TEXT_OPTIONS, ReadOptions
+from streampca.data.provenance import Provenance
+from streampca.data.schema import Schema
+from streampca.data.source import IN_FILES, Part, PartSizing, Source
+from streampca.formats.listing import File
+from streampca.formats.tables.columns import feature_dtype, is_untyped
+from streampca.formats.tables.decoding import KEPT_BYTES
+from streampca.formats.tables.header import Header, Inspect, inspect_batches
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Footer, read_footer
+from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
+from streampca.formats.tables.selection import Selection, kept_kind, select
+from streampca.fs.failures import explain_read_errors
+
+_BATCH_BYTES = 4 << 20  # long enough that the work for each column does not show
+_FOOTERS_AT_ONCE = 16  # requests to a store mostly wait
+_EMPTY_READER_BYTES = 4096
+_SCAN_ROWS = 65_536
+_EVERY_ROW = 1 << 62
+_LAST_MICROSECOND = (2**63 - 1) // 1000  # that a timestamp in nanoseconds can reach, in 2262
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Member:
+    """One file of the input."""
+
+    footer: Footer
+    keys: Keys
+    folder: str
+
+    def header(self, scanned: Sequence["_Member"]) -> Header:
+        """Describe this file's columns. Looking down one of them goes through `scanned`."""
+        stored = Header(
+            name=str(self.footer.file),
+            names=self.footer.names,
+            kinds=self.footer.kinds,
+            labels=self.footer.labels,
+            peek=partial(_peek, self.footer),
+            scan=partial(_scan, [member.footer for member in scanned]),
+        )
+        return self.keys.added_to(stored)
+
+
+def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
+    """Open Parquet files as one table. Their columns are matched by name."""
+    reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
+    members = [
+        _Member(footer=footer, keys=keys, folder=file.folder)
+        for file, footer, keys in zip(files, _footers(files), Keys.of_each(files), strict=True)
+    ]
+    # A file with no rows says little about the types.
+    members = [member for member in members if sum(member.footer.rows)] or members[:1]
+    selection, features, note = select(_joint_header(members), reading, expected)
+
+    names_in_each: list[list[str]] = []
+    dtypes, kept_kinds = set(), []
+    for _, run in groupby(members, lambda member: (member.footer.names, member.footer.kinds)):
+        alike = list(run)
+        header = alike[0].header(alike)
+        names = selection.locate(header)
+        names_in_each += [names for _ in alike]
+        kinds = [header.kind_of[name] for name in names]
+        dtypes.add(feature_dtype(kinds[: len(selection.columns)]))
+        kept_kinds.append(kinds[len(selection.numeric) :])
+    keep = _widest(selection.keep, kept_kinds, files[0].location) if selection.keep else None
+    distant = _distant_times(keep, members) if keep else set()
+    if distant:
+        keep = pa.schema(
+            _in_microseconds(field) if field.name in distant else field for field in keep
+        )
+    selection = replace(selection, keep=keep, dtype=np.result_type(*dtypes))
+
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        for member, names in zip(members, names_in_each, strict=True):
+            yield from _parts(member, selection, names, sizing, "us" if distant else None)
+
+    rows = sum(sum(member.footer.rows) for member in members)
+    return Source(
+        name=str(files[0].location),
+        schema=features,
+        dtype=selection.dtype,
+        rows=rows,
+        nbytes=rows * selection.row_bytes,
+        capabilities=IN_FILES,
+        parts=parts,
+        provenance=Provenance.of_files(file.dependency for file in files),
+        notes=(note,),
+        keep=selection.keep,
+    )
+
+
+def _parts(
+    member: _Member,
+    selection: Selection,
+    names: list[str],
+    sizing: PartSizing,
+    int96_unit: str | None,
+) -> Iterator[Part]:
+    """Cut one file into parts, and estimate the memory that each takes."""
+    footer, row_bytes = member.footer, selection.row_bytes
+    unstored = frozenset(member.keys.kinds).difference(footer.names).intersection(names)
+    # The selected columns are taken to be up to four times as large as the average one.
+    sharing = min(len(footer.names), 4 * len(names))
+    for groups in footer.runs(max(sizing.part_bytes // row_bytes, 1), int96_unit):
+        rows = sum(groups.rows)
+        column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
+        # `room` is an eighth of the memory limit. Going through scratch costs enough time that
+        # the readers may take five eighths to avoid it.
+        at_once = len(names)
+        if at_once * column_bytes > 5 * sizing.room:
+            at_once = max(3 * sizing.room // column_bytes, 1)
+        at_once = min(at_once, MOST_COLUMNS_AT_ONCE)
+        wanted_rows = min(_BATCH_BYTES, sizing.room // 4) // row_bytes
+        batch_rows = min(max(sizing.block_rows, wanted_rows), rows)
+        batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
+        kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if selection.keep else 0
+        yield Part(
+            read=Reader(
+                groups=groups,
+                selection=selection,
+                names=names,
+                keys=member.keys,
+                unstored=unstored,
+                any_stored=footer.names[0],
+                batch_rows=batch_rows,
+                columns_at_once=at_once,
+            ),
+            nbytes=rows * row_bytes,
+            memory=groups.footer_memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
+            rows=rows,
+            folder=member.folder,
+        )
+
+
+def _footers(files: Sequence[File]) -> list[Footer]:
+    locations = [file.location for file in files]
+    if locations[0].local:
+        return list(map(read_footer, locations))
+    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as requests:
+        return list(requests.map(read_footer, locations))
+
+
+def _joint_header(members: Sequence[_Member]) -> Header:
+    """Describe the first file. Where it has only nulls, the kind is that of a later file."""
+    header = members[0].header(members)
+    untyped = set(header.having(is_untyped))
+    found = {}
+    for member in members[1:] if untyped else ():
+        for name, kind in zip(member.footer.names, member.footer.kinds, strict=True):
+            if name in untyped and not is_untyped(kind):
+                found[name] = kind
+                untyped.remove(name)
+    kinds = [found.get(name, kind) for name, kind in zip(header.names, header.kinds, strict=True)]
+    return replace(header, kinds=kinds)
+
+
+def _batches(
+    footer: Footer, names: list[str], rows: int, int96_unit: str | None = None
+) -> Iterator[Any]:
+    for groups in footer.runs(_EVERY_ROW, int96_unit):
+        with groups.opened() as file:
+            parquet = file.reader(names)
+            yield from parquet.iter_batches(rows, groups.numbers, names, use_threads=False)
+
+
+def _peek(footer: Footer, names: list[str], rows: int) -> Any:
+    first = next(_batches(footer, names, rows), None)
+    return dict.fromkeys(names, pa.nulls(0)) if first is None else first
+
+
+def _scan(footers: Sequence[Footer], name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
+    for footer in footers:
+        if name in footer.names:
+            yield from inspect_batches(_batches(footer, [name], rows), inspect, str(footer.file))
+
+
+def _widest(keep: Any, kinds_in_each: list[list[Any]], subject: object) -> Any:
+    """Return the kept columns in kinds that hold every file's values."""
+    each = [
+        pa.schema(zip(keep.names, map(kept_kind, kinds), strict=True)) for kinds in kinds_in_each
+    ]
+    with explain_read_errors(f"{subject} and its siblings, in the columns to keep"):
+        widest = pa.unify_schemas([keep, *each], promote_options="permissive")
+    # pandas stores ids as floats in a file where one is missing. They are still whole numbers.
+    whole = {field.name for fields in each for field in fields if pa.types.is_integer(field.type)}
+    return pa.schema(
+        field.with_type(pa.int64())
+        if field.name in whole and pa.types.is_floating(field.type)
+        else field
+        for field in widest
+    )
+
+
+def _distant_times(keep: Any, members: Sequence[_Member]) -> set[str]:
+    """Return the kept INT96 columns with dates, such as 9999-12-31, that nanoseconds would wrap."""
+    distant: set[str] = set()
+    for member in members:
+        for name in member.footer.int96.intersection(keep.names) - distant:
+            for batch in _batches(member.footer, [name], _SCAN_ROWS, int96_unit="us"):
+                furthest = pc.max(pc.abs(batch.column(0).cast(pa.int64()))).as_py()
+                if (furthest or 0) > _LAST_MICROSECOND:
+                    distant.add(name)
+                    break
+    return distant
+
+
+def _in_microseconds(field: Any) -> Any:
+    return field.with_type(pa.timestamp("us", field.type.tz))
