@@ -13,8 +13,9 @@ import pyarrow as pa
 from pyarrow import types
 
 from streampca.data.derived.gaps import AS_STORED, Coding
-from streampca.data.options import ReadOptions, match
+from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema, Table
+from streampca.data.selectors import match
 from streampca.data.source import Place
 from streampca.errors import InputError, listed
 from streampca.formats.tables.cells import as_numbers

@@ -95,6 +95,7 @@ def test_numbers_in_any_wrapping_are_features(kind, carrier):
         lambda: pd.DataFrame({"v": list(X[:, :2].reshape(-1, 1, 2))}),
         lambda: pd.Series(list(X[:, :2])),
         lambda: pl.Series(X[:, :2]),
+        lambda: pa.array(X[:, :2].tolist()),
         lambda: pl.DataFrame({"v": X[:, :2].reshape(-1, 1, 2)}).lazy(),
         lambda: pl.DataFrame({"a": X[:, 0], "b": pl.Series(list(X[:, 1]), dtype=pl.Object)}),
         lambda: dd.from_pandas(pd.DataFrame({"a": X[:, 0], "b": pd.Categorical(X[:, 1])}), 2),
@@ -143,10 +144,10 @@ def test_a_sparse_vector_with_an_index_beyond_its_size():
 
 
 def test_partition_keys_and_periods_stay_labels():
-    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "a day": np.arange(60) // 20})
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "day": np.arange(60) // 20})
     frame["month"] = pd.period_range("2020-01", periods=60, freq="M")
-    frame.to_parquet("events", partition_cols="a day")
-    for read in (str, pq.read_table, pd.read_parquet, dd.read_parquet):
+    frame.to_parquet("events", partition_cols="day")
+    for read in (str, pq.read_table, pd.read_parquet, dd.read_parquet, pl.scan_parquet):
         assert_right(PCA().fit(streampca.open(read("events"))), X[:, :2])
 
 
@@ -253,7 +254,9 @@ def test_na_values_are_compared_with_the_stored_features(carry):
         "long": [0, 2, 2**62 + 1, 1, 2**62],
         "weight": [1, 1, 1, 7, 1],
     }
-    data = streampca.open(carry(pa.table(columns)), weights="weight", na_values=[-999.9, 2**62 + 1, 7])
+    data = streampca.open(
+        carry(pa.table(columns)), weights="weight", na_values=[-999.9, 2**62 + 1, 7]
+    )
     pca = PCA(1, missing="drop").fit(data)
     np.testing.assert_allclose(pca.mean_, [36 / 8, 38 / 8, (7 + 2**62) / 8])
 

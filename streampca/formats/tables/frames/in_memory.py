@@ -28,7 +28,7 @@ _UNNAMED_VECTOR = "x"
 def open_in_memory(
     data: Any, reading: ReadOptions, expected: Schema | None, name: str, *, is_batch: bool
 ) -> Source:
-    """Open a frame, an Arrow table or batch, or one column of vectors."""
+    """Open a frame, an Arrow table or batch, or an Arrow array of vectors."""
     with explain_read_errors(name):
         table, index = _as_table(data)
     header = Header.of_arrow(
@@ -78,10 +78,8 @@ def scan_table(table: Any, origin: str, name: str, inspect: Inspect, rows: int) 
 def _as_table(data: Any) -> tuple[Any, list[str]]:
     """Return the data as an Arrow table, and the columns that were its index."""
     kind = type(data)
-    is_column = hasattr(kind, "to_frame") or isinstance(data, pa.Array | pa.ChunkedArray)
-    if hasattr(kind, "to_frame"):
-        data = data.to_frame(str(data.name or _UNNAMED_VECTOR))
-    elif is_column:
+    is_column = isinstance(data, pa.Array | pa.ChunkedArray)
+    if is_column:
         data = pa.table({_UNNAMED_VECTOR: data})
     if not hasattr(data, "columns"):
         raise InputTypeError(f"Cannot read a {kind.__name__}. Pass a table of columns.")

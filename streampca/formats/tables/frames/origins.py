@@ -28,6 +28,12 @@ def key_names(paths: Iterable[str]) -> set[str]:
     return {name for path in paths for name in hive.file_keys(path)}
 
 
+def varying_keys(paths: Sequence[str]) -> set[str]:
+    """Return the keys in which these paths differ. The others may lie above the table."""
+    found = list(map(hive.file_keys, paths))
+    return {name for name in key_names(paths) if len({keys.get(name) for keys in found}) > 1}
+
+
 def protected(urls: Iterable[str]) -> list[Location]:
     """Return the places that an output must keep clear of. No request is made.
 
@@ -93,8 +99,11 @@ def dask_files(frame: Any) -> Iterator[Location]:
         elif isinstance(node, Delayed):
             unvisited += node.dask.values()
         elif hasattr(type(node), "_dataset_info"):  # of read_parquet
-            dataset = node._dataset_info.get("ds") or node._dataset_info["dataset"]
-            yield from located(dataset.filesystem, dataset.files)
+            found = node._dataset_info
+            if "ds" in found:
+                yield from located(found["ds"].filesystem, found["ds"].files)
+            else:  # with filesystem="arrow"
+                yield from located(node.fs, [file.path for file in found["all_files"]])
         elif hasattr(type(node), "operand"):
             unvisited += node.operands
 

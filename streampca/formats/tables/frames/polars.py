@@ -28,7 +28,11 @@ def open_lazy_polars(lazy: Any, reading: ReadOptions, expected: Schema | None) -
     on_disk = map(Location.of, sorted(set(paths).difference(urls)))
     provenance = origins.watching(on_disk, unwatched=origins.protected(urls))
     header = Header.of_arrow(
-        arrow_schema, name=_NAME, peek=partial(_peek, lazy), scan=partial(_scan, lazy)
+        arrow_schema,
+        name=_NAME,
+        labels=origins.varying_keys(paths),
+        peek=partial(_peek, lazy),
+        scan=partial(_scan, lazy),
     )
     frame = Frame.of(header, reading, expected)
 
