@@ -42,7 +42,10 @@ def measure(client, terabytes, folder):
     zarr.create_array(path, shape=(rows, WIDTH), chunks=(16384, WIDTH), dtype="float32")
     started = time.thread_time()
     source = open_source(Input(path, ReadOptions(absent="fill")))
-    run, step = Run(source, Resources(memory_limit="256MB")), largest_step(source, Options(n_components=16))
+    run, step = (
+        Run(source, Resources(memory_limit="256MB")),
+        largest_step(source, Options(n_components=16)),
+    )
     tasks = run.estimate(step)["tasks"]
     planning = time.thread_time() - started
     some = list(islice(run.plan(step).tasks(), 256))

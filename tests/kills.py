@@ -92,10 +92,12 @@ def run(kills, rows, seed=0):
     for number in range(kills):
         output, fault = list(JOBS)[number % len(JOBS)], FAULTS[number % len(FAULTS)]
         read = JOBS[output][1]
-        process = start(output, *["--workers", "2"] * (fault in FAULTS[3:]))
-        if rng.random() < 0.85:
+        flags = ["--workers", "2"] if fault in ("worker", "SIGKILL of a cluster") else []
+        process = start(output, *flags)
+        # The first run is struck as soon as it has a checkpoint, so that one is sure to resume.
+        if not number or rng.random() < 0.85:
             under_way(process)
-        time.sleep(rng.uniform(0, seconds[output]))
+        time.sleep(rng.uniform(0, seconds[output]) if number else 0)
         strike(process, fault, rng)
         seen[fault] += 1
         if os.path.exists(output):
@@ -108,6 +110,7 @@ def run(kills, rows, seed=0):
         remove(output)
         assert not list(Path("ckpt").glob("*"))
         assert not list(Path().glob(".*.partial"))
+    assert seen["resumed"], "no rerun went on from a checkpoint"
     return seen
 
 

@@ -97,7 +97,7 @@ class _LocalTasks:
         return id(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         try:
             return _unpickled_tasks, (self._name, cloudpickle.dumps(self._tasks))

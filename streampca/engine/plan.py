@@ -167,10 +167,10 @@ class Plan(Generic[Summary]):
             reading = max(part.memory for task in tasks for part in task)
             remedy = ", or store the data in smaller chunks" if 2 * reading > each + fixed else ""
             what = f"{self.source.name}: {self.step.label}"
-            require(self._limit_that_is_enough(needed), limit, what, remedy)
+            require(self.limit_that_is_enough(needed), limit, what, remedy)
         return max(int((limit * (1 - _SLACK) - fixed) // each), 1)
 
-    def _limit_that_is_enough(self, needed: int) -> int:
+    def limit_that_is_enough(self, needed: int) -> int:
         """Return a limit at which the step fits, given that a larger limit makes larger parts."""
         if not self.source.capabilities.rereadable:  # cutting it again would use up its rows
             return needed

@@ -218,4 +218,4 @@ def _step_key(step: Step[Summary]) -> str:
 
 
 def _json_digest(value: object) -> str:
-    return digest(json.dumps(value, sort_keys=True, default=repr))
+    return digest(json.dumps(value, sort_keys=True))

@@ -6,7 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
@@ -156,9 +156,7 @@ def replacing(kind: str, target: Location) -> OutputFile:
 def _may_replace(kind: str, target: Location) -> bool:
     """Allow a file of this kind, or an empty one, such as `tempfile` makes to reserve a name."""
     with explain_write_errors(target):
-        if not target.exists():
-            return False
-        if holds(kind, target) or not (target.is_folder() or target.stat()[0]):
+        if holds(kind, target) or not target.stat()[0]:
             return True
     # `save` has no way to overwrite, so the usual refusal would give advice that cannot be taken.
     raise OutputError(f"{target}: exists and is not a streampca {kind} file. Choose another name.")
@@ -177,14 +175,3 @@ def _kind_in(file: IO[bytes]) -> str | None:
     except Exception:  # every way of not being ours has the same answer
         return None
     return kind if maker == "streampca" else None
-
-
-def flatten(record: Any, prefix: str = "") -> dict[str, Any]:
-    """The fields of a dataclass of arrays, numbers, strings and other such dataclasses."""
-    flat: dict[str, Any] = {}
-    for field in fields(record):
-        if is_dataclass(value := getattr(record, field.name)):
-            flat |= flatten(value, f"{prefix}{field.name}/")
-        elif value is not None:
-            flat[prefix + field.name] = value
-    return flat

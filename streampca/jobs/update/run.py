@@ -169,8 +169,6 @@ def _last_model_bytes(state: State) -> bytes:
 
 def _still_holds_a_model(last_model: bytes, output: Location) -> bool:
     """Tell whether an earlier output is a model, or a copy of the last one that was cut short."""
-    if not output.exists() or output.is_folder():
-        return False
     if archive.holds("model", output):
         return True
     with explain_read_errors(output), output.open() as file:

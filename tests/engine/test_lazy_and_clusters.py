@@ -1,0 +1,126 @@
+"""Lazy results refuse data that has changed, and clusters are used as the user asked."""
+
+import os
+import sys
+
+import dask
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from distributed.system import MEMORY_LIMIT
+
+import streampca
+from streampca import PCA, StreamPCAError
+from streampca.engine.resources import Resources, _memory_present
+from tests.reference import assert_right, correlated, save_zarr
+
+X = correlated(300, 4)
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def write_hdf5(path, values):
+    with h5py.File(path, "w") as file:
+        file["x"] = values
+
+
+WRITERS = {
+    "x.npy": np.save,
+    "x.zarr": lambda path, values: save_zarr(path, values, overwrite=True),
+    "x.h5": write_hdf5,
+    "x.parquet": lambda path, values: pd.DataFrame(values).add_prefix("c").to_parquet(path),
+    "x.csv": lambda path, values: pd.DataFrame(values).add_prefix("c").to_csv(path, index=False),
+}
+
+
+@pytest.mark.parametrize("path", WRITERS)
+def test_values_that_change_before_a_compute_are_refused(path):
+    WRITERS[path](path, X)
+    pca = PCA(2).fit(path)
+    scores = pca.transform(path)
+    np.testing.assert_allclose(scores.compute(), (X - X.mean(0)) @ pca.components_.T, atol=1e-12)
+    WRITERS[path](path, X[::-1])
+    with pytest.raises(StreamPCAError, match="changed"):
+        scores.compute()
+
+
+def test_values_that_change_during_a_compute_are_refused():
+    np.save("x.npy", X)
+    computing = []
+
+    def meddle(block):
+        if computing:
+            np.save("x.npy", X[::-1])
+        return block
+
+    data = streampca.open("x.npy", preprocess=meddle)
+    scores = PCA(2).fit(data).transform(data)
+    computing.append(True)
+    with pytest.raises(StreamPCAError, match="changed"):
+        scores.compute()
+
+
+def test_a_cluster_checks_at_each_compute(cluster):
+    path = save_zarr("x.zarr", X)
+    scores = PCA(2).fit(path).transform(path)
+    with Client(cluster):
+        scores.compute()
+        save_zarr(path, X[::-1], overwrite=True)
+        with pytest.raises(StreamPCAError, match="changed"):
+            scores.compute()
+
+
+def test_a_handle_that_cannot_travel_says_how_to_compute(cluster):
+    write_hdf5("x.h5", X)
+    pca = PCA(2).fit(X)
+    with h5py.File("x.h5", "r+") as file, Client(cluster):
+        scores = pca.transform(file["x"])
+        with pytest.raises(StreamPCAError, match='scheduler="threads"'):
+            scores.compute()
+        np.testing.assert_allclose(
+            scores.compute(scheduler="threads"), pca.transform(X), atol=1e-12
+        )
+
+
+def test_annotated_workers_do_all_the_work(cluster):
+    path = save_zarr("x.zarr", np.tile(X, (2000, 1)), (20_000, 4))
+    with Client(cluster) as client:
+        for worker in client.nthreads():
+            with dask.annotate(workers=worker), get_task_stream() as stream:
+                PCA(2).fit(path)
+            assert {task["worker"] for task in stream.data} == {worker}
+
+
+def test_annotated_retries_outlast_a_failure(cluster):
+    np.save("x.npy", X)
+    mark, client_process = os.path.abspath("failed"), os.getpid()
+
+    def fail_once(block):
+        if os.getpid() != client_process and not os.path.exists(mark):
+            open(mark, "w").close()
+            raise ConnectionError
+        return block
+
+    with Client(cluster), dask.annotate(retries=2):
+        assert_right(PCA(2).fit(streampca.open("x.npy", preprocess=fail_once)), X)
+    assert os.path.exists(mark)
+
+
+def test_an_adaptive_cluster_grows_and_its_workers_memory_counts(cli):
+    np.save("x.npy", X)
+    np.save("wide.npy", np.zeros((3000, 3000), np.int8))
+    options = {"n_workers": 0, "threads_per_worker": 1, "memory_limit": "400MB", **LOOPBACK}
+    with LocalCluster(**options) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
+        words = ["-o", "m.npz", "--solver", "covariance", "--scheduler", cluster.scheduler_address]
+        assert "limit is 200 MB" in cli("fit", "wide.npy", *words, code=2).stderr
+        cli("fit", "x.npy", *words)
+    assert_right(streampca.load("m.npz"), X)
+
+
+def test_the_default_limit_is_half_of_what_distributed_finds(monkeypatch):
+    monkeypatch.delitem(sys.modules, "distributed")
+    _memory_present.cache_clear()
+    assert Resources().memory == MEMORY_LIMIT // 2
+    assert "distributed" not in sys.modules

@@ -1,0 +1,102 @@
+"""Under keep_deleted, and among accumulated files, every row counts once."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streampca
+from streampca import PCA, StreamPCAError
+from tests.jobs.test_update_files import as_version_1
+from tests.reference import assert_right, correlated, mean_filled, with_gaps
+
+X = correlated(1000, 5, offset=1e3)
+ALONG, ACROSS = (np.array([[1.0, sign], [-1.0, -sign]] * 5) for sign in (1, -1))
+
+
+def night(files, values=X, missing="error", **options):
+    """Leave just these files, given as runs of rows, and update."""
+    Path("events").mkdir(exist_ok=True)
+    for path in Path("events").iterdir():
+        if path.stem not in files:
+            path.unlink()
+    for name, runs in files.items():
+        if runs is not None:  # None leaves the file as it is
+            np.save(f"events/{name}.npy", np.vstack([values[start:stop] for start, stop in runs]))
+    pca = PCA(2, missing=missing)
+    return streampca.update("state", "events", pca, keep_deleted=True, **options)
+
+
+FIRST = {"a": [(0, 100)], "b": [(100, 200)], "c": [(200, 300)], "d": [(300, 400)]}
+LATER = {
+    "renamed": [{"a": None, "b": None, "z": [(200, 300)]}],
+    "compacted": [{"z": [(0, 400)]}],
+    "some, in another order": [{"b": None, "z": [(200, 300), (0, 100)]}],
+    "cut elsewhere": [{"y": [(0, 150)], "z": [(150, 300)]}],
+    "into a file that was there": [{"a": [(0, 300)], "d": None}],
+    "new before old went": [dict.fromkeys(FIRST) | {"z": [(0, 200)]}, {"z": None}],
+    "old went before new": [{"d": None}, {"d": None, "z": [(0, 200)]}],
+}
+
+
+@pytest.mark.parametrize("from_version_1", [False, True])
+@pytest.mark.parametrize("case", LATER)
+def test_moved_rows_count_once(case, from_version_1):
+    night(FIRST)
+    if from_version_1:
+        as_version_1("state")
+    for files in LATER[case]:
+        pca = night(files | {"new": [(400, 500)]})
+    assert_right(pca, X[:500], any_signs=True)
+
+
+def test_many_files_with_gaps_are_compacted():
+    values = with_gaps(X)
+    night({f"p{n}": [(20 * n, 20 * n + 20)] for n in range(30)}, values, "mean")
+    pca = night({"y": [(100, 400)], "z": [(400, 600)], "new": [(600, 700)]}, values, "mean")
+    assert_right(pca, mean_filled(values[:700]), any_signs=True)
+
+
+def test_a_compaction_that_also_brings_new_rows_is_refused_until_pruned():
+    night(FIRST)
+    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
+        night({"z": [(100, 500)]})
+    assert_right(night({"z": None}, prune=True), X[:500], any_signs=True)
+
+
+@pytest.mark.parametrize("values", [X, np.random.default_rng(0).integers(0, 3, (1000, 5))])
+def test_a_large_new_file_is_not_taken_for_the_small_ones_that_went(values):
+    night(FIRST, values)
+    assert_right(night({"z": [(400, 1000)]}, values), values, any_signs=True)
+
+
+@pytest.mark.parametrize("from_version_1", [False, True])
+def test_rows_with_the_same_means_and_variances_are_no_rename(from_version_1):
+    values = np.vstack([ALONG, ACROSS])
+    night({"a": [(0, 10)]}, values)
+    if from_version_1:
+        as_version_1("state")
+    assert night({"b": [(10, 20)]}, values).n_samples_seen_ == 20
+
+
+def test_accumulated_rows_with_the_same_means_and_variances_are_no_copy(cli):
+    for name, values in (("a", ALONG), ("b", ACROSS)):
+        np.save(f"{name}.npy", values)
+        cli("accumulate", f"{name}.npy", "-o", f"{name}.npz")
+    assert PCA().fit(["a.npz", "b.npz"]).n_samples_seen_ == 20
+
+
+@pytest.mark.parametrize("change", ["none", "grown", "copied"])
+def test_accumulated_files_that_share_an_input_are_refused(cli, change):
+    np.save("a.npy", X[:100]), np.save("b.npy", X[100:200])
+    cli("accumulate", "a.npy", "-o", "first.npz")
+    inputs = ["a.npy", "b.npy"]
+    if change == "grown":
+        np.save("a.npy", X[:150])
+    elif change == "copied":
+        os.rename("a.npy", "c.npy")
+        inputs = ["c.npy"]
+    cli("accumulate", *inputs, "-o", "second.npz")
+    with pytest.raises(StreamPCAError, match="counted twice"):
+        PCA().fit(["first.npz", "second.npz"])
