@@ -71,7 +71,7 @@ def test_a_fit_goes_on_under_any_cut(kind, tasks, stored, cut_into):
 @pytest.mark.parametrize("solver", ["gram", "iterative"])
 @pytest.mark.parametrize("share", [0.35, 0.8])
 def test_the_wide_solvers_go_on_under_another_limit(solver, share, cut_into, caplog):
-    values = correlated(90, 4000) if solver == "gram" else correlated(900, 200, decay=0.8)
+    values = correlated(300, 1000) if solver == "gram" else correlated(900, 200, decay=0.8)
     np.save("x.npy", values)
     cut_into(8)
     data, whole = counted("x.npy")
