@@ -43,7 +43,14 @@ def each_batch(batches: Iterable[Any]) -> Iterator[Any]:
 def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
     """Open batches that can be read again."""
     numbered = enumerate(each_batch(batches))
-    return concatenate([_open_batch(batch, index, request, open_data) for index, batch in numbered])
+    sources = [_open_batch(batch, number, request, open_data) for number, batch in numbered]
+    rows = [source.rows for source in sources]
+    if isinstance(batches, tuple) and len(rows) == 2 and rows[0] == rows[1]:
+        raise InputError(
+            f"{request.name}: looks like a pair (x, y). Pass only x. If these are two batches of "
+            "rows, pass them in a list."
+        )
+    return concatenate(sources)
 
 
 def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:

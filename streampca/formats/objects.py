@@ -1,8 +1,9 @@
 """Telling Python objects apart without importing the libraries that they come from."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from io import IOBase
 from typing import Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "anndata", "scipy")
@@ -36,7 +37,7 @@ def is_table_object(data: Any) -> bool:
 
 def is_array_like(data: Any) -> bool:
     """Tell whether NumPy can be asked to make an array of it."""
-    return isinstance(data, list | tuple) or hasattr(type(data), "__array__")
+    return isinstance(data, list | tuple) or hasattr(data, "__array__")
 
 
 def is_delayed(data: Any) -> bool:
@@ -53,8 +54,10 @@ def yields_batches(data: Any) -> bool:
     """Tell whether it is an iterable that is no array or table, or a list of delayed batches."""
     if isinstance(data, list | tuple):
         return bool(data) and is_delayed(data[0])
-    whole = isinstance(data, str | bytes | dict) or is_delayed(data) or hasattr(data, "__array__")
-    return isinstance(data, Iterable) and not whole and not library_of(data)
+    if is_delayed(data) or is_array_like(data) or library_of(data):
+        return False
+    # These yield letters, names or lines, which would be taken for paths.
+    return isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping | IOBase)
 
 
 def is_lazy(data: Any) -> bool:

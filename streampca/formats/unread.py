@@ -162,6 +162,11 @@ _FORMATS = (
         "Pass numpy.load(path)[name], or save that array with numpy.save.",
     ),
     _Unread("a zip file with no Zarr store in it", _zip_with(".*"), "Unzip it."),
+    _Unread(
+        "a file of a Lance dataset",
+        lambda sample: sample.location.name.endswith(".lance"),
+        "From Python, pass lance.dataset(folder).",
+    ),
     _Unread("a tar archive", _is_tar, "Unpack it."),
     _Unread(
         "compressed, but not named as compressed text",
