@@ -182,13 +182,17 @@ class Cluster:
             "(--memory-limit) or give them more."
         ) from killed
 
-    def _workers(self) -> dict[str, Any]:
-        """Return what the scheduler knows of the workers that may run our tasks, by address."""
+    def _all_workers(self) -> dict[str, Any]:
+        """Return what the scheduler knows of each worker, by address."""
         with self._in_touch():
-            workers = self._client.scheduler_info(n_workers=-1).get("workers", {})
+            return dict(self._client.scheduler_info(n_workers=-1).get("workers", {}))
+
+    def _workers(self) -> dict[str, Any]:
+        """Return the workers that may run our tasks."""
+        workers = self._all_workers()
         wanted = self._annotations.get("workers")
         if wanted is None or self._annotations.get("allow_other_workers"):
-            return dict(workers)
+            return workers
         names = {wanted} if isinstance(wanted, str | int) else set(wanted)
         return {
             address: worker
@@ -208,7 +212,8 @@ class Cluster:
             request = self._client.submit(int, pure=False, **self._annotations)
             try:
                 wait(request, timeout=None if self._client.cluster else _WORKER_SECONDS)
-                return self._workers()
+                # The scheduler also knows workers by names that we cannot match, such as aliases.
+                return self._workers() or self._all_workers()
             except TimeoutError as error:
                 raise ClusterError(
                     f"No worker joined within {_WORKER_SECONDS} s. Start one."

@@ -189,7 +189,7 @@ def test_a_column_that_version_1_passed_over_is_used_once_every_partition_can_be
     shutil.rmtree("events/day=1")
     streampca.update("state", "events", pca, keep_deleted=True)
     assert_right(pca, np.vstack([rows(1), rows(2)])[:, :3], any_signs=True)
-    assert "A fresh fit would choose others" in caplog.text
+    assert "a fresh fit now chooses others: 4 features (a, b, c, d)" in caplog.text
     assert_right(streampca.update("state", "events", pca), rows(2))
     with pytest.raises(StreamPCAError, match="summary of day=1"):
         streampca.update("state", "events", pca, keep_deleted=True)

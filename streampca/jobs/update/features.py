@@ -6,7 +6,7 @@ from streampca.data.align import align
 from streampca.data.options import Input
 from streampca.data.schema import Schema
 from streampca.engine.progress import log
-from streampca.errors import InputError
+from streampca.errors import InputError, listed
 from streampca.formats.opening import open_source
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.partitions import input_of
@@ -44,19 +44,27 @@ def choose_features(
         return Features(schema=source.schema, as_before=False)
     try:
         order = align(source.schema, stored, source.name, "the stored model", to_add=True)
-    except InputError as difference:
+    except InputError:
+        difference = (
+            f"{state.folder}: an earlier release chose {_in_words(stored)}, and a fresh fit now "
+            f"chooses others: {_in_words(source.schema)}."
+        )
         if len(readable) == len(chosen):
-            log.warning("The features are now those that a fresh fit chooses. %s", difference)
+            log.warning("%s The model has those from now on.", difference)
             return Features(schema=source.schema, as_before=False)
         log.warning(
-            "%s: keeps the features that an earlier release chose, for as long as the model holds "
-            "partitions that cannot be read again. A fresh fit would choose others. %s",
-            state.folder,
+            "%s The model keeps the earlier ones while it holds partitions that cannot be read "
+            "again. To change now, start a new state folder.",
             difference,
         )
         return Features(schema=stored, version=version)
     # The fresh schema also knows the units and the dimensions of the rows.
     return Features(schema=source.schema if order is None else stored)
+
+
+def _in_words(schema: Schema) -> str:
+    details = schema.names or list(schema.grid.dims if schema.grid else ())
+    return f"{schema.width:,} features" + (f" ({listed(details)})" if details else "")
 
 
 def _of_a_summary(state: State) -> Schema | None:
