@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from streampca.errors import InputError
 from streampca.fs.digests import digest
@@ -26,7 +27,8 @@ class Provenance:
     # Each digests some values in memory. That reads them all, so it is done for checkpoints only.
     contents: Sequence[Callable[[], str]] = ()
     # Files that must not be written over, but whose changes are no error: a producer of batches
-    # may reuse a file, and the owner of a memory map may write to it.
+    # may reuse a file, and the owner of a memory map may write to it. Where a whole store is among
+    # the `files`, the arrays that are read from it are all listed here.
     unwatched: Sequence[Location] = ()
 
     @classmethod
@@ -82,6 +84,21 @@ class Provenance:
             return None
         files = [(file.location.path, file.stamp) for file in self.files]
         return digest(files, [content() for content in self.contents])
+
+    def of_arrays_alone(self) -> Provenance:
+        """Return the watched files, with each store replaced by the arrays that are read from it.
+
+        Lazy scores are often written into the store that they come from, as another array.
+        """
+        arrays_in: dict[str, list[Location]] = {file.location.path: [] for file in self.files}
+        for array in self.unwatched:
+            for folder in map(str, PurePosixPath(array.path).parents):
+                arrays_in.get(folder, []).append(array)
+        files: list[Dependency] = []
+        for file in self.files:
+            arrays = arrays_in[file.location.path]
+            files += map(Dependency.on, arrays) if arrays else [file]
+        return Provenance.of_files(files)
 
     def check_unchanged(self) -> None:
         """Refuse to go on if a file is no longer as it was when the source was opened."""

@@ -33,7 +33,7 @@ def lazy_rows(
     name = f"project-{uuid.uuid4().hex}"
     fold_key, check_key, tasks_key = (f"{role}-{name}" for role in ("recipe", "check", "parts"))
     tasks = tasks or [()]
-    watched = Provenance.of_files(source.provenance.files)
+    watched = source.provenance.of_arrays_alone()
     if _is_cheap_to_check(watched):
         fold = partial(_fold_then_check, fold, watched)
 

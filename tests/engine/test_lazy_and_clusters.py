@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
+import zarr
 from distributed import Client, LocalCluster, get_task_stream
 from distributed.system import MEMORY_LIMIT
 
@@ -41,6 +43,18 @@ def test_values_that_change_before_a_compute_are_refused(path):
     scores = pca.transform(path)
     np.testing.assert_allclose(scores.compute(), (X - X.mean(0)) @ pca.components_.T, atol=1e-12)
     WRITERS[path](path, X[::-1])
+    with pytest.raises(StreamPCAError, match="changed"):
+        scores.compute()
+
+
+def test_scores_may_be_added_to_the_store_that_they_come_from():
+    xr.Dataset({"x": (("time", "cell"), X)}).to_zarr("x.zarr", zarr_format=2)
+    pca = PCA(2).fit("x.zarr")
+    scores = pca.transform("x.zarr")
+    scores.to_dataset(name="scores").to_zarr("x.zarr", mode="a")
+    store = zarr.open_group("x.zarr")
+    np.testing.assert_allclose(store["scores"][:], (X - X.mean(0)) @ pca.components_.T, atol=1e-12)
+    store["x"][0, 0] = 7
     with pytest.raises(StreamPCAError, match="changed"):
         scores.compute()
 
