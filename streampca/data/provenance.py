@@ -30,6 +30,8 @@ class Provenance:
     # may reuse a file, and the owner of a memory map may write to it. Where a whole store is among
     # the `files`, the arrays that are read from it are all listed here.
     unwatched: Sequence[Location] = ()
+    # Those arrays of a store that were read whole on opening, such as coordinates.
+    labels: Sequence[Location] = ()
 
     @classmethod
     def of_files(cls, files: Iterable[Dependency]) -> Provenance:
@@ -58,6 +60,7 @@ class Provenance:
             files=tuple(files.values()),
             contents=tuple(content for each in several for content in each.contents),
             unwatched=tuple(location for each in several for location in each.unwatched),
+            labels=tuple(location for each in several for location in each.labels),
         )
 
     @property
@@ -89,6 +92,7 @@ class Provenance:
         """Return the watched files, with each store replaced by the arrays that are read from it.
 
         Lazy scores are often written into the store that they come from, as another array.
+        xarray then writes the labels again, which have been read by that time.
         """
         arrays_in: dict[str, list[Location]] = {file.location.path: [] for file in self.files}
         for array in self.unwatched:
@@ -98,7 +102,8 @@ class Provenance:
         for file in self.files:
             arrays = arrays_in[file.location.path]
             files += map(Dependency.on, arrays) if arrays else [file]
-        return Provenance.of_files(files)
+        labels = {location.path for location in self.labels}
+        return Provenance.of_files(file for file in files if file.location.path not in labels)
 
     def check_unchanged(self) -> None:
         """Refuse to go on if a file is no longer as it was when the source was opened."""
