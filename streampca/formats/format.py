@@ -43,10 +43,6 @@ class File:
         """The file with the stamp that it had when it was listed."""
         return Dependency(location=self.location, stamp=self.stamp, listed_under=self.listed_under)
 
-    def keys(self) -> dict[str, str]:
-        """Return the hive partition keys in its path, as they are written there."""
-        return dict(re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", self.location.path))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:

@@ -23,7 +23,6 @@ from streampca.fs.walk import Entry
 __all__ = ["File", "Listing", "is_store", "list_inputs"]
 
 log = logging.getLogger("streampca")
-HIVE_NULL = hive.NULL
 _CHECK_THE_PATH = "Check the path, and that its disk is mounted."
 _OUR_PART = re.compile(r"part-\d{6,}\.(parquet|csv)")
 _ZARR_CHUNK = re.compile(r"(^|/)(c(/\d+)+|\d+(\.\d+)+)$")
