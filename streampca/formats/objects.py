@@ -11,7 +11,8 @@ _LIBRARIES = ("pandas", "polars", "pyarrow", "dask", "xarray", "zarr", "h5py", "
 
 def library_of(data: Any) -> str:
     """Return the name of the known library that a whole array or table comes from, or ""."""
-    return _library_of_type(type(data))
+    kind: type = type(data)
+    return _library_of_type(kind)
 
 
 def as_paths(data: Any) -> Sequence[Any] | None:
@@ -71,7 +72,8 @@ def is_lazy(data: Any) -> bool:
 
 
 def _is_a(data: Any, *class_names: str) -> bool:
-    return not _class_names(type(data)).isdisjoint(class_names)
+    kind: type = type(data)
+    return not _class_names(kind).isdisjoint(class_names)
 
 
 # These two are asked several times for each batch, which may be one row.

@@ -128,6 +128,7 @@ def test_each_option_takes_effect_or_is_refused_by_name(kind, tmp_path, monkeypa
             assert_right(PCA(2, **settings).fit(data, **fitting), expected)
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("kind", [kind for kind in SOURCES if kind != "moments"])
 def test_a_model_remembers_na_values(kind):
     pca = PCA(2, missing="mean").fit(streampca.open(STORED["na_values"], na_values=MARKER))
