@@ -48,7 +48,11 @@ def is_delayed(data: Any) -> bool:
 
 def is_matrix(data: Any) -> bool:
     """Tell whether it has rows and columns, and so is a batch and not one row of a batch."""
-    return is_delayed(data) or len(getattr(data, "shape", ())) >= 2 or is_table_object(data)
+    if is_delayed(data) or is_table_object(data):
+        return True
+    if hasattr(data, "shape"):
+        return len(data.shape) >= 2
+    return library_of(data) in ("xarray", "h5py", "zarr")  # a Dataset or a group
 
 
 def yields_batches(data: Any) -> bool:

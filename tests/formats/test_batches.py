@@ -4,6 +4,7 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from streampca import PCA, StreamPCAError
 from tests.reference import assert_right, centred, correlated
@@ -35,6 +36,10 @@ def test_an_open_file_is_no_iterable_of_paths():
         for data in (archive, file):
             with pytest.raises(StreamPCAError, match="Pass a path, an array"):
                 PCA(2).fit(data)
+
+
+def test_a_list_of_datasets_is_a_list_of_batches():
+    assert_right(PCA(2).fit([xr.Dataset({"u": (("time", "x"), x)}) for x in BATCHES]), X)
 
 
 def test_groups_of_a_frame_are_pairs_too():
