@@ -25,9 +25,12 @@ def plain_kind(kind: Any) -> Any:
 
 def is_number_kind(kind: Any) -> bool:
     """Tell whether each row holds one number."""
-    kind = plain_kind(kind)
-    checks = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
-    return any(check(kind) for check in checks)
+    if types.is_floating(kind) or types.is_integer(kind):  # asked of each column of each batch
+        return True
+    plain = plain_kind(kind)
+    if plain is not kind:
+        return is_number_kind(plain)
+    return bool(types.is_decimal(kind) or types.is_boolean(kind))
 
 
 def is_text(kind: Any) -> bool:
@@ -91,8 +94,8 @@ def feature_dtype(kinds: Iterable[Any]) -> np.dtype:
 
 
 def distinct(kinds: Iterable[Any]) -> list[Any]:
-    """Return the kinds less most repeats. Not every extension type can be put in a set."""
-    return list({id(kind): kind for kind in kinds}.values())
+    """Return each kind once. They are told apart as text, as not all can be put in a set."""
+    return list({str(kind): kind for kind in kinds}.values())
 
 
 def declared_labels(arrow_schema: Any) -> set[str]:

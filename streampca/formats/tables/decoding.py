@@ -14,7 +14,7 @@ from streampca.data.derived.weights import checked_weights
 from streampca.data.source import Block, Place
 from streampca.errors import InputError
 from streampca.formats.tables.cells import as_matrix, as_numbers, side_by_side, unwrapped
-from streampca.formats.tables.columns import distinct, is_number_kind, is_text, is_untyped
+from streampca.formats.tables.columns import is_number_kind, is_text, is_untyped
 from streampca.formats.tables.numbers import Notation
 from streampca.formats.tables.selection import Selection
 from streampca.formats.tables.vectors import VectorColumn
@@ -41,8 +41,9 @@ def decode_features(
     selection: Selection, batch: Any, place: Place, notation: Notation = _PLAIN_NOTATION
 ) -> Array:
     """Return the matrix for a batch of the feature columns alone."""
-    kinds = distinct(batch.schema.types)
-    if kinds in ([pa.float64()], [pa.float32()]) and not any(selection.shapes):
+    kinds = batch.schema.types
+    one_float_kind = kinds[0] in (pa.float64(), pa.float32()) and kinds.count(kinds[0]) == len(kinds)
+    if one_float_kind and not any(selection.shapes):
         return selection.coding.decode(as_matrix(batch))
     pieces = []
     for column, name, shape in zip(batch.columns, selection.columns, selection.shapes, strict=True):
@@ -81,9 +82,9 @@ def with_other_columns(
 def _numbers(
     column: Any, name: str, place: Place, *, notation: Notation, coding: Coding = AS_STORED
 ) -> Array:
-    column = unwrapped(column)
     if is_number_kind(column.type):
         return as_numbers(column, coding, f'Column "{name}"')
+    column = unwrapped(column)
     if is_untyped(column.type) or column.null_count == len(column):
         return np.full(len(column), np.nan)
     if is_text(column.type):

@@ -19,7 +19,6 @@ from streampca.errors import InputError, listed
 from streampca.formats.tables.cells import as_numbers
 from streampca.formats.tables.columns import (
     declared_labels,
-    distinct,
     is_numeric,
     is_untyped,
     plain_kind,
@@ -71,9 +70,16 @@ class Header:
 
     def having(self, test: Callable[[Any], bool]) -> list[str]:
         """Return the columns whose kind passes a test, which is made once for each kind."""
-        passed = {id(kind) for kind in distinct(self.kinds) if test(kind)}
-        pairs = zip(self.names, self.kinds, strict=True)
-        return [name for name, kind in pairs if id(kind) in passed]
+        kinds, spellings = self._spelt_kinds
+        passed = {spelling for spelling, kind in kinds.items() if test(kind)}
+        pairs = zip(self.names, spellings, strict=True)
+        return [name for name, spelling in pairs if spelling in passed]
+
+    @cached_property
+    def _spelt_kinds(self) -> tuple[dict[str, Any], list[str]]:
+        """The distinct kinds by their spelling, and the spelling for each column."""
+        spellings = list(map(str, self.kinds))
+        return dict(zip(spellings, self.kinds, strict=True)), spellings
 
     def could_be_numeric(self, kind: Any) -> bool:
         """Tell whether a column of this kind holds numbers, or may come to."""

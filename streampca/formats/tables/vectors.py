@@ -95,7 +95,7 @@ class VectorColumn:
             for name in ("values", "indices")
         )
         indices = self._numbers(column.field("indices").filter(sparse).flatten(), AS_STORED)
-        owners = np.repeat(np.arange(len(column)), counts)
+        owners = np.repeat(np.arange(len(column)), counts.astype(np.intp))
         in_sparse_row = sparse[owners]
         wrong = np.flatnonzero(sparse & (counts != index_counts))
         if not len(wrong):

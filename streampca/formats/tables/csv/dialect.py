@@ -79,7 +79,7 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
         check_column_count(file, len(row.cells))
         starts[row.line], position = position, row.stop
         if not row.is_empty:
-            filled.append(row._replace(cells=[cell.strip() for cell in row.cells]))
+            filled.append(row._replace(cells=list(map(str.strip, row.cells))))
     heading, rows = split_header(file, filled, reading, named) if filled else (None, filled)
     if not rows and not is_whole_file:
         raise InputError(
@@ -150,8 +150,8 @@ def _stated_separator(reading: ReadOptions) -> str | None:
 
 def _find_separator(text: str) -> str:
     """Return the mark that most lines hold and that cuts them most evenly into numbers."""
-    unquoted = _QUOTED_CELL.sub('""', text)
-    lines = [line for line in re.split(r"[\r\n]+", unquoted) if line.strip()]
+    unquoted = _QUOTED_CELL.sub('""', text) if '"' in text else text
+    lines = [line for line in unquoted.replace("\r", "\n").split("\n") if line.strip()]
     body = [line[:_SEPARATOR_CHARACTERS] for line in below_titles(lines)[:_SEPARATOR_LINES]]
     marks = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in body) > len(body)]
     if "," in marks and _comma_is_decimal(lines, body, "".join(marks[1:])):
@@ -192,6 +192,8 @@ def _notation(file: Location, cells: list[str], separator: str, stated: str | No
             raise InputError(f'decimal must be "." or ",", not {stated!r}.')
         return Notation(decimal=stated, grouped=True, in_text_file=True)
     commas = [cell for cell in cells if "," in cell and numbers.COMMA_NUMBER.fullmatch(cell)]
+    if not commas and separator != ";":
+        return Notation(decimal=".", in_text_file=True)
     points = [cell for cell in cells if "." in cell and numbers.POINT_NUMBER.fullmatch(cell)]
     decimal, evidence = (",", commas) if len(commas) > len(points) else (".", points)
     # Semicolons go with decimal commas, and other separators with decimal points.

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from streampca.data.source import Block, Place
 from streampca.errors import InputError
-from streampca.formats.tables.cells import FIRST_ROUNDED
+from streampca.formats.tables.cells import FIRST_ROUNDED, as_floats
 from streampca.formats.tables.csv.dialect import Dialect
 from streampca.formats.tables.csv.piece import Piece
 from streampca.formats.tables.csv.rows import ALIGNED, kind_of
@@ -183,8 +182,8 @@ def _locate(place: Place, names: Sequence[str], cell: int) -> str:
 
 
 def _may_be_rounded(column: Any) -> bool:
-    ends = pc.min_max(column).as_py().values()
-    return any(abs(end or 0) >= FIRST_ROUNDED for end in ends)
+    chunks = filter(len, column.chunks)
+    return any((np.abs(as_floats(chunk)) >= FIRST_ROUNDED).any() for chunk in chunks)
 
 
 def _single_spaced(data: Any) -> bytes:

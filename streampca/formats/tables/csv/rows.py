@@ -14,6 +14,7 @@ from streampca.formats.tables.numbers import is_code, is_missing, is_number, is_
 
 ALIGNED = " "  # as a separator, any run of spaces and tabs
 _WHOLE = re.compile(r"[+-]?\d+([.,]0)?")
+_PLAIN_NUMBERS = re.compile(r"(?:-?\d++(?:\.\d++)?+(?:\n|\Z))++")
 _LINE_END = re.compile(r"\r\n?|\n")
 _IN_QUOTES = r'(?:[^"]++|"")*+'
 
@@ -33,7 +34,7 @@ class Row(NamedTuple):
     @property
     def is_empty(self) -> bool:
         """Whether it holds nothing but separators and spaces."""
-        return not any(cell.strip() for cell in self.cells)
+        return not any(map(str.strip, self.cells))
 
     @property
     def is_remark(self) -> bool:
@@ -111,7 +112,8 @@ def kind_of(cells: Sequence[str]) -> Any:
     """
     if not cells:
         return None
-    numbers = list(filter(is_number, cells))
+    all_plain = _PLAIN_NUMBERS.fullmatch("\n".join(cells))  # far quicker than one by one
+    numbers = cells if all_plain else list(filter(is_number, cells))
     if 2 * len(numbers) < len(cells):
         return pa.bool_() if 2 * sum(map(is_truth, cells)) > len(cells) else pa.string()
     if not all(map(_WHOLE.fullmatch, numbers)):

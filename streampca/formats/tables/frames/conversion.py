@@ -48,7 +48,8 @@ def _from_series(column: Any) -> Any:
         return _from_objects([None if np.isnan(value) else Decimal(str(value)) for value in values])
     if values.dtype != object:
         return pa.array(values, from_pandas=True)
-    return _from_objects(np.where(column.isna(), None, values).tolist())
+    cells = zip(values, column.isna(), strict=True)
+    return _from_objects([None if is_gap else cell for cell, is_gap in cells])
 
 
 def _from_objects(cells: list[Any]) -> Any:

@@ -73,7 +73,8 @@ def delta_root(filesystem: Any) -> str | None:
     Its paths are relative to that, which deltalake tells only to pickle.
     """
     inner = getattr(getattr(filesystem, "handler", None), "_handler", None)
-    return str(inner.__getnewargs__()[0]) if hasattr(inner, "__getnewargs__") else None
+    arguments = getattr(inner, "__getnewargs__", None)
+    return str(arguments()[0]) if arguments else None
 
 
 def dask_files(frame: Any) -> Iterator[Location]:

@@ -77,7 +77,7 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
         kept_kinds.append(kinds[len(selection.numeric) :])
     keep = _widest(selection.keep, kept_kinds, files[0].location) if selection.keep else None
     distant = _distant_times(keep, members) if keep else set()
-    if distant:
+    if keep and distant:
         keep = pa.schema(
             _in_microseconds(field) if field.name in distant else field for field in keep
         )
