@@ -41,6 +41,11 @@ def test_one_per_cent_of_plain_noise_is_flagged(count):
     assert rate == pytest.approx(0.01, rel=0.25)
 
 
+def test_the_rate_holds_when_one_direction_is_left():
+    rate = false_alarms(0.9 ** np.arange(20), rows=40, fits=100, alpha=0.05, n_components=19)
+    assert rate == pytest.approx(0.05, rel=0.3)
+
+
 @pytest.mark.parametrize("solver", ["covariance", "gram", "iterative"])
 def test_the_rate_holds_for_wide_data_and_every_solver(solver):
     spreads = np.arange(1, 301) ** -0.5

@@ -53,8 +53,9 @@ def _q_limit(model: Model, alpha: float, standardized: bool) -> float:
     limit = unit * _upper_quantile(first, second, third, alpha)
     # A new row is centred on a mean, and divided by deviations, that it had no part in.
     limit *= 1 + (3 if standardized else 1) / model.n_samples
-    # The estimate rests on fewer rows the more it had to be corrected.
-    rows = max((model.n_samples - 1 - rank) / first, 1.0)
+    # The more the estimate was corrected, the fewer rows it is worth. The root is empirical: it
+    # keeps the simulated rate near alpha even where only one direction is left.
+    rows = max((model.n_samples - 1 - rank) / np.sqrt(first), 1.0)
     return max(limit * _allowance_for_estimating(first**2 / second, rows, alpha), floor)
 
 
