@@ -18,6 +18,8 @@ from streampca.errors import InputError
 _NAMED = {"l2": normalise.l2, "log1p": normalise.log1p, "lognorm": normalise.lognorm}
 # A piece of this many cells outweighs the cost of the calls, and stays near the cache.
 _PIECE_CELLS = 1 << 20
+# The block that a piece is cut from may fill the room itself, so a piece must add little.
+_PIECES_IN_ROOM = 8
 # Bytes for each cell of a piece: a float64 copy, one temporary, the piece before it, and a mask.
 _NAMED_BYTES = 3 * 8 + 1
 # The same for a function: its argument, two temporaries, its result, and the result before.
@@ -63,7 +65,7 @@ def _in_pieces(
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         wanted = max(sizing.block_rows, _PIECE_CELLS // width)
-        rows = max(min(wanted, sizing.room // row_bytes), 1)
+        rows = max(min(wanted, sizing.room // _PIECES_IN_ROOM // row_bytes), 1)
         for part in source.parts(sizing):
             read = partial(_read_prepared, prepare, rows, part.read)
             piece_bytes = min(rows, part.rows or rows) * row_bytes
