@@ -42,7 +42,9 @@ def decode_features(
 ) -> Array:
     """Return the matrix for a batch of the feature columns alone."""
     kinds = batch.schema.types
-    one_float_kind = kinds[0] in (pa.float64(), pa.float32()) and kinds.count(kinds[0]) == len(kinds)
+    one_float_kind = kinds[0] in (pa.float64(), pa.float32()) and kinds.count(kinds[0]) == len(
+        kinds
+    )
     if one_float_kind and not any(selection.shapes):
         return selection.coding.decode(as_matrix(batch))
     pieces = []

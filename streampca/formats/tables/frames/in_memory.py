@@ -30,7 +30,7 @@ def open_in_memory(
 ) -> Source:
     """Open a frame, an Arrow table or batch, or an Arrow array of vectors."""
     with explain_read_errors(name):
-        table, index = _as_table(data)
+        table, index = as_table(data)
     header = Header.of_arrow(
         table.schema,
         name=name,
@@ -75,7 +75,15 @@ def scan_table(table: Any, origin: str, name: str, inspect: Inspect, rows: int) 
     return inspect_batches(table.select([name]).to_batches(rows), inspect, origin)
 
 
-def _as_table(data: Any) -> tuple[Any, list[str]]:
+def serialized(rows: Any) -> Any:
+    """Return a table or a batch as bytes that hold all of it, its dictionaries too."""
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, rows.schema) as writer:
+        writer.write(rows)
+    return stream.getvalue()
+
+
+def as_table(data: Any) -> tuple[Any, list[str]]:
     """Return the data as an Arrow table, and the columns that were its index."""
     kind = type(data)
     is_column = isinstance(data, pa.Array | pa.ChunkedArray)
@@ -113,11 +121,6 @@ def _partition_keys(table: Any) -> Iterator[str]:
 
 
 def _content(table: Any) -> str:
-    """Digest a table, as streams, since a bare batch lacks the values of its dictionaries."""
-    digests = []
-    for batch in table.to_batches(_DIGEST_ROWS):
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, batch.schema) as writer:
-            writer.write(batch)
-        digests.append(content_digest(np.frombuffer(stream.getvalue(), np.uint8)))
-    return digest(digests)
+    """Digest the values of a table."""
+    pieces = map(serialized, table.to_batches(_DIGEST_ROWS))
+    return digest([content_digest(np.frombuffer(piece, np.uint8)) for piece in pieces])
