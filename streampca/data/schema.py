@@ -143,5 +143,6 @@ class Schema:
         if self.subset:
             subset = replace(self.subset, positions=self.subset.positions[positions])
         else:
-            subset = Subset(stored=replace(self, weights=None, totals_width=None), positions=positions)
+            stored = replace(self, weights=None, totals_width=None)
+            subset = Subset(stored=stored, positions=positions)
         return replace(taken, subset=subset)
