@@ -90,7 +90,7 @@ class Axes:
 def find_axes(selectors: Sequence[Selector], ndim: int, dims: Sequence[Any]) -> list[int | None]:
     """Return the axis that each name or number stands for, or None where there is none."""
     known = {str(axis): axis % ndim for axis in range(-ndim, ndim)}
-    known |= {str(dim): axis for axis, dim in enumerate(dims)}
+    known |= {str(dim): axis for axis, dim in reversed(list(enumerate(dims)))}
     return [known.get(str(selector)) for selector in selectors]
 
 

@@ -22,6 +22,9 @@ from streampca.fs.locations import Location
 _SCATTERED_BOX_BYTES = 16 << 20
 # A download is held as its pieces, as their join, and in the buffer.
 _REMOTE_COPIES = 3
+# Records under this size cost less to read whole, many at a time, than to pick our values from.
+_SMALL_RECORD_BYTES = 16 << 10
+_RECORD_RUN_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,7 @@ class RawArray:
             dtype=self.dtype,
             fetch=self.fetch,
             copies=1 if self.file.local else _REMOTE_COPIES,
+            overhead=_REMOTE_COPIES * _RECORD_RUN_BYTES if self._has_small_records else 0,
         )
 
     def least_bytes(self, row_axis: int) -> int:
@@ -65,10 +69,29 @@ class RawArray:
                 raise changed(self.file)
             for box in boxes:
                 values = buffer.take(shape_of(box), self.dtype)
-                if values.size:
+                if values.size and self._has_small_records:
+                    self._read_through_records(stream, box, values)
+                elif values.size:
                     starts = self._run_starts(box)
                     self._read_runs(stream, starts, values.reshape(len(starts), -1).view(np.uint8))
                 yield values
+
+    @property
+    def _has_small_records(self) -> bool:
+        return self.record_bytes is not None and self.record_bytes < _SMALL_RECORD_BYTES
+
+    def _read_through_records(self, stream: Any, box: Box, values: Array) -> None:
+        """Read runs of whole records, and keep this array's share of each."""
+        record_bytes = self.record_bytes or 1
+        one_step = np.empty(self.shape[1:], self.dtype)
+        run_records = _RECORD_RUN_BYTES // record_bytes
+        for done in range(0, len(values), run_records):
+            count = min(run_records, len(values) - done)
+            run = np.empty((1, (count - 1) * record_bytes + one_step.nbytes), np.uint8)
+            self._read_runs(stream, [self.offset + (box[0].start + done) * record_bytes], run)
+            shape, strides = (count, *one_step.shape), (record_bytes, *one_step.strides)
+            steps = np.ndarray(shape, self.dtype, run.data, strides=strides)
+            values[done : done + count] = steps[(slice(None), *box[1:])]
 
     def _run_starts(self, box: Box) -> list[int]:
         """Return where each contiguous run of the box begins. The runs are of one length."""

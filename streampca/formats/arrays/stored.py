@@ -53,6 +53,7 @@ class StoredArray:
     capabilities: Capabilities = IN_FILES
     chunks: tuple[int, ...] | None = None  # what is decoded as a whole
     fill: Any = None  # what an absent chunk reads as; None if nothing can be absent
+    fetch_filled: Fetch | None = None  # a quicker fetch, which does not look for absent chunks
     # Reading a box takes this many copies of it, and this many bytes beside.
     copies: int = 1
     overhead: int = 0
@@ -78,7 +79,8 @@ class StoredArray:
             refuse_absent(reading, self.name)
         else:
             absent = AbsentChunks.of(self.name, self.fill, coding, reading)
-            array = replace(self, fetch=partial(absent.fetch, self.fetch))
+            fetch = (self.fetch_filled or self.fetch) if absent.rule == "fill" else self.fetch
+            array = replace(self, fetch=partial(absent.fetch, fetch))
             coding = replace(coding, masked=absent.rule == "gap")
         cutter = _Cutter(array=array, axes=axes)
         source = Source(
@@ -99,23 +101,23 @@ class StoredArray:
     def with_leading_axis(self) -> StoredArray:
         """Return the array with a new first axis of length 1."""
         return replace(
-            self,
+            self._fetched_through(_fetch_with_leading_axis),
             shape=(1, *self.shape),
             chunks=(1, *self.chunks) if self.chunks else None,
-            fetch=partial(_fetch_with_leading_axis, self.fetch),
-            bands=None,
         )
 
     def transposed(self) -> StoredArray:
         """Return the array with its axes in reverse order."""
         return replace(
-            self,
+            self._fetched_through(_fetch_transposed),
             shape=self.shape[::-1],
             chunks=self.chunks[::-1] if self.chunks else None,
-            fetch=partial(_fetch_transposed, self.fetch),
             copies=self.copies + 1,
-            bands=None,
         )
+
+    def _fetched_through(self, adapter: Callable[..., Iterator[Array]]) -> StoredArray:
+        filled = partial(adapter, self.fetch_filled) if self.fetch_filled else None
+        return replace(self, fetch=partial(adapter, self.fetch), fetch_filled=filled, bands=None)
 
 
 @dataclass(frozen=True, kw_only=True)

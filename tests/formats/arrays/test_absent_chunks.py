@@ -5,6 +5,7 @@ import shutil
 
 import anndata
 import dask.array as da
+import fsspec
 import h5py
 import netCDF4
 import numpy as np
@@ -122,8 +123,9 @@ def test_netcdf_without_filling():
         file.createDimension("time", 95), file.createDimension("x", 6)
         options = {"fill_value": False, "chunksizes": (10, 6)}
         partly_written(file.createVariable("v", "f8", ("time", "x"), **options))
-    with pytest.raises(StreamPCAError, match="is absent"):
-        PCA(2).fit("x.nc")
+    for data in ("x.nc", xr.open_dataset("x.nc"), xr.open_dataset("x.nc", chunks={})):
+        with pytest.raises(StreamPCAError, match="is absent"):
+            PCA(2).fit(data)
 
 
 def test_a_contiguous_dataset_that_was_never_written():
@@ -150,8 +152,6 @@ def test_a_virtual_dataset_over_unwritten_chunks():
 
 
 def test_a_remote_virtual_dataset_is_refused():
-    import fsspec
-
     url = f"memory://{os.getcwd()}/v.h5"
     fsspec.filesystem("memory").put(virtual(lose=False), url)
     with pytest.raises(StreamPCAError, match="other files.*absent"):

@@ -6,9 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import anndata
+import fsspec
 import h5py
 import hdf5plugin
 import netCDF4
@@ -202,3 +205,51 @@ def test_absurd_shapes_are_refused(cli, shape, chunks, what):
     metadata.write_text(json.dumps(declared))
     result = cli("fit", "x.zarr", "--exclude", 0, "--dry-run", "-o", "m.npz", code=2)
     assert f"{what}, and streampca reads at most" in result.stderr
+
+
+@pytest.mark.parametrize("width", [3, 3000])
+@pytest.mark.parametrize("place", ["x.nc", "memory://records/x.nc"])
+def test_netcdf3_records_of_several_variables(width, place):
+    values = correlated(40, 2 * width)
+    with netCDF4.Dataset("x.nc", "w", format="NETCDF3_64BIT_OFFSET") as file:
+        for dim, size in {"time": None, "y": 2, "x": width}.items():
+            file.createDimension(dim, size)
+        file.createVariable("flag", "i1", ("time",))[:] = np.ones(40)
+        file.createVariable("v", "f8", ("time", "y", "x"))[:] = values.reshape(40, 2, width)
+    fsspec.filesystem("memory").put("x.nc", "records/x.nc")
+    assert_right(PCA(3, solver="gram").fit(place), values)
+    pixels = values.reshape(40, 2, width).transpose(2, 0, 1).reshape(width, -1)
+    assert_right(PCA(2).fit(streampca.open(place, sample_dims="x")), pixels)
+
+
+def test_rectilinear_chunks_are_read_or_the_release_that_reads_them_is_named():
+    metadata = Path(save_zarr("x.zarr", X, chunks=(50, 4)), "zarr.json")
+    settings = {"kind": "inline", "chunk_shapes": [[50, 50], [4]]}
+    grid = {"chunk_grid": {"name": "rectilinear", "configuration": settings}}
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | grid))
+    if not hasattr(zarr.Array, "read_chunk_sizes"):
+        with pytest.raises(StreamPCAError, match="rectilinear.*zarr 3.2"):
+            PCA(2).fit("x.zarr")
+        return
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        uneven = save_zarr("y.zarr", X, chunks=[[10, 60, 30], [1, 3]])
+    for path in ("x.zarr", uneven):
+        assert_right(PCA(2).fit(path), X)
+    os.remove("y.zarr/c/1/1")
+    with pytest.raises(StreamPCAError, match=r"\[10, 1\] is absent"):
+        PCA(2).fit(uneven)
+
+
+def test_zarr_on_a_server_that_lists_nothing():
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(404)
+
+    save_zarr("x.zarr", X), xr.DataArray(X, name="v").to_zarr("g.zarr")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            for name in ("x.zarr", "g.zarr"):
+                assert_right(PCA(2).fit(f"http://127.0.0.1:{server.server_port}/{name}"), X)
+        finally:
+            server.shutdown()

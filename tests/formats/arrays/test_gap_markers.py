@@ -84,7 +84,7 @@ def test_bytes_have_no_default_fill(format):
 
 
 def test_booleans_are_no_gaps():
-    flags = CLEAN > np.median(CLEAN, axis=0)
+    flags = np.median(CLEAN, axis=0) < CLEAN
     xr.DataArray(flags, name="v").to_netcdf("x.nc", engine="netcdf4")
     for path in ("x.nc", save_zarr("x.zarr", flags, fill_value=True)):
         assert_right(PCA(3).fit(path), flags.astype(float))
@@ -156,7 +156,7 @@ def test_na_values_work_everywhere_and_are_remembered(kind):
     pca = assert_read_as(streampca.open(data, na_values=[-9999, 0.5]), GAPS)
     expected = centred(mean_filled(GAPS)) @ pca.components_.T
     np.testing.assert_allclose(np.asarray(pca.transform(data)), expected, atol=1e-4)
-    np.testing.assert_allclose(pca.transform(pd.DataFrame(STORED).to_numpy()), expected, atol=1e-9)
+    np.testing.assert_allclose(pca.transform(pd.DataFrame(STORED)), expected, atol=1e-9)
 
 
 def test_na_values_name_stored_values_and_come_before_preprocess():
@@ -165,6 +165,7 @@ def test_na_values_name_stored_values_and_come_before_preprocess():
     assert half not in CLEAN
     data = streampca.open(path, na_values=[-9999, half], preprocess="log1p")
     assert_read_as(data, np.log1p(GAPS / 2))
+    assert_read_as(streampca.open(xr.open_dataset(path), na_values=-9999), GAPS / 2)
 
 
 @pytest.mark.parametrize("solver", ["gram", "iterative"])

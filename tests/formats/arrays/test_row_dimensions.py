@@ -1,5 +1,6 @@
 """Which dimensions of a labelled array are rows, and what may be stacked with what."""
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -101,3 +102,23 @@ def test_area_weights_by_units_and_weights_that_span_time():
 def test_weights_of_another_shape_are_refused(weights):
     with pytest.raises(StreamPCAError, match="feature_weights"):
         PCA(2).fit(streampca.open(FIELD, exclude=[0], feature_weights=weights))
+
+
+@pytest.mark.parametrize("time_dims", [(), ("time",)])
+def test_a_time_that_the_variable_does_not_name(time_dims):
+    paths = [f"{month}.nc" for month in range(12)]
+    for month, path in enumerate(paths):
+        with netCDF4.Dataset(path, "w") as file:
+            for dim, size in {"time": 1, "lat": 4, "lon": 5}.items():
+                file.createDimension(dim if time_dims or dim != "time" else "unused", size)
+            file.createVariable("time", "f8", time_dims)[...] = month
+            file.createVariable("v", "f8", ("lat", "lon"))[:] = FIELD[month].values
+    for data in (paths, [xr.load_dataset(path) for path in paths]):
+        assert_right(PCA(3).fit(data), X)
+
+
+def test_a_dimension_that_comes_twice():
+    with netCDF4.Dataset("x.nc", "w") as file:
+        file.createDimension("n", 12)
+        file.createVariable("v", "f8", ("n", "n"))[:] = X[:, :12]
+    assert_right(PCA(3).fit("x.nc"), X[:, :12])

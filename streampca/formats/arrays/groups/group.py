@@ -77,7 +77,7 @@ class Group(ABC):
         parent = self.parent(array)
         if parent is None:
             return {}
-        names = list(self.dimensions(array) or ())
+        names = [*(self.dimensions(array) or ()), "time"]
         for holder in (array, parent):
             names += text_of(holder.attrs.get("coordinates", "")).split()
         found = {name: parent.get(name) for name in names if name != self.variable_name(array)}
@@ -107,7 +107,10 @@ def choose_key(candidates: Sequence[str], subject: object, reading: ReadOptions)
     if reading.key in candidates:
         return str(reading.key)
     if not candidates:
-        raise InputError(f"{subject}: holds no numeric array of two or more dimensions.")
+        raise InputError(
+            f"{subject}: lists no numeric array of two or more dimensions. If it is on a server "
+            "that lists no files, name the array with key (--key)."
+        )
     there = listed(sorted(candidates), 30)
     if reading.key:
         raise InputError(f'{subject}: has no array "{reading.key}" (key, --key). It has: {there}.')

@@ -7,6 +7,7 @@ from typing import Any
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import Source
+from streampca.errors import listed
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.groups import anndata
 from streampca.formats.arrays.groups.cf import quantity_of
@@ -24,8 +25,10 @@ def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> S
         if "encoding-type" in group.node.attrs and anndata.is_sparse_group(group.node):
             return anndata.open_matrix(group, group.node, group.name, reading)
         array, name = group.choose(reading)
+        dims = group.dimensions(array) or ()
+        is_labelled = 0 < len(set(dims)) == len(dims)
         # Dimensions with bare names can be read without xarray, and give results without labels.
-        if group.dimensions(array) and (find_spec("xarray") or group.coordinates(array)):
+        if is_labelled and (find_spec("xarray") or group.coordinates(array)):
             with extra("grids", group.name):
                 from streampca.formats.arrays.groups.variables import open_variable
             return open_variable(group, array, name, reading, expected)
@@ -38,12 +41,16 @@ def _open_unlabelled(
     stored, dims = group.stored(array, name), group.dimensions(array) or ()
     if dims:
         reading = choose_rows(dims, {}, reading, expected).reading
+    coding = group.coding(array, name)
     source = stored.source(
         Axes.of(stored.shape, reading, name, dims),
         reading,
         provenance=group.provenance(array),
-        coding=group.coding(array, name),
+        coding=coding,
     )
+    if coding.markers and reading.na_values is None:
+        note = f"A stored {listed(coding.markers)} is a gap, unless --na-values says otherwise."
+        source = replace(source, notes=(note,))
     schema = replace(source.schema, quantity=quantity_of(None, array.attrs))
     if str(array.attrs.get("written_by")) == SIGNATURE["written_by"]:
         schema = replace(schema, names=tuple(array.attrs["columns"]))

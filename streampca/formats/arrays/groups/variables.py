@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from typing import Any
 
-import numpy as np
 import xarray
 
-from streampca.data.limits import check_declared
+from streampca.data.limits import MOST_COLUMNS
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import Source
@@ -28,14 +28,16 @@ def open_variable(
     """Open a variable with its coordinates."""
     stored, dims = group.stored(array, name), list(group.dimensions(array) or ())
     sizes = dict(zip(dims, stored.shape, strict=True))
-    check_declared(name, rows=max(stored.shape))
     coordinates = {
         key: coordinate
         for key, coordinate in group.coordinates(array).items()
-        if _lies_on(group, coordinate, sizes)
+        if _lies_on(group, coordinate, sizes) or _is_time_of_file(group, key, coordinate, sizes)
+        if prod(coordinate.shape) <= MOST_COLUMNS  # a longer one would not fit in memory
     }
     provenance = group.provenance(array, *coordinates.values())
-    coords = _read_coordinates(group, coordinates, name)
+    coords = _read_coordinates(group, coordinates)
+    if "time" in coords and not _lies_on(group, coordinates["time"], sizes):
+        coords["time"] = coords["time"].squeeze()  # the one time of the whole file
     rows = choose_rows(dims, coords, reading, expected)
     if rows.new_dim:
         stored, dims = stored.with_leading_axis(), [rows.new_dim, *dims]
@@ -61,11 +63,16 @@ def _lies_on(group: Group, coordinate: Any, sizes: Mapping[str, int]) -> bool:
     return lengths.items() <= sizes.items()
 
 
-def _read_coordinates(group: Group, coordinates: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _is_time_of_file(group: Group, key: str, coordinate: Any, sizes: Mapping[str, int]) -> bool:
+    """Tell whether it is a single time, on a dimension that the variable leaves out."""
+    dims = group.dimensions(coordinate)
+    return key == "time" and coordinate.shape == (1,) and dims is not None and dims[0] not in sizes
+
+
+def _read_coordinates(group: Group, coordinates: Mapping[str, Any]) -> dict[str, Any]:
     """Return the coordinates as decoded xarray Variables."""
     decoded = {}
     for key, coordinate in coordinates.items():
-        check_declared(f"{name}, coordinate {key}", columns=int(np.prod(coordinate.shape)))
         raw = xarray.Variable(
             group.dimensions(coordinate) or (),
             group.label_values(coordinate),

@@ -76,11 +76,13 @@ class Hdf5Group(Group):
         others, dtype = self._other_files(array), np.dtype(array.dtype)
         if others.incomplete:
             self._check_incomplete_source(array, name, others)
+        fetch = partial(fetch_boxes, opener=opener, name=name, provided=others.provided)
         stored = StoredArray(
             name=name,
             shape=_shape(array),
             dtype=dtype,
-            fetch=partial(fetch_boxes, opener, others.provided),
+            fetch=fetch,
+            fetch_filled=partial(fetch, masks_absent=False),
             capabilities=capabilities,
             chunks=array.chunks,
             fill=array.fillvalue,

@@ -24,6 +24,15 @@ def opened(file: Location, inside: str = "/") -> Iterator[Any]:
         yield stack.enter_context(root)[inside]
 
 
+def opened_if_possible(file: Location) -> AbstractContextManager[Any]:
+    """Open a local file, or give an empty mapping if it is not HDF5 or a writer holds it."""
+    try:
+        root: AbstractContextManager[Any] = _open_local(file.path)
+    except OSError:
+        return nullcontext({})
+    return root
+
+
 @dataclass(frozen=True, kw_only=True)
 class NodeOpener:
     """Gives a task a node: through the user's handle in this process, and else from its file."""

@@ -13,15 +13,20 @@ from streampca.formats.arrays.boxes import Box, equals_fill, masked_at, shape_of
 from streampca.formats.arrays.hdf5.elsewhere import Slab, unprovided
 from streampca.formats.arrays.hdf5.handles import NodeOpener, load_filters
 from streampca.formats.arrays.hdf5.unwritten import unwritten_places
+from streampca.fs.failures import explain_read_errors
 
 
 class DatasetReader:
     """An open dataset, indexed by boxes."""
 
-    def __init__(self, dataset: Any, provided: tuple[Slab, ...] | None = None) -> None:
+    def __init__(
+        self, dataset: Any, provided: tuple[Slab, ...] | None, *, masks_absent: bool = True
+    ) -> None:
+        """Prepare to read. `provided` says which cells of a virtual dataset have a source."""
         load_filters(dataset)
         self.shape, self.dtype = dataset.shape, np.dtype(dataset.dtype)
         self._dataset, self._provided = dataset, provided
+        self._masks_absent = masks_absent
         self._fill = np.array(dataset.fillvalue, self.dtype)
         settings = dataset.id.get_create_plist()
         # HDF5 then leaves the memory as it finds it where nothing was written.
@@ -47,6 +52,8 @@ class DatasetReader:
         if self._never_fills:
             values[...] = self._fill
         self._dataset.read_direct(values, box)
+        if not self._masks_absent:
+            return values
         if self._provided is None:
             return masked_at(unwritten_places(self._dataset, box, values, self._fill), values)
         if not equals_fill(values, self._fill).any():
@@ -62,11 +69,16 @@ class DatasetReader:
 
 
 def fetch_boxes(
-    opener: NodeOpener, provided: tuple[Slab, ...] | None, boxes: Sequence[Box]
+    boxes: Sequence[Box],
+    *,
+    opener: NodeOpener,
+    name: str,
+    provided: tuple[Slab, ...] | None,
+    masks_absent: bool = True,
 ) -> Iterator[Array]:
     """Open a dataset once, and yield the values of each box."""
-    with opener() as dataset, borrowed() as buffer:
-        reader = DatasetReader(dataset, provided)
+    with explain_read_errors(name), opener() as dataset, borrowed() as buffer:
+        reader = DatasetReader(dataset, provided, masks_absent=masks_absent)
         for box in boxes:
             yield reader.read(box, buffer)
 

@@ -29,6 +29,15 @@ def unwritten_places(dataset: Any, box: Box, values: Array, fill: Array) -> list
     places = []
     for index, place in chunks_filled_with(fill, values, box, chunks):
         origin = tuple(number * size for number, size in zip(index, chunks, strict=True))
-        if dataset.id.get_chunk_info_by_coord(origin).byte_offset is None:
+        if not _is_written(dataset, origin):
             places.append(place)
     return places
+
+
+def _is_written(dataset: Any, origin: tuple[int, ...]) -> bool:
+    """Tell whether a chunk has storage. Reading it looks it up; asking goes through the index."""
+    try:
+        dataset.id.read_direct_chunk(origin)
+    except (OSError, RuntimeError, ValueError, MemoryError):  # h5py has no one error for "absent"
+        return dataset.id.get_chunk_info_by_coord(origin).byte_offset is not None
+    return True

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,39 @@ from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
 
 
-def provenance_behind(held: Iterable[Any], reading: ReadOptions, subject: str) -> Provenance:
+@dataclass(frozen=True, kw_only=True)
+class _FileVariable:
+    """A variable of a local NetCDF file that xarray has open."""
+
+    file: Location
+    path: str
+
+
+def provenance_behind(
+    held: Iterable[Any], reading: ReadOptions, subject: str, coding: Coding
+) -> Provenance:
     """Return the files behind these objects, and refuse absent chunks that would pass as numbers.
 
-    `held` is the data in a Dask graph, or what a lazy xarray variable wraps.
+    `held` is the data in a Dask graph, or what a lazy xarray variable wraps. `coding` is what
+    will be applied to the values that come out.
     """
     found, has_chunks = [Provenance.unknown()], False
-    for stored, is_decoded in _unwrapped(held):
-        if isinstance(stored, np.memmap) and stored.filename:
-            found.append(_of_file(str(stored.filename), watched=stored.mode == "r"))
-        elif isinstance(stored, os.PathLike):
-            found.append(_of_file(os.fspath(stored), watched=True))
+    for each in held:
+        through_xarray = type(each).__module__.startswith("xarray.")
+        origin = _read_by_xarray(each) if through_xarray else each
+        found.append(_of_file(origin))
+        with _as_array(origin) as stored:
+            group = group_of(stored, reading)
+            if group is None:
+                continue
             has_chunks = True
-        elif group := group_of(stored, reading):
             with explain_read_errors(group.name):
                 found.append(group.provenance(stored))
-                coding = _as_xarray_decodes(group, stored) if is_decoded else AS_STORED
-                _check_absent(group, stored, coding, reading, subject)
-            has_chunks = True
+                decoded = _markers_decoded(group, stored, coding) if through_xarray else AS_STORED
+                fill = group.stored(stored, group.name).fill
+                absent = AbsentChunks.of(subject, fill, decoded, reading)
+                if absent.rule != "fill" and group.has_absent(stored):
+                    raise absent.error_in_unknown_place(group.name)
     if not has_chunks:
         reading.refuse(subject, "an array with no stored chunks to be seen behind it", "absent")
     return Provenance.joined(found)
@@ -58,48 +74,52 @@ def group_of(stored: Any, reading: ReadOptions) -> Group | None:
     return group if stored.shape and np.dtype(stored.dtype).kind in "biuf" else None
 
 
-def _check_absent(
-    group: Group, stored: Any, coding: Coding, reading: ReadOptions, subject: str
-) -> None:
-    fill = group.stored(stored, group.name).fill
-    absent = AbsentChunks.of(subject, fill, coding, reading)
-    if absent.rule != "fill" and group.has_absent(stored):
-        raise absent.error_in_unknown_place(group.name)
-
-
-def _as_xarray_decodes(group: Group, stored: Any) -> Coding:
-    """Return the markers that xarray turns into NaN, which are those in the attributes."""
-    declared = coding_of(group.label_attributes(stored), np.dtype(stored.dtype), group.name)
-    return replace(AS_STORED, markers=declared.markers)
-
-
-def _of_file(path: str, *, watched: bool) -> Provenance:
-    file = Location.of(path)
-    if watched:
-        return Provenance.unknown([Dependency.on(file)])
-    return replace(Provenance.unknown(), unwatched=[file])
-
-
-def _unwrapped(held: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
-    """Yield each object, or what xarray reads for it, and whether xarray decodes that."""
-    for each in held:
-        if type(each).__module__.startswith("xarray."):
-            yield _read_by_xarray(each), True
-        elif not isinstance(each, os.PathLike):  # a path in a graph may as well be an output
-            yield each, False
+def lazily_indexed(variable: Any) -> Any:
+    """Upstream: return what an xarray Variable wraps, without loading it."""
+    return variable._data
 
 
 def _read_by_xarray(wrapper: Any) -> Any:
-    """Upstream: return the Zarr array or the local path under xarray's layers of lazy indexing."""
+    """Upstream: return the Zarr array or the _FileVariable under xarray's lazy indexing."""
     while type(wrapper).__module__.startswith("xarray.") and hasattr(wrapper, "array"):
         wrapper = wrapper.array
     store = getattr(wrapper, "datastore", None)
     if store is None:
         return getattr(wrapper, "_array", wrapper)
-    path = getattr(store, "_filename", None) or getattr(store.ds, "filename", None)
-    return Path(path) if isinstance(path, str) and os.path.isfile(path) else None
+    name = getattr(store, "_filename", None) or getattr(store.ds, "filename", None)
+    if not (isinstance(name, str) and os.path.isfile(name)):
+        return None
+    path = f"{getattr(store, '_group', None) or ''}/{wrapper.variable_name}"
+    return _FileVariable(file=Location.of(name), path=path)
 
 
-def lazily_indexed(variable: Any) -> Any:
-    """Upstream: return what an xarray Variable wraps, without loading it."""
-    return variable._data
+def _of_file(origin: Any) -> Provenance:
+    """Return the file of a memory map or a NetCDF variable. Whoever may write to a map, may."""
+    if isinstance(origin, _FileVariable):
+        return Provenance.unknown([Dependency.on(origin.file)])
+    if not (isinstance(origin, np.memmap) and origin.filename):
+        return Provenance.unknown()
+    file = Location.of(str(origin.filename))
+    if origin.mode == "r":
+        return Provenance.unknown([Dependency.on(file)])
+    return replace(Provenance.unknown(), unwatched=[file])
+
+
+@contextmanager
+def _as_array(origin: Any) -> Iterator[Any]:
+    """Give the HDF5 dataset of a NetCDF-4 variable, and anything else as it is."""
+    if isinstance(origin, _FileVariable) and find_spec("h5py"):
+        from streampca.formats.arrays.hdf5.handles import opened_if_possible
+
+        with opened_if_possible(origin.file) as root:
+            yield root.get(origin.path)
+    else:
+        yield origin
+
+
+def _markers_decoded(group: Group, stored: Any, coding: Coding) -> Coding:
+    """Return the markers that become gaps: xarray decodes those in attributes, and we the rest."""
+    if coding.markers:
+        return Coding(markers=group.coding(stored, group.name).markers)
+    attributes = group.label_attributes(stored)
+    return Coding(markers=coding_of(attributes, np.dtype(stored.dtype), group.name).markers)

@@ -46,7 +46,7 @@ def open_computed(array: Any, axes: Axes, reading: ReadOptions, coding: Coding) 
     check_declared(_NAME, chunks=array.npartitions)
     if isnan(axes.width) or (isnan(axes.rows) and len(axes.row_axes) > 1):
         raise InputError(f"{_NAME} has an unknown width. Call compute_chunk_sizes() on it first.")
-    provenance = provenance_behind(objects_in_graph(dict(array.dask)), reading, _NAME)
+    provenance = provenance_behind(objects_in_graph(dict(array.dask)), reading, _NAME, coding)
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * _SPARSE_ENTRY_BYTES if sparse else array.dtype.itemsize
     (matrix,) = dask.optimize(array if sparse else _as_rows(array, axes))
