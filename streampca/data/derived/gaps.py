@@ -96,7 +96,7 @@ class Coding:
 
     def _find_gaps(self, values: Array, stored: np.dtype) -> Any:
         """Return a mask of the marked values, or NumPy's False if nothing could mark one."""
-        tests = []
+        tests: list[tuple[Any, Any]] = []
         for marker in self.markers:
             typed = _in_type(marker, values.dtype, stored)
             if typed is not None:
@@ -106,8 +106,8 @@ class Coding:
                 typed = _in_type(bound, values.dtype, stored)
                 tests.append((compare, bound if typed is None else typed))
         gaps = np.False_
-        for compare, operand in tests:
-            found = compare(values, operand)
+        for test, operand in tests:
+            found = test(values, operand)
             gaps = found if gaps is np.False_ else gaps | found
         return gaps
 

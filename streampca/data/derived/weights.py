@@ -95,7 +95,7 @@ def with_feature_weights(source: Source, given: Any) -> Source:
 def _feature_weights(schema: Schema, given: Any, name: str) -> Array:
     """Return the weights in the order of the features, however they were given."""
     grid = schema.stored.grid or Grid(dims={})
-    chosen: Any = schema.subset.positions if schema.subset else slice(None)
+    chosen: Array | slice = schema.subset.positions if schema.subset else slice(None)
     if isinstance(given, str):
         return _cos_latitude(grid, given, name)[chosen]
     if hasattr(given, "dims") and grid.dims:

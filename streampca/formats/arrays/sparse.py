@@ -54,10 +54,11 @@ def open_scipy(matrix: Any, reading: ReadOptions, name: str = "X") -> Source:
     check_real(matrix.dtype, name)
     rows = matrix if matrix.format == "csr" else canonical(matrix, name)
     arrays = {key: getattr(rows, key) for key in ARRAY_NAMES}
+    opener: Any = partial(nullcontext, arrays)
     stored = StoredSparse(
         name=name,
         shape=rows.shape,
-        open_arrays=partial(nullcontext, arrays),
+        open_arrays=opener,
         by_column=False,
         capabilities=IN_MEMORY,
     )

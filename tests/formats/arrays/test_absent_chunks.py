@@ -162,7 +162,8 @@ def sparse_store(dense):
     anndata.AnnData(sparse.csr_matrix(dense)).write_zarr("x.zarr")
     group = zarr.open_group("x.zarr/X", mode="a", use_consolidated=False)
     for key in ("data", "indices", "indptr"):
-        group.create_array(key, data=group[key][:], chunks=(10,), overwrite=True)
+        options = {"chunks": (10,), "chunk_key_encoding": {"name": "v2", "separator": "."}}
+        group.create_array(key, data=group[key][:], overwrite=True, **options)
     return "x.zarr"
 
 

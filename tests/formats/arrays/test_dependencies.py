@@ -104,3 +104,10 @@ def test_update_reads_again_when_the_markers_change(attribute):
     zarr.open_array("x.zarr").attrs[attribute] = -9000 if attribute == "valid_min" else -9999
     stored[5, 1] = np.nan
     assert_right(streampca.update("state", "x.zarr", PCA(2, missing="mean")), mean_filled(stored))
+
+
+def test_lazy_scores_can_be_added_to_the_store_that_they_come_from():
+    FIELD.assign_coords(time=np.arange(1, 61)).to_zarr("g.zarr")
+    pca = PCA(2).fit("g.zarr")
+    pca.transform("g.zarr").to_dataset(name="scores").to_zarr("g.zarr", mode="a")
+    np.testing.assert_allclose(xr.open_zarr("g.zarr").scores, pca.transform(X), atol=1e-10)

@@ -156,7 +156,8 @@ def test_na_values_work_everywhere_and_are_remembered(kind):
     pca = assert_read_as(streampca.open(data, na_values=[-9999, 0.5]), GAPS)
     expected = centred(mean_filled(GAPS)) @ pca.components_.T
     np.testing.assert_allclose(np.asarray(pca.transform(data)), expected, atol=1e-4)
-    np.testing.assert_allclose(pca.transform(pd.DataFrame(STORED)), expected, atol=1e-9)
+    frame = pd.DataFrame(STORED, columns=getattr(pca, "feature_names_in_", None))
+    np.testing.assert_allclose(pca.transform(frame), expected, atol=1e-9)
 
 
 def test_na_values_name_stored_values_and_come_before_preprocess():

@@ -113,7 +113,7 @@ def test_a_time_that_the_variable_does_not_name(time_dims):
                 file.createDimension(dim if time_dims or dim != "time" else "unused", size)
             file.createVariable("time", "f8", time_dims)[...] = month
             file.createVariable("v", "f8", ("lat", "lon"))[:] = FIELD[month].values
-    for data in (paths, [xr.load_dataset(path) for path in paths]):
+    for data in (paths, map(xr.load_dataset, paths)):
         assert_right(PCA(3).fit(data), X)
 
 

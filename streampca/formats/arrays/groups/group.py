@@ -50,7 +50,7 @@ class Group(ABC):
 
     @abstractmethod
     def provenance(self, *arrays: Any) -> Provenance:
-        """Return what these arrays' values and attributes depend on."""
+        """Return what these arrays depend on. The first holds the values, and the rest labels."""
 
     def has_absent(self, array: Any) -> bool:
         """Tell, without reading its values, whether any of an array is unwritten or lost."""

@@ -38,7 +38,10 @@ def provenance_behind(
     """
     found, has_chunks = [Provenance.unknown()], False
     for each in held:
-        through_xarray = type(each).__module__.startswith("xarray.")
+        library = type(each).__module__.partition(".")[0]
+        if library not in ("xarray", "zarr", "h5py") and not isinstance(each, np.memmap):
+            continue
+        through_xarray = library == "xarray"
         origin = _read_by_xarray(each) if through_xarray else each
         found.append(_of_file(origin))
         with _as_array(origin) as stored:

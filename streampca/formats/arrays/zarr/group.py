@@ -110,7 +110,10 @@ class ZarrGroup(Group):
             if not (self.listed and f"{path}/".startswith(f"{self.listed.location.path}/")):
                 files.append(Dependency.on(place))
         # An array may be a link out of its store, so an output must keep clear of each by itself.
-        return Provenance(complete=all(places), files=files, unwatched=list(found.values()))
+        unwatched = list(found.values())
+        return Provenance(
+            complete=all(places), files=files, unwatched=unwatched, labels=unwatched[1:]
+        )
 
     def has_absent(self, array: Any) -> bool:
         return layout.has_absent_chunks(array)
@@ -121,7 +124,8 @@ class ZarrGroup(Group):
             array, name = node[key], f"{self.name}, {key}"
             layout.check_no_pickle(array, name)
             readers[key] = PipelineReader(stores.with_absolute_path(array), name)
-        return partial(nullcontext, readers), _capabilities(node)
+        opener: Any = partial(nullcontext, readers)
+        return opener, _capabilities(node)
 
 
 def _capabilities(node: Any) -> Capabilities:

@@ -6,6 +6,7 @@ with the true one, and the cells that differ are those that are absent.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ import zarr
 from streampca.core.tiles import Array
 from streampca.formats.arrays.boxes import Box, chunks_filled_with, chunks_in, equals_fill
 from streampca.formats.arrays.zarr.layout import fill_of, is_regular
-from streampca.formats.arrays.zarr.stores import folder_of
+from streampca.formats.arrays.zarr.stores import folder_of, uneven_chunks_allowed
 from streampca.fs.failures import explain_read_errors
 
 # Repeated, either byte gives a finite number of any type that is rare in data.
@@ -80,5 +81,6 @@ def _another_value(fill: Any) -> Any:
 
 def _with_fill_value(array: Any, fill: Any) -> Any:
     """Upstream: zarr opens an array with other metadata only through its constructors."""
-    metadata = replace(array.metadata, fill_value=fill)
+    with nullcontext() if is_regular(array) else uneven_chunks_allowed():
+        metadata = replace(array.metadata, fill_value=fill)
     return zarr.Array(zarr.AsyncArray(metadata=metadata, store_path=array.store_path))
