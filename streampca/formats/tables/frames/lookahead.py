@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from streampca.formats.objects import is_lazy, is_table_object
-from streampca.formats.tables.columns import is_untyped
+from streampca.formats.tables.columns import cell_kind, is_untyped, is_vector
 from streampca.formats.tables.frames.in_memory import as_table, serialized
+from streampca.formats.tables.vectors import usual_shape
 from streampca.fs.failures import explain_read_errors
 
 # So much of a stream is held at most. A column with no value by then is taken for numbers.
@@ -65,15 +66,26 @@ def _untyped(table: Any) -> set[str]:
     return {field.name for field in table.schema if is_untyped(field.type)}
 
 
+def _full_kind(column: Any) -> Any:
+    """Return a column's kind, with the length of its vectors, which nulls could not show."""
+    shape = usual_shape(column.combine_chunks()) if is_vector(column.type) else None
+    if not shape:
+        return column.type
+    kind = cell_kind(column.type)
+    for length in reversed(shape):
+        kind = pa.list_(kind, length)
+    return kind
+
+
 def _retyped(tables: list[Any], *, complete: bool) -> list[Any]:
     """Give columns of nulls a kind. If no more batches follow, one with no value is empty text."""
     untyped = set().union(*map(_untyped, tables))
     if not untyped:
         return tables
     kinds = dict.fromkeys(untyped, pa.string()) if complete else {}
-    for field in chain.from_iterable(table.schema for table in reversed(tables)):
-        if not is_untyped(field.type):
-            kinds[field.name] = field.type
+    for table in reversed(tables):
+        for name in untyped.intersection(table.column_names) - _untyped(table):
+            kinds[name] = _full_kind(table[name])
     retyped = []
     for table in tables:
         for position, field in enumerate(table.schema):
