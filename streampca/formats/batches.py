@@ -1,6 +1,6 @@
 """Batches: lists of them, and iterables, which can be read once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import READ_ONCE, WHOLE, Part, PartSizing, Source
 from streampca.errors import InputError
 from streampca.formats.format import Request
-from streampca.formats.objects import is_matrix
+from streampca.formats.objects import is_matrix, is_table_object
 from streampca.fs.locations import Location
 
 Opener = Callable[[Any, Request], Source]
@@ -42,7 +42,12 @@ def each_batch(batches: Iterable[Any]) -> Iterator[Any]:
 
 def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
     """Open batches that can be read again."""
-    numbered = enumerate(each_batch(batches))
+    items: Sequence[Any] = list(each_batch(batches))
+    if is_table_object(items[0]):
+        from streampca.formats.tables.frames.lookahead import typed_list
+
+        items = typed_list(items)
+    numbered = enumerate(items)
     sources = [_open_batch(batch, number, request, open_data) for number, batch in numbered]
     rows = [source.rows for source in sources]
     if isinstance(batches, tuple) and len(rows) == 2 and rows[0] == rows[1]:
@@ -54,14 +59,20 @@ def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener)
 
 
 def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
-    """Open an iterable. Only its first batch is taken now, and that sets the features."""
-    numbered = enumerate(each_batch(batches))
+    """Open an iterable. Its first batch is taken now, and sets the features."""
+    rest = each_batch(batches)
     try:
-        _, batch = next(numbered)
+        batch = next(rest)
     except StopIteration:
         raise InputError(
             "The iterable gave no batches. If it is a generator, is it used up?"
         ) from None
+    if is_table_object(batch):
+        from streampca.formats.tables.frames.lookahead import typed_stream
+
+        rest = typed_stream(batch, rest)
+        batch = next(rest)
+    numbered = enumerate(rest, 1)
     first = _open_batch(batch, 0, request, open_data)
     schema, like_first = first.schema, replace(request, expected=first.schema)
     later = (
