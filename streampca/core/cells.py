@@ -18,6 +18,7 @@ class BadCell(InputError):
         return self.message(place, str(self.column))
 
     def message(self, place: str, column: str) -> str:
+        """Word the error, given the cell's place and its column's name."""
         if self.infinite:
             return (
                 f"{place}: column {column} is infinite (inf). "

@@ -10,8 +10,18 @@ Array = NDArray[Any]
 
 # Larger than the second-level cache: between threads, passing the GIL costs more than a miss.
 _CACHED_CELLS = 1 << 18
+# Wide tiles keep this many rows for BLAS to work on, as long as they stay within these cells.
+_WIDE_TILE_ROWS, _WIDE_TILE_CELLS = 256, 1 << 20
+_LEAST_ROWS, _MOST_ROWS = 16, 1 << 16
+# With this many rows for each column, adding an m×m result to the sums costs little beside SYRK.
+_ROWS_PER_COLUMN = 12
 _MOST_PRODUCT_ROWS = 4096
+# A band of a square matrix, and its neighbours in an operation, fit in the second-level cache.
+_BAND_CELLS = 1 << 16
+# An inner loop of this length hides NumPy's cost of starting it.
 _LONG_LOOP = 1024
+# The median of this many rows is within about a third of a standard deviation of the mean.
+_SHIFT_SAMPLE_ROWS = 15
 # Left unshifted, a mean of this many standard deviations costs a score one digit, a square two.
 NEAR_ZERO = 10.0
 
@@ -21,24 +31,24 @@ def _power_of_two(at_most: int) -> int:
 
 
 def cached_rows(width: int) -> int:
-    """Rows in a tile that stays in cache while it is used."""
-    floor = min(256, max(16, (1 << 20) // width))
-    return _power_of_two(min(max(_CACHED_CELLS // width, floor), 65536))
+    """Return the rows in a tile that stays in cache while it is used."""
+    floor = min(_WIDE_TILE_ROWS, max(_LEAST_ROWS, _WIDE_TILE_CELLS // width))
+    return _power_of_two(min(max(_CACHED_CELLS // width, floor), _MOST_ROWS))
 
 
 def product_rows(width: int) -> int:
-    """Rows in a tile for the m×m product: enough that handling the result costs little."""
-    return max(cached_rows(width), _power_of_two(min(12 * width, _MOST_PRODUCT_ROWS)))
+    """Return the rows in a tile for the m×m product."""
+    return max(cached_rows(width), _power_of_two(min(_ROWS_PER_COLUMN * width, _MOST_PRODUCT_ROWS)))
 
 
 def bands(size: int) -> list[slice]:
-    """Rows of a square matrix, few enough for several operations on them to stay in cache."""
-    step = max((1 << 16) // size, 16)
+    """Cut a square matrix into bands that stay in cache through several operations."""
+    step = max(_BAND_CELLS // size, _LEAST_ROWS)
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
 def suits_blas(tile: Any) -> bool:
-    """Whether it can be multiplied where it lies: whole rows, or a stretch of each column."""
+    """Say whether it can be multiplied where it lies: whole rows, or a stretch of each column."""
     if is_sparse(tile):
         return False
     in_columns = tile.strides[0] == tile.itemsize and tile.strides[1] >= tile[:, 0].nbytes
@@ -46,10 +56,12 @@ def suits_blas(tile: Any) -> bool:
 
 
 def is_sparse(values: object) -> bool:
+    """Say whether a block's values are sparse, without importing SciPy."""
     return not isinstance(values, np.ndarray)
 
 
 def densify(values: Any) -> Array:
+    """Return a block's values as a NumPy array."""
     return np.asarray(values.toarray()) if is_sparse(values) else values
 
 
@@ -61,9 +73,11 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
+        """The memory that it holds."""
         return len(self._bytes)
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike, by_column: bool = False) -> Array:
+        """Return an uninitialised array, which overwrites the one that was taken before."""
         size = np.dtype(dtype).itemsize
         for length in shape:
             size *= length
@@ -82,6 +96,7 @@ class Shift:
         self._long_row = self.row[None].repeat(self._fold, axis=0).ravel()
 
     def subtract(self, tile: Array, buffer: Buffer) -> Array:
+        """Return tile - row in the buffer, in the tile's own order of rows and columns."""
         by_column = len(tile) > 1 and abs(tile.strides[0]) < abs(tile.strides[1])
         out = buffer.take(tile.shape, self.row.dtype, by_column)
         if tile.dtype.kind in "iu" and tile.itemsize == 8 and np.abs(self.row).max() >= 2.0**52:
@@ -106,14 +121,14 @@ class Shift:
 
 @cache
 def _halves(dtype: np.dtype) -> Array:
-    """The value of every float16."""
+    """Return the value of every float16, indexed by its bits."""
     with np.errstate(invalid="ignore"):
         return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(dtype)
 
 
 def near_mean(tile: Array, weights: Array | None, buffer: Buffer) -> Array:
-    """A shift for these rows. The median of a few is exactly the value of a constant column."""
-    sample = np.sort(tile[:: max(len(tile) // 15, 1)], axis=0)
+    """Return a shift for these rows. It is exactly the value of a constant column."""
+    sample = np.sort(tile[:: max(len(tile) // _SHIFT_SAMPLE_ROWS, 1)], axis=0)
     row = np.asarray(sample[len(sample) // 2], dtype=np.float64)
     if weights is None:
         return row

@@ -1,154 +1,277 @@
 """The Gram solver, for few rows: the n×n products of the rows, summed over slabs of features."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streampca.core.kernels.accumulator import scatter_bytes, working_bytes
-from streampca.core.kernels.dense import FastProducts
+from streampca.core.kernels.precision import FLOAT32, FastProducts
+from streampca.core.kernels.protocol import CELL_COST, SumsWanted
+from streampca.core.kernels.registry import registered_kernels
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
-from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Summary
 from streampca.core.tiles import Array, product_rows
 from streampca.data.derived.slabs import slabs
 from streampca.data.source import Source
-from streampca.engine.plan import Step, unbound
+from streampca.engine.plan import FLOP_RATE, Step, unbound
 from streampca.engine.resources import require
 from streampca.engine.run import Run
 from streampca.fs.digests import content_digest
-from streampca.solvers import covariance, gram_folds
-from streampca.solvers.refine import Problem, is_tight, may_round, resolve, second_moments
-from streampca.solvers.steps import Stacked, accumulating
+from streampca.solvers import costs, gram_folds
+from streampca.solvers.protocol import Estimate, Problem, Solution
+from streampca.solvers.refine import (
+    Measurement,
+    NoisyMatrix,
+    fast_products,
+    is_tight,
+    resolve,
+    second_moments,
+)
+from streampca.solvers.steps import Stacked, accumulator_for_tasks
+
+# For each cell: finding its column's statistics, and centring and scaling it in both passes.
+_CELL_SECONDS = 3e-9
+# The components are stacked, selected, orthonormalised, turned and signed, each in a copy.
+_COMPONENT_COPIES = 5
+# The means, scales and masks that every task is given, as float64 vectors over the features.
+_SHARED_VECTORS = 6
+# A slab that finds its own statistics has a tile of its values, shifted and scaled.
+_STATISTICS_TILES = 3
+# A slab is copied together from blocks of any length, so short ones cost little.
+_BLOCK_ROWS = 16
 
 
-def solving_bytes(rows: int, width: int, options: Options) -> int:
-    """The matrix, and the components with their copies."""
-    count = options.count or min(rows, width)
-    return covariance.solving_bytes(rows, replace(options, missing="error")) + 40 * width * count
+class GramSolver:
+    """Solves the rows × rows matrix, and finds the components in one more pass."""
 
+    name = "gram"
+    needs_rereading = True
+    missing: Sequence[str] = ("error", "drop", "mean")
 
-def largest_step(source: Source, rows: int) -> Step[Scatter]:
-    return _step(source, rows, "Gram matrix", unbound, Scatter)
+    def estimate(self, problem: Problem) -> Estimate | None:
+        """Return its cost. The automatic choice gets it only for more features than rows."""
+        source, count = problem.source, problem.options.count
+        rows, width = problem.likely_rows, source.schema.width
+        if problem.automatic and (width <= costs.NARROW_WIDTH or rows >= width):
+            return None
+        if source.rows is None:  # a guess must not refuse it; the first pass counts them
+            rows = min(rows, width)
+        steps: list[Step[Any]]
+        if _slabs_scale_themselves(problem):
+            passes, steps = 2, [_self_scaling_step(problem, rows, None)]
+        else:
+            passes = 4 if problem.weighted else 3
+            steps = [_slab_step(source, rows), problem.statistics.step]
+        gain = 1 if is_tight(source) else costs.FLOAT32_GAIN
+        operations_per_cell = rows / gain + 2 * (count or rows)
+        multiplying = rows * width * (_CELL_SECONDS + operations_per_cell / FLOP_RATE)
+        solving = costs.eigen_seconds(rows, count)
+        return Estimate(
+            seconds=passes * costs.reading_seconds(source) + multiplying + solving,
+            passes=passes,
+            steps=steps,
+            solving_bytes=_solving_bytes(problem, rows),
+            last_resort=problem.preprocessed,  # every slab would prepare every row again
+        )
 
-
-def scales_slabs(source: Source, options: Options, weighted: bool) -> bool:
-    """A slab has every row of its features, so it can find their means by itself, unless it must
-    be told which rows count."""
-    return not weighted and options.missing != "drop" and source.rows is not None
-
-
-def fit(run: Run, options: Options, scaling: Scaling | None, weighted: bool) -> Model:
-    """`scaling` may be None where `scales_slabs`, which saves a pass."""
-    if scaling and run.source.rows is None:
-        count = scaling.scatter.rows
-        what = f"{run.source.name}: the gram solver, for {count:,} rows,"
-        require(solving_bytes(count, len(scaling.scale), options), run.resources.memory, what)
-    passes = _Passes(run, options, scaling, weighted)
-    rows = len(passes.weights)
-    leading = None if is_tight(run.source) else may_round(run.source, options, rows, False)
-    scaling, spectrum = resolve(run.source, leading, passes.measure, passes.measure_rotated)
-    if rank := np.count_nonzero(spectrum.values[: spectrum.count]):
-        right = passes.components(scaling, np.ascontiguousarray(spectrum.vectors[:, :rank]))
-    else:
-        right = np.zeros((len(scaling.scale), 0))
-    # Rounding leaves a little of the strong components in the weak ones. QR takes it out.
-    spectrum = replace(spectrum, vectors=np.linalg.qr(right[scaling.live])[0])
-    return Model.finish(scaling, spectrum, "gram", run.passes)
+    def fit(self, run: Run, problem: Problem) -> Solution:
+        """Return the model."""
+        source, options = problem.source, problem.options
+        passes = _Passes(run, problem)
+        fast = None
+        if not is_tight(source):
+            fast = fast_products(source, options, size=passes.rows, standardize=False)
+        scaling, spectrum = resolve(
+            source, fast=fast, measure=passes.measure, measure_rotated=passes.measure_rotated
+        )
+        if rank := np.count_nonzero(spectrum.values[: spectrum.count]):
+            right = passes.components(scaling, np.ascontiguousarray(spectrum.vectors[:, :rank]))
+        else:
+            right = np.zeros((len(scaling.scale), 0))
+        right = right[scaling.live]
+        # Rounding leaves a little of the strong components in the weak ones. QR takes it out.
+        right = np.linalg.qr(right)[0]
+        spectrum = replace(spectrum, vectors=right)
+        return Solution(model=Model.finish(scaling, spectrum, solver=self.name, passes=run.passes))
 
 
 class _Passes:
-    def __init__(self, run: Run, options: Options, scaling: Scaling | None, weighted: bool) -> None:
-        self._run, self._options, self._scaling = run, options, scaling
-        self.weights: Array = np.ones(scaling.scatter.rows if scaling else run.source.rows or 0)
-        if scaling and (weighted or scaling.scatter.dropped):
-            step = accumulating(run.source, options.missing, diagonal=True)
-            fold = partial(gram_folds.row_weights, Centring.of_scaling(scaling))
-            self.weights = run.reduce(step.doing("row weights", fold, Stacked)).rows
+    """The passes of one fit. Creating it makes those that must come before the Gram matrix."""
 
-    def measure(self, leading: FastProducts | None) -> Problem:
+    def __init__(self, run: Run, problem: Problem) -> None:
+        self._run, self._problem = run, problem
+        self._scaling: Scaling | None = None
+        source = problem.source
+        if _slabs_scale_themselves(problem) and not problem.statistics.are_at_hand(run):
+            self._weights = np.ones(source.rows or 0)
+            return
+        self._scaling = problem.statistics.scaling(run)
+        scatter = self._scaling.scatter
+        if source.rows is None:
+            what = f"{source.name}: the gram solver, for {scatter.rows:,} rows,"
+            require(_solving_bytes(problem, scatter.rows), run.resources.memory, what)
+        self._weights = np.ones(scatter.rows)
+        if problem.weighted or scatter.dropped:
+            step = problem.statistics.step.with_fold(
+                label="row weights",
+                fold=partial(gram_folds.row_weights, Centring.of_scaling(self._scaling)),
+                summary=Stacked,
+                identity={"pass": "row weights", "missing": problem.options.missing},
+            )
+            self._weights = run.reduce(step).rows
+
+    @property
+    def rows(self) -> int:
+        """The size of the Gram matrix. A row that does not count is all zero in it."""
+        return len(self._weights)
+
+    def measure(self, fast: FastProducts | None) -> Measurement:
+        """Make a pass for the Gram matrix, and for the columns' statistics if they are unknown."""
+        problem = self._problem
         if self._scaling is None:
-            self._scaling, (matrix, noise) = self._with_statistics(leading)
+            found = self._run.reduce(_self_scaling_step(problem, self.rows, fast))
+            self._scaling = Scaling.of(
+                found.columns, problem.options, problem.source.schema.weights
+            )
+            products, divisor = found.products, self.rows - 1.0
         else:
-            label = "Gram matrix in float32" if leading else "Gram matrix"
-            matrix, noise = self._products(label, self._scaling, leading)
-        return Problem(self._scaling, lambda: matrix, noise)
+            products, divisor = self._products(self._scaling, fast=fast, rotation=None)
+        matrix, noise = second_moments(products, centred=False, divisor=divisor)
+        if fast:  # even if the kernel gave up float32 products, the slabs were rounded to float32
+            noise = np.maximum(noise, FLOAT32.rounding * matrix.diagonal())
+        return Measurement(
+            scaling=self._scaling,
+            matrix=lambda: matrix,
+            noise=noise,
+            from_fast_products=fast is not None,
+        )
 
-    def measure_rotated(self, scaling: Scaling, rotation: Array) -> tuple[Array, Array]:
-        return self._products("rotated Gram matrix", scaling, None, rotation)
+    def measure_rotated(self, scaling: Scaling, rotation: Array) -> NoisyMatrix:
+        """Make a pass for the Gram matrix of the rows mixed by `rotation`."""
+        products, divisor = self._products(scaling, fast=None, rotation=rotation)
+        return second_moments(products, centred=False, divisor=divisor)
 
     def components(self, scaling: Scaling, left: Array) -> Array:
+        """Make a pass that turns eigenvectors of the Gram matrix into unnormalised components."""
         fold = partial(gram_folds.components, left)
-        return self._reduce("components", scaling, fold, Stacked, left).rows
-
-    def _with_statistics(self, leading: FastProducts | None) -> tuple[Scaling, tuple[Array, Array]]:
-        source, options, rows = self._run.source, self._options, len(self.weights)
-        schema = source.schema
-        fold = partial(gram_folds.self_scaled, options, schema, source.dtype, rows, leading)
-        step = _step(source, rows, "Gram matrix and column statistics", fold, gram_folds.Measured)
-        # Unlike the other passes, this one cannot be told apart by the scaling that it was given.
-        weights = None if schema.weights is None else content_digest(schema.weights)
-        step = replace(
-            step,
-            identity=repr((options, leading, weights)),
-            # The statistics of all the columns, and their copy in a merge.
-            shared_bytes=2 * scatter_bytes(schema.width, options.missing, diagonal=True),
-            work_bytes=step.work_bytes + 24 * rows * min(product_rows(rows), schema.width),
-        )
-        found = self._run.reduce(step)
-        scaling = Scaling.of(found.columns, options, schema.weights)
-        return scaling, second_moments(found.products, False, rows - 1)
+        return self._reduce(
+            scaling, label="components", fold=fold, summary=Stacked, given=left
+        ).rows
 
     def _products(
-        self,
-        label: str,
-        scaling: Scaling,
-        leading: FastProducts | None,
-        rotation: Array | None = None,
-    ) -> tuple[Array, Array]:
-        fold = partial(gram_folds.products, leading, rotation)
-        divisor = (scaling.scatter.weight - 1) / self.weights.max() / _total(scaling)
-        given = () if rotation is None else (rotation,)
-        return second_moments(self._reduce(label, scaling, fold, Scatter, *given), False, divisor)
+        self, scaling: Scaling, *, fast: FastProducts | None, rotation: Array | None
+    ) -> tuple[Scatter, float]:
+        """Return the products of the rows, and the divisor that turns them into variances."""
+        label = "Gram matrix in float32" if fast else "Gram matrix"
+        if rotation is not None:
+            label = "rotated Gram matrix"
+        fold = partial(
+            gram_folds.products,
+            start=accumulator_for_tasks(self.rows, fast=fast),
+            in_float32=fast is not None,
+            rotation=rotation,
+        )
+        products = self._reduce(scaling, label=label, fold=fold, summary=Scatter, given=rotation)
+        divisor = (scaling.scatter.weight - 1) / self._weights.max() / _total_variance(scaling)
+        return products, divisor
 
     def _reduce(
         self,
-        label: str,
         scaling: Scaling,
+        *,
+        label: str,
         fold: Callable[..., Summary],
         summary: type[Summary],
-        *given: Array,
+        given: Array | None,
     ) -> Summary:
-        # With this divisor the values lie near 1, whatever the units, as float32 needs.
-        multiplier = scaling.multiplier / np.sqrt(_total(scaling))
-        roots = np.sqrt(self.weights / self.weights.max())
-        reader = gram_folds.Slabs(Centring.of_scaling(scaling), multiplier, roots)
-        step = _step(self._run.source, len(roots), label, partial(fold, reader), summary)
-        identity = content_digest(scaling.mean, multiplier, roots, *given)
-        shared = step.shared_bytes + 2 * sum(array.nbytes for array in given)
-        return self._run.reduce(replace(step, identity=identity, shared_bytes=shared))
+        """Make a pass of `fold(reader, parts)` over the slabs. `given` is a matrix in it."""
+        reader = gram_folds.SlabReader(
+            centring=Centring.of_scaling(scaling),
+            # With this divisor the values lie near 1, whatever the units, as float32 needs.
+            multiplier=scaling.multiplier / np.sqrt(_total_variance(scaling)),
+            roots=np.sqrt(self._weights / self._weights.max()),
+        )
+        given = np.zeros(0) if given is None else given
+        digest = content_digest(scaling.mean, reader.multiplier, reader.roots, given)
+        step = _slab_step(self._problem.source, self.rows).with_fold(
+            label=label,
+            fold=partial(fold, reader),
+            summary=summary,
+            identity={"pass": label, "given": digest},
+        )
+        return self._run.reduce(replace(step, shared_bytes=step.shared_bytes + 2 * given.nbytes))
 
 
-def _total(scaling: Scaling) -> float:
+def _slabs_scale_themselves(problem: Problem) -> bool:
+    """Say whether a slab can find its own means, which saves a pass.
+
+    It has every row of its features, so it can, unless it must be told which rows count.
+    """
+    all_count = not problem.weighted and problem.options.missing != "drop"
+    return all_count and problem.source.rows is not None
+
+
+def _solving_bytes(problem: Problem, rows: int) -> int:
+    """Return the peak memory of the eigensolver, and of the components with their copies."""
+    width, count = problem.source.schema.width, problem.options.count
+    components = 8 * width * (count or min(rows, width))
+    return costs.eigen_bytes(rows, count) + _COMPONENT_COPIES * components
+
+
+def _total_variance(scaling: Scaling) -> float:
     return float(scaling.variances.sum()) or 1.0
 
 
-def _step(
-    source: Source, rows: int, label: str, fold: Callable[..., Summary], summary: type[Summary]
-) -> Step[Summary]:
+def _slab_step(source: Source, rows: int) -> Step[Scatter]:
+    """Return a pass over the slabs, still without its fold."""
     width = source.schema.width
     return Step(
-        label,
-        fold,
-        summary,
+        label="Gram matrix",
+        fold=unbound,
+        summary=Scatter,
         summary_bytes=scatter_bytes(rows, "error"),
-        work_bytes=working_bytes(rows, width, "error"),
-        flops_per_row=width * (50 + rows),
-        block_rows=16,
-        shared_bytes=48 * width,
+        work_bytes=working_bytes(SumsWanted(width=rows), width),
+        flops_per_row=width * (CELL_COST + rows),
+        block_rows=_BLOCK_ROWS,
+        shared_bytes=_SHARED_VECTORS * 8 * width,
         cut=partial(slabs, source, rows, product_rows(rows)),
+    )
+
+
+def _self_scaling_step(
+    problem: Problem, rows: int, fast: FastProducts | None
+) -> Step[gram_folds.SelfScaled]:
+    """Return the pass that finds the columns' statistics and the Gram matrix together."""
+    source, options, schema = problem.source, problem.options, problem.source.schema
+    fold = gram_folds.SelfScalingFold(
+        options=options,
+        schema=schema,
+        dtype=source.dtype,
+        rows=rows,
+        fast=fast,
+        kernels=registered_kernels(),
+    )
+    step = _slab_step(source, rows).with_fold(
+        label="Gram matrix and column statistics",
+        fold=fold,
+        summary=gram_folds.SelfScaled,
+        identity={
+            "pass": "Gram matrix and column statistics",
+            "options": asdict(options),
+            "fast": fast is not None,
+            "weights": None if schema.weights is None else content_digest(schema.weights),
+        },
+    )
+    tile_bytes = SumsWanted(width=rows).tile_bytes(schema.width)
+    return replace(
+        step,
+        # The statistics of all the columns, and their copy in a merge.
+        shared_bytes=2 * scatter_bytes(schema.width, options.missing, diagonal=True),
+        work_bytes=step.work_bytes + _STATISTICS_TILES * tile_bytes,
     )

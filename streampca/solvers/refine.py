@@ -6,113 +6,129 @@ from functools import partial
 
 import numpy as np
 
-from streampca.core.kernels.accumulator import Accumulator
-from streampca.core.kernels.dense import FastProducts
+from streampca.core.kernels.precision import FastProducts
 from streampca.core.model.centring import Centring
 from streampca.core.model.options import Options
 from streampca.core.model.projection import Projection
 from streampca.core.model.scaling import Scaling
 from streampca.core.model.spectrum import Spectrum, rotation_noise, solve
-from streampca.core.stats.scatter import ROUNDING, Scatter
+from streampca.core.stats.floats import ROUNDING
+from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array
 from streampca.data.schema import Schema
-from streampca.data.source import (
-    Source,
-)
+from streampca.data.source import Source
 from streampca.engine.run import Run
 from streampca.fs.digests import content_digest
-from streampca.solvers.steps import accumulate, accumulating
+from streampca.solvers.steps import accumulate, accumulating, accumulator_for_tasks
 
-# Below this much arithmetic, cheaper products save no time worth having.
-_WORTH_ROUNDING = 2e9
+# Below this many operations, fast products save no time worth having.
+_WORTH_FAST_PRODUCTS = 2e9
+# A fraction of the variance up to this never ends in a weak component.
+_MODEST_FRACTION = 0.95
+
+# A symmetric matrix, and the noise of its entries as in Scatter.
+NoisyMatrix = tuple[Array, Array]
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A covariance or Gram matrix, made when it is needed, with the noise in its entries."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Measurement:
+    """A covariance or Gram matrix from one pass, with the noise in its entries."""
 
     scaling: Scaling
-    matrix: Callable[[], Array]
+    matrix: Callable[[], Array]  # made only when it is needed, to save memory
     noise: Array
+    from_fast_products: bool
 
     def solve(self, graded: bool = False) -> Spectrum:
-        return solve(self.matrix(), self.noise, self.scaling, graded)
+        """Return the matrix's spectrum."""
+        return solve(self.matrix(), self.noise, self.scaling, graded=graded)
 
 
 def is_tight(source: Source) -> bool:
-    """Whether the promise of 1e-9 applies."""
+    """Say whether the promise of 1e-9 applies, as it does to float64 and integers."""
     return source.dtype.kind != "f" or source.dtype.itemsize >= 8
 
 
-def may_round(
-    source: Source, options: Options, size: int, standardize: bool
+def fast_products(
+    source: Source, options: Options, *, size: int, standardize: bool
 ) -> FastProducts | None:
-    """Permission to try the cheaper ways with a product of `size` × `size`."""
+    """Return permission to try fast products for a `size` × `size` matrix, if they could pay."""
     wanted = options.n_components
-    # A modest fraction of the variance never ends in a weak component.
-    count = 1 if isinstance(wanted, float) and wanted <= 0.95 else options.count
+    count = 1 if isinstance(wanted, float) and wanted <= _MODEST_FRACTION else options.count
     if count is None or count > size // 2 or not source.capabilities.rereadable:
         return None
-    flops = (source.nbytes or 0) // source.dtype.itemsize * size
-    return FastProducts(count, standardize) if flops >= _WORTH_ROUNDING else None
+    operations = (source.nbytes or 0) // source.dtype.itemsize * size
+    if operations < _WORTH_FAST_PRODUCTS:
+        return None
+    return FastProducts(count=count, standardize=standardize)
 
 
 def resolve(
     source: Source,
-    leading: FastProducts | None,
-    measure: Callable[[FastProducts | None], Problem],
-    measure_rotated: Callable[[Scaling, Array], tuple[Array, Array]],
+    *,
+    fast: FastProducts | None,
+    measure: Callable[[FastProducts | None], Measurement],
+    measure_rotated: Callable[[Scaling, Array], NoisyMatrix],
 ) -> tuple[Scaling, Spectrum]:
-    """Each call of either function is a pass."""
+    """Measure ever more accurately until the spectrum keeps the promise. Each call is a pass."""
     tight = is_tight(source)
-    problem = measure(leading)
-    spectrum = problem.solve()
-    if not source.capabilities.rereadable or spectrum.keeps_promise(tight):
-        return problem.scaling, spectrum
-    # If the cheaper products are all that is wrong, plain ones cost less than rotating.
-    gain = ROUNDING * problem.scaling.variances.sum() / problem.noise.sum()
-    if leading and gain < 0.05 and spectrum.keeps_promise(tight, 10 * gain):
-        problem = measure(None)
-        spectrum = problem.solve()
-        if spectrum.keeps_promise(tight):
-            return problem.scaling, spectrum
-    if spectrum.vectors.shape[1] < len(problem.noise):
-        spectrum = problem.solve(graded=True)
-    scaling, rotation = problem.scaling, spectrum.vectors
-    variances = problem.matrix().diagonal().copy()
-    return scaling, solve_rotated(scaling, rotation, variances, measure_rotated(scaling, rotation))
+    measured = measure(fast)
+    spectrum = measured.solve()
+    if measured.from_fast_products and not spectrum.keeps_promise(tight):
+        # Rotating would not do: the means, the scales and the moments are in doubt too.
+        del measured, spectrum
+        measured = measure(None)
+        spectrum = measured.solve()
+    scaling = measured.scaling
+    if spectrum.keeps_promise(tight) or not source.capabilities.rereadable:
+        return scaling, spectrum
+    if spectrum.vectors.shape[1] < len(measured.noise):  # the rotation needs every vector
+        spectrum = measured.solve(graded=True)
+    rotation, variances = spectrum.vectors, measured.matrix().diagonal().copy()
+    rotated = measure_rotated(scaling, rotation)
+    return scaling, solve_rotated(rotated, scaling, rotation=rotation, variances=variances)
 
 
 def solve_rotated(
-    scaling: Scaling, rotation: Array, variances: Array, measured: tuple[Array, Array]
+    rotated: NoisyMatrix, scaling: Scaling, *, rotation: Array, variances: Array
 ) -> Spectrum:
-    """Rotated by approximate eigenvectors, the matrix is nearly diagonal, so a small variance is
-    no longer lost beside a large one."""
-    matrix, noise = measured
+    """Return the spectrum from a matrix of rows that were rotated by approximate eigenvectors.
+
+    That matrix is nearly diagonal, so a small variance is no longer lost beside a large one.
+    `variances` are those of the variables before the rotation.
+    """
+    matrix, noise = rotated
     spectrum = solve(matrix, noise + rotation_noise(variances, rotation), scaling, graded=True)
     return replace(spectrum, vectors=rotation @ spectrum.vectors)
 
 
-def rotated_covariance(run: Run, scaling: Scaling, rotation: Array) -> tuple[Array, Array]:
+def rotated_covariance(run: Run, scaling: Scaling, rotation: Array) -> NoisyMatrix:
+    """Make a pass for the covariance of the scaled rows times `rotation`."""
     width = rotation.shape[1]
     matrix = scaling.for_stored_rows(rotation)
-    rotate = Projection(Centring.of_scaling(scaling), matrix, np.dtype(np.float64))
-    narrow = replace(run.source, schema=Schema(width=width), density=None)
+    rotate = Projection(
+        centring=Centring.of_scaling(scaling), matrix=matrix, dtype=np.dtype(np.float64)
+    )
+    rotated_source = replace(run.source, schema=Schema(width=width), density=None)
     step = replace(
-        accumulating(narrow, "drop"),
+        accumulating(rotated_source, "drop"),
         label="rotated covariance",
-        fold=partial(accumulate, partial(Accumulator, width, "drop"), rotate),
+        # The projection turns a row that is dropped into NaN.
+        fold=partial(accumulate, accumulator_for_tasks(width, missing="drop"), rotate),
         flops_per_row=width * (2 * len(matrix) + width),
         shared_bytes=3 * matrix.nbytes,
-        identity=content_digest(matrix, scaling.mean),
+        identity={"pass": "rotated covariance", "given": content_digest(matrix, scaling.mean)},
     )
-    return second_moments(run.reduce(step), scaling.options.center, scaling.scatter.weight - 1)
+    divisor = scaling.scatter.weight - 1
+    return second_moments(run.reduce(step), centred=scaling.options.center, divisor=divisor)
 
 
-def second_moments(scatter: Scatter, centred: bool, divisor: float) -> tuple[Array, Array]:
-    """Sums of products about the mean or about zero, over `divisor`, and their noise."""
+def second_moments(scatter: Scatter, *, centred: bool, divisor: float) -> NoisyMatrix:
+    """Return the sums of products about the mean or about zero, over `divisor`."""
     factor = scatter.unit / np.sqrt(divisor)
-    matrix, noise = scatter.products * factor * factor[:, None], scatter.error_scale() * factor**2
+    matrix = scatter.products * factor
+    matrix *= factor[:, None]
+    noise = scatter.error_scale() * factor**2
     if not centred:
         offset = scatter.mean * np.sqrt(scatter.weight / divisor)
         matrix += np.multiply.outer(offset, offset)

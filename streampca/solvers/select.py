@@ -1,134 +1,133 @@
-"""Which solver to use: the fastest, by a rough count of seconds, of those that fit in memory."""
+"""Which solver to use: the fastest, by its own estimate, of those that fit in memory."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from streampca.core.linalg.eigen import LANCZOS_SHARE, SUBSET_SHARE
-from streampca.core.linalg.krylov import block_width
-from streampca.core.model.options import Options
-from streampca.data.source import (
-    Source,
-)
-from streampca.engine.plan import FLOP_RATE, READ_RATE, Step
+from streampca.core.model.options import Options, check_choice
+from streampca.engine.progress import log
 from streampca.engine.resources import require
 from streampca.engine.run import Run
-from streampca.errors import InputError, MemoryLimitError
-from streampca.solvers import covariance, gram, iterative
-from streampca.solvers.refine import is_tight
-
-# Up to here the covariance is never much slower, and it alone leaves moments to go on from.
-_NARROW = 256
-_USUAL_PASSES = 9
+from streampca.errors import ConvergenceError, InputError, MemoryLimitError
+from streampca.solvers.protocol import AUTO, Estimate, Problem, Solution, Solver
+from streampca.solvers.registry import SOLVERS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
-    solver: str
-    step: Step[Any]  # the pass that needs the most memory
-    solving_bytes: int
-    passes: int
-    seconds: float
+    """A solver that offers itself for a problem, with its estimate."""
+
+    solver: Solver
+    estimate: Estimate
 
 
-def candidates(run: Run, options: Options, weighted: bool, by_row: bool) -> list[Candidate]:
-    """Those that can do the job, best first. `by_row` says that rows are prepared as a whole."""
-    source, width = run.source, run.source.schema.width
-    if not source.capabilities.rereadable:
-        require_covariance(options, "Batches")
-    if options.solver == "iterative" and options.n_components == "mle":
-        raise InputError('n_components="mle" needs every variance, which solver="iterative" lacks.')
-    guessed = max(source.rows or (source.nbytes or 0) // (8 * width), 2)
-    makers: dict[str, Any] = {
-        "covariance": _covariance,
-        "gram": partial(_gram, weighted),
-        "iterative": _iterative,
-    }
-    if options.solver != "auto":
-        names = [options.solver]
-        if options.solver == "gram" and source.rows is None:
-            guessed = min(guessed, width)  # a guess must not refuse it; the first pass counts them
-    elif width <= _NARROW or not source.capabilities.rereadable:
-        names = ["covariance"]
-    else:
-        few = options.n_components is not None and options.n_components != "mle"
-        names = ["covariance", *["gram"] * (guessed < width), *["iterative"] * few]
-    found = [makers[name](source, options, guessed) for name in names]
-    # Gram would prepare every row again for each slab.
-    found.sort(key=lambda option: (by_row and option.solver == "gram", option.seconds))
-    fitting, refusals = [], []
-    for option in found:
-        try:
-            what = f"{source.name}: the {option.solver} solver, for {width:,} features,"
-            require(option.solving_bytes, run.resources.memory, what, _remedy(source, options))
-            if len(found) > 1:
-                run.check_memory(option.step)
-            fitting.append(option)
-        except MemoryLimitError as refusal:
-            refusals.append((option.solving_bytes, refusal))
-    if not fitting:
-        raise min(refusals, key=lambda pair: pair[0])[1]
-    return fitting
+def check_solver(options: Options) -> None:
+    """Refuse the name of a solver that is not registered."""
+    check_choice("solver", options.solver, [AUTO, *SOLVERS])
 
 
-def require_covariance(options: Options, what: str) -> None:
-    if options.solver not in ("auto", "covariance"):
+def require_one_pass(options: Options, what: str) -> None:
+    """Refuse a solver that would read `what` a second time."""
+    check_solver(options)
+    if options.solver != AUTO and SOLVERS[options.solver].needs_rereading:
         raise InputError(
             f'{what} cannot be read again, as solver="{options.solver}" needs. Use "auto".'
         )
 
 
-def _remedy(source: Source, options: Options) -> str:
-    if not source.capabilities.rereadable:
+require_covariance = require_one_pass
+
+
+def candidates(run: Run, problem: Problem) -> list[Candidate]:
+    """Return the solvers that can do the job within the memory limit, the best first."""
+    offers = []
+    for solver in _eligible(problem):
+        if estimate := solver.estimate(problem):
+            offers.append(Candidate(solver=solver, estimate=estimate))
+    if not offers:
+        raise InputError(
+            f'solver="{problem.options.solver}" cannot fit {problem.source.name} with '
+            f'missing="{problem.options.missing}" and these options. Choose another solver.'
+        )
+    offers.sort(key=lambda offer: (offer.estimate.last_resort, offer.estimate.seconds))
+    fitting = [offer for offer in offers if _fits(run, offer.estimate, alone=len(offers) == 1)]
+    if not fitting:
+        _refuse_for_memory(run, problem, offers)
+    return fitting
+
+
+def solve(run: Run, problem: Problem, choices: Sequence[Candidate]) -> Solution:
+    """Fit with the first of the candidates, and with the next whenever one gives up."""
+    # A resumed fit keeps the order of the interrupted one, whatever the memory limit is now.
+    names = [choice.solver.name for choice in choices]
+    order = [*run.decided("solvers", names), *names]
+    choices = sorted(choices, key=lambda choice: order.index(choice.solver.name))
+    for choice, fallback in pairwise(choices):
+        try:
+            attempt = replace(problem, fallback_seconds=fallback.estimate.seconds)
+            return choice.solver.fit(run, attempt)
+        except (ConvergenceError, MemoryLimitError):
+            log.info(
+                "The %s solver gives way to the %s solver.",
+                choice.solver.name,
+                fallback.solver.name,
+            )
+    return choices[-1].solver.fit(run, problem)
+
+
+def _eligible(problem: Problem) -> list[Solver]:
+    """Return the solvers that the options and the kind of input allow."""
+    options, rereadable = problem.options, problem.source.capabilities.rereadable
+    if rereadable:
+        check_solver(options)
+    else:
+        require_one_pass(options, "Batches")
+    return [
+        solver
+        for solver in SOLVERS.values()
+        if options.solver in (AUTO, solver.name)
+        and options.missing in solver.missing
+        and (rereadable or not solver.needs_rereading)
+    ]
+
+
+def _fits(run: Run, estimate: Estimate, *, alone: bool) -> bool:
+    """Say whether a solver's passes, and its work between them, are within the limit."""
+    if estimate.solving_bytes > run.resources.memory:
+        return False
+    # With nothing to choose, a single step is checked when it runs, and need not be cut twice.
+    if (alone and len(estimate.steps) == 1) or not run.source.capabilities.rereadable:
+        return True
+    try:
+        for step in estimate.steps:
+            run.check_memory(step)
+    except MemoryLimitError:
+        return False
+    return True
+
+
+def _refuse_for_memory(run: Run, problem: Problem, offers: Sequence[Candidate]) -> None:
+    """Raise MemoryLimitError with the least limit at which one of the solvers would fit."""
+    limit = min(run.resources.memory, run.scheduler.memory)
+    needs = [_limit_that_is_enough(run, offer.estimate, limit) for offer in offers]
+    needed = min(needs)
+    offer, source = offers[needs.index(needed)], problem.source
+    what = f"{source.name}: the {offer.solver.name} solver, for {source.schema.width:,} features,"
+    require(needed, limit, what, _remedy(problem, offer.estimate, needed))
+
+
+def _limit_that_is_enough(run: Run, estimate: Estimate, limit: int) -> int:
+    needed = max(estimate.solving_bytes, limit + 1)
+    for step in reversed(estimate.steps):
+        needed = run.plan(step).limit_that_is_enough(needed)
+    return needed
+
+
+def _remedy(problem: Problem, estimate: Estimate, needed: int) -> str:
+    """Word what else the user could do than raise the limit."""
+    if not problem.source.capabilities.rereadable:
         return ", or store the data: what can be read only once cannot use the wide solvers"
-    return "" if options.solver != "auto" else ", or ask for fewer components (-k)"
-
-
-def _covariance(source: Source, options: Options, rows: int) -> Candidate:
-    width, step = source.schema.width, covariance.largest_step(source, options)
-    gain = (
-        2 if source.density is None and (source.dtype.itemsize == 1 or not is_tight(source)) else 1
-    )
-    seconds = _reading(source) + rows * step.flops_per_row / FLOP_RATE / gain
-    seconds += _solving(width, options)
-    return Candidate("covariance", step, covariance.solving_bytes(width, options), 1, seconds)
-
-
-def _gram(weighted: bool, source: Source, options: Options, rows: int) -> Candidate:
-    width = source.schema.width
-    per_cell = (
-        3e-9 + (rows / (1 if is_tight(source) else 2) + 2 * (options.count or rows)) / FLOP_RATE
-    )
-    passes = 2 if gram.scales_slabs(source, options, weighted) else 3 + weighted
-    seconds = passes * _reading(source) + rows * width * per_cell + _solving(rows, options)
-    step = gram.largest_step(source, rows)
-    return Candidate("gram", step, gram.solving_bytes(rows, width, options), passes, seconds)
-
-
-def _iterative(source: Source, options: Options, rows: int) -> Candidate:
-    width, fraction = source.schema.width, isinstance(options.n_components, float)
-    count = options.count or (iterative.FIRST_GUESS if fraction else min(rows, width))
-    block = block_width(count, width)
-    step = iterative.largest_step(source, block)
-    orthogonalising = 120 * width * block**2 / FLOP_RATE + (6 * block) ** 3 * 2e-10
-    gain = 1.8 if iterative.starts_in_float32(source, options) else 1
-    each = _reading(source) + rows * step.flops_per_row / FLOP_RATE / gain + orthogonalising + 3e-3
-    passes = _USUAL_PASSES * (8 if fraction else 1)  # a fraction may turn out to be many
-    return Candidate(
-        "iterative", step, iterative.solving_bytes(width, count), passes, passes * each
-    )
-
-
-def _reading(source: Source) -> float:
-    if source.capabilities.in_memory:
-        return 0.0
-    slow = source.provenance.remote or source.rows is None or source.graph
-    return (source.nbytes or 0) / READ_RATE * (5 if slow else 1)
-
-
-def _solving(size: int, options: Options) -> float:
-    """Handling the matrix, and the eigensolver that `leading_pairs` would pick."""
-    count = options.count or size
-    if count <= size // LANCZOS_SHARE:
-        return size**2 * (2e-8 + 3e-10 * (4 * count + 60))
-    return size**2 * 2e-8 + size**3 * (8e-11 if count <= size // SUBSET_SHARE else 2e-10)
+    solver_bytes = estimate.solving_bytes + max(step.work_bytes for step in estimate.steps)
+    if needed > 2 * solver_bytes:  # most of it is for reading
+        return ", or store the data in smaller chunks"
+    return ", or ask for fewer components (-k)" if problem.automatic else ""

@@ -1,72 +1,108 @@
 """The accumulating pass, which every job shares."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streampca.core.kernels.accumulator import (
-    ENTRY_COST,
-    PAIR_COST,
-    Accumulator,
-    scatter_bytes,
-    working_bytes,
-)
-from streampca.core.kernels.dense import FastProducts
+from streampca.core.kernels.accumulator import Accumulator, row_cost, scatter_bytes, working_bytes
+from streampca.core.kernels.precision import FastProducts
+from streampca.core.kernels.protocol import RowKind, SumsWanted
+from streampca.core.kernels.registry import registered_kernels
+from streampca.core.model.options import Options
+from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
-from streampca.core.tiles import Array, cached_rows, product_rows
+from streampca.core.tiles import Array
 from streampca.data.bad_cells import placed
 from streampca.data.gathered import gathering
 from streampca.data.source import Block, Part, Source
 from streampca.engine.plan import Step
+from streampca.engine.run import Run
 
+# Rows are changed this many at a time: a full tile, without a copy of a whole block.
 _CHANGED_ROWS = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stacked:
     """A summary that keeps every task's rows, in order."""
 
     rows: Array
 
     def __add__(self, other: "Stacked") -> "Stacked":
-        return Stacked(np.concatenate([self.rows, other.rows]))
+        return Stacked(rows=np.concatenate([self.rows, other.rows]))
 
 
-def blocks(parts: Sequence[Part]) -> Iterator[Block]:
-    return (block for part in parts for block in part.read())
+class ColumnStatistics:
+    """Each column's mean and scale. The pass is made once, however many solvers ask."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.step = accumulating(source, options.missing, diagonal=True)
+        self._options = options
+        self._scaling: Scaling | None = None
+
+    def are_at_hand(self, run: Run) -> bool:
+        """Say whether they were found already, or begun by an interrupted run."""
+        return self._scaling is not None or run.has_begun(self.step)
+
+    def scaling(self, run: Run) -> Scaling:
+        """Return them, after a pass if this is the first call."""
+        if self._scaling is None:
+            scatter = run.reduce(self.step)
+            self._scaling = Scaling.of(scatter, self._options, run.source.schema.weights)
+        return self._scaling
 
 
 def accumulating(
-    source: Source, missing: str, leading: FastProducts | None = None, diagonal: bool = False
+    source: Source, missing: str, *, fast: FastProducts | None = None, diagonal: bool = False
 ) -> Step[Scatter]:
+    """Return the pass that sums a source's rows to a Scatter."""
     width = source.schema.width
-    flops: float = width * (50 if diagonal else 50 + width)
+    wanted = SumsWanted(width=width, missing=missing, diagonal=diagonal, fast=fast)
+    kind = RowKind(dtype=source.dtype)
     if source.density is not None:
         entries = source.density * width
-        flops = min(flops, entries * (ENTRY_COST + (0 if diagonal else PAIR_COST * entries / 2)))
-    start = partial(Accumulator, width, missing, diagonal, leading, not source.schema.is_table)
+        kind = RowKind(dtype=source.dtype, entries=entries, squared_entries=entries**2)
+    start = accumulator_for_tasks(
+        width,
+        missing=missing,
+        diagonal=diagonal,
+        fast=fast,
+        may_be_empty=not source.schema.is_table,
+    )
     return Step(
         label="column statistics" if diagonal else "covariance",
         fold=partial(accumulate, start, None),
         summary=Scatter,
         summary_bytes=scatter_bytes(width, missing, diagonal),
-        work_bytes=working_bytes(width, source.rows, missing, diagonal),
-        flops_per_row=flops,
-        block_rows=cached_rows(width) if diagonal else product_rows(width),
-        identity=repr((missing, leading)),
+        work_bytes=working_bytes(wanted, source.rows),
+        flops_per_row=row_cost(wanted, kind),
+        block_rows=wanted.tile_rows,
+        identity={"pass": "scatter", **asdict(wanted)},
     )
+
+
+def accumulator_for_tasks(width: int, **settings: Any) -> Callable[[], Accumulator]:
+    """Return a picklable maker of accumulators, which takes this process's kernels along."""
+    return partial(Accumulator, width, kernels=registered_kernels(), **settings)
 
 
 def accumulate(
     start: Callable[[], Accumulator], change: Callable[[Any], Array] | None, parts: Sequence[Part]
 ) -> Scatter:
+    """Sum the rows of one task in a new accumulator, after `change` if there is one."""
     accumulator = start()
-    for whole in gathering(blocks(parts)) if len(parts) > 1 else blocks(parts):
+    whole_blocks = gathering(blocks(parts)) if len(parts) > 1 else blocks(parts)
+    for whole in whole_blocks:
         for block in whole.split(_CHANGED_ROWS) if change else [whole]:
             with placed(block):
                 values = change(block.values) if change else block.values
                 accumulator.add(values, block.weights, block.place)
     return accumulator.result()
+
+
+def blocks(parts: Sequence[Part]) -> Iterator[Block]:
+    """Read the parts one after another."""
+    return (block for part in parts for block in part.read())

@@ -181,7 +181,7 @@ def test_a_rough_operator_hands_over_when_its_rounding_stalls_it():
     def apply(vectors):
         return values[:, None] * vectors + 1e-7 * rng.standard_normal(vectors.shape)
 
-    found = leading_ritz(apply, 400, lambda _: 15, most_passes=12, rough=True)
+    found = leading_ritz(apply, 400, lambda _: 15, most_passes=12, in_float32=True)
     assert found.settled
     np.testing.assert_allclose(found.values[:15], values[:15], rtol=1e-3)
 

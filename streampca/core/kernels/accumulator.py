@@ -1,57 +1,62 @@
-"""Blocks in, one Scatter out. Rows that the fast kernels decline go to the careful one."""
+"""Blocks in, one Scatter out. Each stretch of rows goes to the cheapest kernel that takes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from math import inf
+from typing import Any
 
 import numpy as np
 
-from streampca.core.kernels.careful import CarefulKernel
-from streampca.core.kernels.dense import DenseKernel, FastProducts
+from streampca.core.kernels.precision import FastProducts
+from streampca.core.kernels.protocol import Kernel, RowKind, Rows, SumsWanted
+from streampca.core.kernels.registry import registered_kernels
 from streampca.core.stats.scatter import Scatter
-from streampca.core.tiles import (
-    Array,
-    cached_rows,
-    densify,
-    is_sparse,
-    product_rows,
-)
+from streampca.core.tiles import Array, is_sparse
 
-if TYPE_CHECKING:
-    from streampca.core.kernels.sparse import SparseKernel
-
-# What a pair of sparse entries, and an entry, cost in dense operations.
-PAIR_COST, ENTRY_COST = 25, 500
-
-
-def working_bytes(width: int, rows: int | None, missing: str, diagonal: bool = False) -> int:
-    """Peak memory of one accumulator, its result included."""
-    tile_rows = cached_rows(width) if diagonal else product_rows(width)
-    tiles = 8 * width * min(tile_rows, rows or tile_rows) * (3 if missing == "error" else 5)
-    return int(tiles + 3 * scatter_bytes(width, missing, diagonal))
+# A kernel's running sums, the scatter so far, and the result of merging the two.
+_SCATTERS_HELD = 3
+# A diagonal scatter is about ten vectors of float64.
+_DIAGONAL_BYTES_PER_COLUMN = 80
 
 
 def scatter_bytes(width: int, missing: str, diagonal: bool = False) -> int:
+    """Return the most memory that one Scatter takes."""
     if diagonal:
-        return 80 * width
-    return 8 * width * width * (3 if missing == "mean" else 1)
+        return _DIAGONAL_BYTES_PER_COLUMN * width
+    matrices = 3 if missing == "mean" else 1  # the products, and two of sums over the gaps
+    return 8 * width * width * matrices
+
+
+def working_bytes(wanted: SumsWanted, rows: int | None) -> int:
+    """Return the peak memory of one accumulator, its result included."""
+    scratch = max(kernel.memory(wanted, rows) for kernel in registered_kernels())
+    return scratch + _SCATTERS_HELD * scatter_bytes(wanted.width, wanted.missing, wanted.diagonal)
+
+
+def row_cost(wanted: SumsWanted, kind: RowKind) -> float:
+    """Return the cost of adding one row with the cheapest kernel."""
+    return min(kernel.cost(wanted, kind) for kernel in registered_kernels())
 
 
 class Accumulator:
+    """Sums the blocks of one task. `kernels` defaults to those registered in this process."""
+
     def __init__(
         self,
         width: int,
         missing: str = "error",
+        *,
         diagonal: bool = False,
-        leading: FastProducts | None = None,
+        fast: FastProducts | None = None,
         may_be_empty: bool = True,
+        kernels: Sequence[type[Kernel]] | None = None,
     ) -> None:
-        self._width, self._missing, self._diagonal = width, missing, diagonal
-        self._leading = leading
-        self._careful = CarefulKernel(width, missing, diagonal, may_be_empty)
-        self._done: Scatter | None = None
-        self._dense: dict[tuple[np.dtype, bool], DenseKernel] = {}
-        self._sparse: SparseKernel | None = None
+        self._wanted = SumsWanted(
+            width=width, missing=missing, diagonal=diagonal, fast=fast, may_be_empty=may_be_empty
+        )
+        self._kernel_types = kernels or registered_kernels()
+        self._kernels: dict[tuple[type[Kernel], np.dtype, bool], Kernel] = {}
+        self._total: Scatter | None = None
 
     def add(
         self, values: Any, weights: Array | None = None, place: Callable[[int], str] = str
@@ -61,63 +66,54 @@ class Accumulator:
         if weights is not None and not weights.all():
             positions = np.flatnonzero(weights)
             values, weights = values[positions], weights[positions]
-        length = values.shape[0]
-        if not length or (is_sparse(values) and self._add_sparse(values, weights)):
+        if not values.shape[0]:
             return
-        kernel = self._dense_kernel(values.dtype, weights is not None)
+        rows = Rows(values=values, weights=weights, positions=positions, place=place)
+        kernel_types = self._cheapest_first(values)
         start = 0
-        while start < length:
-            # A short last tile would cost as much to add up as a full one.
-            left = length - start
-            step = kernel.rows_at_once(values)
-            rows = slice(start, start + (left if left < 1.5 * step and not kernel.exact else step))
-            if not kernel.add(densify(values[rows]), _pick(weights, rows)):
-                step = self._careful.rows_at_once(values, start, kernel.tile_rows)
-                rows = slice(start, start + step)
-                at = np.arange(start, min(rows.stop, length))
-                at = at if positions is None else positions[at]
-                part = self._careful.scatter(densify(values[rows]), _pick(weights, rows), at)
-                undecided = self._missing == "error" and part.empty.any()
-                self._fold(part, place(int(at[0])) if undecided else "")
-            elif kernel.full:
-                self._fold(kernel.drain())
-            start = rows.stop
+        while start < len(rows):
+            start += self._add_some(kernel_types, rows, start)
 
     def result(self) -> Scatter:
-        while self._dense:
-            self._fold(self._dense.pop(next(iter(self._dense))).drain())
-        if self._sparse:
-            self._fold(self._sparse.drain())
-        if self._done is None:
-            return replace(Scatter.nothing(self._width, self._diagonal), missing=self._missing)
-        return self._done
+        """Return the scatter of all the rows. Each kernel's memory is freed as it is drained."""
+        for key in list(self._kernels):
+            self._merge(self._kernels.pop(key).drain())
+        if self._total is None:
+            nothing = Scatter.nothing(self._wanted.width, self._wanted.diagonal)
+            return replace(nothing, missing=self._wanted.missing)
+        return self._total
 
-    def _fold(self, part: Scatter | None, first_row: str = "") -> None:
+    def _cheapest_first(self, values: Any) -> list[type[Kernel]]:
+        kind = _kind_of(values)
+        costs = {kernel: kernel.cost(self._wanted, kind) for kernel in self._kernel_types}
+        return sorted((kernel for kernel in costs if costs[kernel] < inf), key=costs.__getitem__)
+
+    def _add_some(self, kernel_types: Sequence[type[Kernel]], rows: Rows, start: int) -> int:
+        """Offer the rows from `start` on to each kernel in turn. Return how many were taken."""
+        dtype, weighted = rows.values.dtype, rows.weights is not None
+        for kernel_type in kernel_types:
+            key = (kernel_type, dtype, weighted)
+            if key not in self._kernels:
+                self._kernels[key] = kernel_type(self._wanted, dtype=dtype, weighted=weighted)
+            kernel = self._kernels[key]
+            if taken := kernel.add(rows, start):
+                if kernel.full:
+                    self._merge(kernel.drain())
+                return taken
+        raise AssertionError("the general kernel takes any rows")
+
+    def _merge(self, part: Scatter | None) -> None:
         if part is not None:
-            part = replace(part, missing=self._missing, first_row=first_row)
-            self._done = part if self._done is None else self._done + part
-
-    def _dense_kernel(self, dtype: np.dtype, weighted: bool) -> DenseKernel:
-        if (dtype, weighted) not in self._dense:
-            kernel = DenseKernel(self._width, dtype, weighted, self._diagonal, self._leading)
-            self._dense[dtype, weighted] = kernel
-        return self._dense[dtype, weighted]
-
-    def _add_sparse(self, block: Any, weights: Array | None) -> bool:
-        if not self._diagonal:
-            entries = np.diff(block.indptr).astype(np.float64)
-            cost = PAIR_COST * (entries @ entries) / 2 + ENTRY_COST * entries.sum()
-            if cost > len(entries) * self._width * (self._width + 50):
-                return False
-        from streampca.core.kernels.sparse import (
-            SparseKernel,  # Numba takes half a second to import
-        )
-
-        self._sparse = self._sparse or SparseKernel(self._width, self._diagonal)
-        if self._sparse.full:
-            self._fold(self._sparse.drain())
-        return self._sparse.add(block, weights)
+            part = replace(part, missing=self._wanted.missing)
+            self._total = part if self._total is None else self._total + part
 
 
-def _pick(weights: Array | None, rows: slice | Array) -> Array | None:
-    return None if weights is None else weights[rows]
+def _kind_of(values: Any) -> RowKind:
+    if not is_sparse(values):
+        return RowKind(dtype=values.dtype)
+    entries = np.diff(values.indptr).astype(np.float64)
+    return RowKind(
+        dtype=values.dtype,
+        entries=float(entries.mean()),
+        squared_entries=float(entries @ entries) / len(entries),
+    )

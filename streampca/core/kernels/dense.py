@@ -1,210 +1,196 @@
 """The dense kernel: cast, shift and SYRK, a tile at a time. NumPy releases the GIL for each."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
-from streampca.core.stats.scatter import ROUNDING, Scatter
-from streampca.core.stats.sums import ShiftedSums, squares_of
-from streampca.core.tiles import (
-    NEAR_ZERO,
-    Array,
-    Buffer,
-    Shift,
-    cached_rows,
-    near_mean,
-    product_rows,
-    suits_blas,
-)
+from streampca.core.kernels.float32_error import Float32Error
+from streampca.core.kernels.precision import EXACT, FLOAT32, UNSHIFTED, PrecisionChoice
+from streampca.core.kernels.protocol import CELL_COST, RowKind, Rows, SumsWanted
+from streampca.core.stats.scatter import Scatter
+from streampca.core.stats.sums import ShiftedSums, in_range, squares_of
+from streampca.core.tiles import Array, Buffer, Shift, near_mean, suits_blas
 
 # 1,024 products of integers within ±128 stay within 2²⁴, where float32 is exact.
 _EXACT_ROWS = 1024
+# A short last tile costs as much to add up as a full one, so the one before may grow this much.
+_LONGEST_TILE = 1.5
 # A shift is moved when its distance from a tile's mean makes up this share of the squares.
-_FAR = 0.03
-_TILES_PER_PROBE = 8
-# Column sums, which BLAS adds up less carefully than products, matter when rows are not shifted.
-_UNSHIFTED_ROUNDING = 16 * ROUNDING
-# The least error that float32 products are assumed to have, whatever the probes measure.
-FLOAT32_NOISE = 2e-8
+_FAR_SHARE = 0.03
+# Lighter rows could underflow in float32, and the squares would not show it.
 _LEAST_FLOAT32_WEIGHT = 1e-12
-# Sums of squares outside these ranges may have overflowed, or lost terms to underflow.
-_SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
+# Rounding grows along a running float64 sum, so it is ended as often as a merge is cheap.
+_NARROW_WIDTH, _TILES_PER_NARROW_SUM, _TILES_PER_WIDE_SUM = 256, 64, 1024
 
 
-@dataclass(frozen=True)
-class FastProducts:
-    """Permission for cheaper products, since only this many components are wanted.
+@dataclass(frozen=True, kw_only=True)
+class _Multiplied:
+    """One tile and its products. The arrays are valid until the next tile is multiplied."""
 
-    float32 data is then multiplied in float32, and float64 data near zero is not shifted.
-    """
-
-    count: int
-    standardize: bool = False
-
-    def is_strong(self, product: Array) -> bool:
-        """A guess from one tile. A wrong guess costs a pass, never accuracy."""
-        squares = product.diagonal().astype(np.float64)
-        sizes = squares if self.standardize else np.full(len(squares), squares.max())
-        scale = 1 / np.sqrt(np.where(sizes > 0, sizes, 1.0))[:, None]
-        squares = squares * scale[:, 0] ** 2
-
-        def apply(basis: Array) -> Array:
-            return np.asarray(scale * (product @ (scale * basis).astype(product.dtype)))
-
-        width = min(self.count + 4, len(product))
-        basis = np.linalg.qr(apply(_random_start(len(product), width)))[0]
-        values, vectors = np.linalg.eigh(basis.T @ apply(basis))
-        values, vectors = values[-self.count :], basis @ vectors[:, -self.count :]
-        # What is left over is reported too (noise variance, limit of Q), so it must not vanish.
-        left_over = squares.sum() - values.sum() > 1e-3 * squares.sum()
-        return bool(left_over and (values > 0.15 * (squares @ vectors**2)).all())
-
-
-@lru_cache(1)
-def _random_start(size: int, width: int) -> Array:
-    return np.random.default_rng(0).standard_normal((size, width))
+    shift: Shift
+    shifted: Array  # each row times the root of its weight
+    roots: Array  # of the weights
+    weight: float
+    sums: Array
+    product: Array  # only the squares, where the diagonal is all that is wanted
+    squares: Array
+    usable: bool  # whether nothing has overflowed or underflowed
 
 
 class DenseKernel:
-    """Adds up complete rows of one dtype, and declines a tile that it cannot do accurately."""
+    """Adds up complete rows, and declines a tile with NaN, inf or squares out of range."""
 
-    def __init__(
-        self,
-        width: int,
-        dtype: np.dtype,
-        weighted: bool,
-        diagonal: bool,
-        leading: FastProducts | None,
-    ) -> None:
-        self._width, self._diagonal, self._floating = width, diagonal, dtype.kind == "f"
-        self.exact = dtype.itemsize == 1 and not weighted
-        may_round = self._floating and dtype.itemsize <= 4 and not diagonal
-        self._on_trial = leading if may_round else None
-        plain = dtype == np.float64 and not (weighted or diagonal)
-        self._may_skip_shift, self._unshifted = leading if plain else None, False
-        self._work = np.dtype(np.float32 if self.exact or self._on_trial else np.float64)
-        self.tile_rows = cached_rows(width) if diagonal else product_rows(width)
-        self._shift: Shift | None = None
-        if self.exact:
-            self.tile_rows = min(self.tile_rows, _EXACT_ROWS)
-            self._shift = Shift(np.full(width, 128.0 if dtype.kind == "u" else 0.0), self._work)
-        self._ones = np.ones(0, self._work)
-        self._tile, self._product = Buffer(), Buffer()
-        self._sums: ShiftedSums | None = None
+    def __init__(self, wanted: SumsWanted, *, dtype: np.dtype, weighted: bool) -> None:
+        self._wanted, self._floating = wanted, dtype.kind == "f"
+        self._precision = PrecisionChoice(
+            dtype, weighted=weighted, diagonal=wanted.diagonal, fast=wanted.fast
+        )
+        self._tile_rows = wanted.tile_rows
+        self._shift: Shift | None = None  # None until a tile shows where the rows lie
+        if self._precision.current is EXACT:
+            middle = 128.0 if dtype.kind == "u" else 0.0
+            self._shift = Shift(np.full(wanted.width, middle), EXACT.dtype)
+        self._ones = np.ones(0)
+        self._tile_buffer, self._product_buffer = Buffer(), Buffer()
+        self._running: ShiftedSums | None = None
         self._tiles = 0
-        self._error_per_weight = self._measured_error = np.zeros(width)
+        self._float32_error: Float32Error | None = None
+
+    @staticmethod
+    def cost(wanted: SumsWanted, kind: RowKind) -> float:
+        """Return the cost of a row: handling its cells, and SYRK."""
+        return wanted.width * (CELL_COST + (0 if wanted.diagonal else wanted.width))
+
+    @staticmethod
+    def memory(wanted: SumsWanted, rows: int | None) -> int:
+        """Return the size of the longest tile, made dense and then shifted."""
+        return int(2 * _LONGEST_TILE * wanted.tile_bytes(rows))
 
     @property
     def full(self) -> bool:
-        """Rounding grows along a running sum, so it is ended as often as that is cheap."""
-        long = self._tiles >= (64 if self._width <= 256 else 1024) and self._work.itemsize == 8
-        return self._sums is not None and (long or self._sums.full)
+        """Whether the running sums have too many terms or too many shifts."""
+        if self._running is None:
+            return False
+        narrow = self._wanted.width <= _NARROW_WIDTH
+        too_long = self._tiles >= (_TILES_PER_NARROW_SUM if narrow else _TILES_PER_WIDE_SUM)
+        return self._running.full or (too_long and self._precision.current.dtype == np.float64)
 
-    def rows_at_once(self, values: Array) -> int:
-        """Tiles that need no buffer can be longer, which spares the interpreter."""
-        return self.tile_rows * (2 if self._unshifted and suits_blas(values) else 1)
+    def add(self, rows: Rows, start: int) -> int:
+        """Add one tile and return its length, or 0 if it cannot be done accurately."""
+        values, weights = rows.tile(start, self._next_length(rows, start))
+        tile = self._multiply(values, weights)
+        if tile and self._precision.gives_up_float32(tile.product, usable=tile.usable):
+            tile = self._multiply(values, weights)
+        if tile and tile.usable and weights is not None and self._needs_own_shift(tile):
+            self._shift = None
+            tile = self._multiply(values, weights)
+        if not (tile and tile.usable):
+            return 0
+        self._record(tile)
+        if self._precision.gives_up_shifting(tile.product, shift=tile.shift.row, rows=len(values)):
+            self._shift = Shift(np.zeros(self._wanted.width))
+        return len(values)
 
-    def add(self, tile: Array, weights: Array | None) -> bool:
-        """False, with nothing added, for NaN, inf or squares out of range. Weights are positive."""
+    def drain(self) -> Scatter | None:
+        """Return the scatter of the rows added since the last call."""
+        running, error = self._running, self._float32_error
+        if running is None:
+            return None
+        self._running, self._float32_error, self._tiles = None, None, 0
+        precision = self._precision.current
+        if precision is EXACT:
+            running.move_to_nearest_integers()
+        if error is None:
+            return replace(running.centre(precision.rounding), unshifted=precision is UNSHIFTED)
+        suspected = error.suspected(squares=running.squares, weight=running.weight)
+        scatter = running.centre(precision.rounding)
+        return replace(
+            scatter, noise=scatter.noise + suspected, measured_error=error.measured, in_float32=True
+        )
+
+    def _next_length(self, rows: Rows, start: int) -> int:
+        if self._precision.current is EXACT:
+            return min(self._tile_rows, _EXACT_ROWS)
+        # Tiles that need no buffer can be longer, which spares the interpreter.
+        length = self._tile_rows * (2 if self._needs_no_buffer(rows.values) else 1)
+        left = len(rows) - start
+        return left if left < _LONGEST_TILE * length else length
+
+    def _needs_no_buffer(self, values: Array) -> bool:
+        return self._precision.current is UNSHIFTED and suits_blas(values)
+
+    def _multiply(self, values: Array, weights: Array | None) -> _Multiplied | None:
+        """Multiply a tile in the current precision. Return None if it holds NaN or inf."""
+        precision, width = self._precision.current, self._wanted.width
         with np.errstate(all="ignore"):
-            shift = self._shift or Shift(near_mean(tile, weights, self._tile), self._work)
-            as_it_is = self._unshifted and suits_blas(tile)
-            shifted = tile if as_it_is else shift.subtract(tile, self._tile)
-            if len(self._ones) < len(tile):
-                self._ones = np.ones(len(tile), self._work)
-            roots = self._ones[: len(tile)] if weights is None else np.sqrt(weights)
-            if weights is not None:
+            buffer = self._tile_buffer
+            shift = self._shift or Shift(near_mean(values, weights, buffer), precision.dtype)
+            shifted = values if self._needs_no_buffer(values) else shift.subtract(values, buffer)
+            if weights is None:
+                roots = self._unit_weights(len(values))
+            else:
+                roots = np.sqrt(weights)
                 shifted *= roots[:, None]
             # dot would copy a strided tile, and matmul keeps the GIL when its result is small.
-            if whole := shifted.flags.forc:
-                sums = np.dot(roots.astype(self._work, copy=False), shifted)
+            contiguous = shifted.flags.forc
+            if contiguous:
+                sums = np.dot(roots.astype(precision.dtype, copy=False), shifted)
             else:
                 sums = np.einsum("ij->j", shifted)
             # Any NaN or inf shows in the column sums, so looking for one costs no pass.
             if self._floating and not np.isfinite(sums).all():
-                return False
-            if self._diagonal:
+                return None
+            if self._wanted.diagonal:
                 product = squares = squares_of(shifted)
             else:
-                product = self._product.take((self._width, self._width), self._work)
-                squares = (np.dot if whole else np.matmul)(shifted.T, shifted, product).diagonal()
-        usable = self.exact or in_range(squares, shifted)
-        if weights is not None and self._work.itemsize == 4:
+                product = self._product_buffer.take((width, width), precision.dtype)
+                multiply = np.dot if contiguous else np.matmul
+                squares = multiply(shifted.T, shifted, product).diagonal()
+        usable = precision is EXACT or in_range(squares, shifted)
+        if precision is FLOAT32 and weights is not None:
             usable = usable and weights.min() > _LEAST_FLOAT32_WEIGHT
-        trial, self._on_trial = self._on_trial, None
-        if trial and not (usable and trial.is_strong(product)):
-            self._work = np.dtype(np.float64)
-            self._ones = self._ones.astype(np.float64)
-            return self.add(tile, weights)
-        if not usable:
+        return _Multiplied(
+            shift=shift,
+            shifted=shifted,
+            roots=roots,
+            weight=float(len(values) if weights is None else weights.sum()),
+            sums=sums,
+            product=product,
+            squares=squares,
+            usable=usable,
+        )
+
+    def _unit_weights(self, length: int) -> Array:
+        dtype = self._precision.current.dtype
+        if len(self._ones) < length or self._ones.dtype != dtype:
+            self._ones = np.ones(length, dtype)
+        return self._ones[:length]
+
+    def _needs_own_shift(self, tile: _Multiplied) -> bool:
+        """Say whether heavy rows far from the shift would cancel more than the rest are worth."""
+        if self._shift is None:
             return False
-        weight = float(len(tile) if weights is None else weights.sum())
-        if weights is not None and self._shift:
-            # Heavy rows far from the shift would cancel more than all the others are worth.
-            earlier = self._sums.squares if self._sums else 0.0
-            if (sums * (sums / weight) > (earlier + squares) / 2).any():
-                self._shift = None
-                return self.add(tile, weights)
+        earlier = self._running.squares if self._running else 0.0
+        cancelled = tile.sums * (tile.sums / tile.weight)
+        return bool((cancelled > (earlier + tile.squares) / 2).any())
 
-        self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
-        self._sums.total += product
+    def _record(self, tile: _Multiplied) -> None:
+        """Add the tile to the running sums, and keep the shift near rows that may be sorted."""
+        precision = self._precision.current
+        if self._running is None:
+            self._running = ShiftedSums(self._wanted.width, self._wanted.diagonal)
+        running, sums = self._running, tile.sums
+        running.total += tile.product
         self._tiles += 1
-        if not (self.exact or self._unshifted):
-            sums = self._follow(shift, shifted, roots, weight, sums, squares, self._sums)
-        if leading := self._may_skip_shift:
-            near_zero = (shift.row**2 * len(tile) <= NEAR_ZERO**2 * squares).all()
-            self._may_skip_shift, self._unshifted = None, near_zero and leading.is_strong(product)
-            self._shift = Shift(np.zeros(self._width)) if self._unshifted else self._shift
-        self._sums.count(len(tile), weight, shift.row, sums)
-        return True
-
-    def drain(self) -> Scatter | None:
-        """The scatter of the rows added since the last call."""
-        sums, self._sums, self._tiles = self._sums, None, 0
-        if sums is None:
-            return None
-        if self.exact:
-            sums.move_to_nearest_integers()
-        if self.exact or self._work.itemsize == 8:
-            return sums.centre(_UNSHIFTED_ROUNDING if self._unshifted else ROUNDING)
-        measured, self._measured_error = self._measured_error, np.zeros(self._width)
-        return replace(sums.centre(FLOAT32_NOISE), measured_error=measured)
-
-    def _follow(
-        self,
-        shift: Shift,
-        shifted: Array,
-        roots: Array,
-        weight: float,
-        sums: Array,
-        squares: Array,
-        running: ShiftedSums,
-    ) -> Array:
-        """Keep the shift near the rows, which may be sorted, and float32's error measured."""
-        means, usual = sums / weight, running.squares * (weight / (running.weight + weight))
-        far = bool((means * sums > _FAR * usual).any())
-        if self._work.itemsize == 4:
-            # Rounding is not random in data with few distinct values, so no formula would do.
-            if far or self._tiles % _TILES_PER_PROBE == 1:
-                sums, exact = self._in_float64(shifted, roots)
-                self._error_per_weight = (squares - exact) / weight
-            self._measured_error = self._measured_error + weight * self._error_per_weight
-        self._shift = Shift(shift.row + means, self._work) if far else shift
-        return sums
-
-    def _in_float64(self, shifted: Array, roots: Array) -> tuple[Array, Array]:
-        """Sums and squares. Casting a band once is twice as fast as casting within each sum."""
-        (sums, squares), step = np.zeros((2, self._width)), max((1 << 16) // self._width, 16)
-        for start in range(0, len(shifted), step):
-            band = shifted[start : start + step].astype(np.float64)
-            sums += np.dot(roots[start : start + step].astype(np.float64), band)
-            squares += squares_of(band)
-        return sums, squares
-
-
-def in_range(squares: Array, shifted: Array) -> bool:
-    least, most = _SAFE_SQUARES[shifted.itemsize]
-    if not squares.max() < most:
-        return False
-    return bool(squares.min() > least or not shifted[:, squares <= least].any())
+        if precision is FLOAT32:
+            self._float32_error = self._float32_error or Float32Error(self._wanted.width)
+            self._float32_error.add(tile.shifted, squares=tile.squares, weight=tile.weight)
+        if precision.follows_rows:
+            self._shift = tile.shift
+            means = sums / tile.weight
+            usual_squares = running.squares * (tile.weight / (running.weight + tile.weight))
+            if (means * sums > _FAR_SHARE * usual_squares).any():
+                self._shift = Shift(tile.shift.row + means, precision.dtype)
+                if precision is FLOAT32:  # centring will magnify the rounding of such large sums
+                    sums = np.einsum("i,ij->j", tile.roots, tile.shifted, dtype=np.float64)
+        running.count(rows=len(tile.shifted), weight=tile.weight, shift=tile.shift.row, sums=sums)

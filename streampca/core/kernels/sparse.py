@@ -2,110 +2,161 @@
 
 That would cancel in a column that is nearly full and has a large mean, so such columns are
 shifted first, which at most doubles their entries.
+
+The compiled loops are imported where they are used, because Numba takes half a second.
 """
 
+from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from streampca.core.kernels import sparse_loops as loops
-from streampca.core.stats.scatter import ROUNDING, Scatter
-from streampca.core.stats.sums import ShiftedSums
+from streampca.core.kernels.protocol import CELL_COST, RowKind, Rows, SumsWanted
+from streampca.core.stats.floats import ROUNDING
+from streampca.core.stats.scatter import Scatter
+from streampca.core.stats.sums import SAFE_SQUARES, ShiftedSums
 from streampca.core.tiles import Array, Buffer, near_mean
 
+# Where each row starts, and each entry's column and value.
 Entries = tuple[Array, Array, Array]
+
+# What multiplying a pair of entries, and handling one entry, cost in dense operations.
+_PAIR_COST, _ENTRY_COST = 25, 500
+# ROUNDING allows for sums of this many terms, which is about where BLAS starts a new one.
+_BLAS_SUM_LENGTH = 256
+# The squares of values within these sizes can be summed in float64.
+_LEAST_VALUE, _GREATEST_VALUE = 1e-100, 1e100
 
 
 class SparseKernel:
-    def __init__(self, width: int, diagonal: bool) -> None:
-        self._width, self._diagonal = width, diagonal
-        self._sums: ShiftedSums | None = None
-        self._longest_sum = np.zeros(width)
-        self._no_shift = np.zeros(width)
+    """Adds up whole sparse blocks, and declines one that has gaps or extreme values."""
+
+    def __init__(self, wanted: SumsWanted, *, dtype: np.dtype, weighted: bool) -> None:
+        self._width, self._diagonal = wanted.width, wanted.diagonal
+        self._running: ShiftedSums | None = None
+        self._longest_sum = np.zeros(self._width)
+        self._no_shift = np.zeros(self._width)
+
+    @staticmethod
+    def cost(wanted: SumsWanted, kind: RowKind) -> float:
+        """Return the cost of a sparse row: its entries, and every pair of them."""
+        if kind.entries is None:
+            return inf
+        if wanted.diagonal:  # without pairs, making the row dense never pays
+            return min(_ENTRY_COST * kind.entries, CELL_COST * wanted.width)
+        return _ENTRY_COST * kind.entries + _PAIR_COST * kind.squared_entries / 2
+
+    @staticmethod
+    def memory(wanted: SumsWanted, rows: int | None) -> int:
+        """Return the size of its vectors. Copies of a block count in the memory of its part."""
+        return 8 * wanted.width * 8
 
     @property
     def full(self) -> bool:
-        return self._sums is not None and self._sums.full
+        """Whether the running sums have too many shifts."""
+        return self._running is not None and self._running.full
 
-    def add(self, block: Any, weights: Array | None) -> bool:
-        """False, with nothing added, where the values need the care of the dense kernel."""
-        if not _ordinary(block):
-            return False
-        each = np.ones(block.shape[0]) if weights is None else np.array(weights, np.float64)
+    def add(self, rows: Rows, start: int) -> int:
+        """Add the whole block and return its length, or 0 if it needs a dense kernel."""
+        from streampca.core.kernels import sparse_loops
+
+        block = rows.values
+        if start or not _is_ordinary(block):
+            return 0
+        weights = np.ones(len(rows)) if rows.weights is None else np.array(rows.weights, np.float64)
         entries, shift = _entries(block), self._no_shift
-        counts, present, sums, squares = loops.column_sums(*entries, each, self._width).T
-        if len(full := np.flatnonzero(present > each.sum() / 2)):
+        counts, present, sums, squares = sparse_loops.column_sums(*entries, weights, self._width).T
+        nearly_full = np.flatnonzero(present > weights.sum() / 2)
+        if len(nearly_full):
             shift = np.zeros(self._width)
-            shift[full] = near_mean(block[:, full].toarray(), weights, Buffer())
-            entries = _entries(_shifted(block, shift, full))
-            counts, _, sums, squares = loops.column_sums(*entries, each, self._width).T
-        if not (squares.max() < 1e220 and np.min(squares, initial=1, where=sums != 0) > 1e-220):
-            return False
-        self._sums = self._sums or ShiftedSums(self._width, self._diagonal)
+            shift[nearly_full] = near_mean(block[:, nearly_full].toarray(), rows.weights, Buffer())
+            entries = _entries(_shifted(block, shift, nearly_full))
+            counts, _, sums, squares = sparse_loops.column_sums(*entries, weights, self._width).T
+        least, greatest = SAFE_SQUARES[8]
+        if not (squares.max() < greatest and np.min(squares, initial=1, where=sums != 0) > least):
+            return 0
+
+        if self._running is None:
+            self._running = ShiftedSums(self._width, self._diagonal)
         if self._diagonal:
-            self._sums.total += squares
+            self._running.total += squares
         else:
             starts, columns, values = entries
-            if weights is not None:
-                values = values * np.repeat(np.sqrt(weights), np.diff(starts))
-            loops.add_row_pairs(starts, columns, values, self._sums.total)
-        self._sums.count(len(each), float(each.sum()), shift, sums)
+            if rows.weights is not None:
+                values = values * np.repeat(np.sqrt(rows.weights), np.diff(starts))
+            sparse_loops.add_row_pairs(starts, columns, values, self._running.total)
+        self._running.count(rows=len(rows), weight=float(weights.sum()), shift=shift, sums=sums)
         self._longest_sum = np.maximum(self._longest_sum, counts)
-        return True
+        return len(rows)
 
     def drain(self) -> Scatter | None:
-        sums, self._sums = self._sums, None
-        if sums is None:
+        """Return the scatter of the rows added since the last call."""
+        from streampca.core.kernels import sparse_loops
+
+        running, self._running = self._running, None
+        if running is None:
             return None
         if not self._diagonal:
-            loops.mirror(sums.total)
+            sparse_loops.mirror(running.total)
         # These sums run on without BLAS's blocking, and equal terms all round the same way.
-        return sums.centre(ROUNDING * np.maximum(self._longest_sum / 256, 1.0))
+        return running.centre(ROUNDING * np.maximum(self._longest_sum / _BLAS_SUM_LENGTH, 1.0))
 
 
-class Centred:
-    """A sparse block less its mean, as an operator."""
+class CentredSparse:
+    """A sparse block less its mean, as an operator.
 
-    def __init__(self, block: Any, mean: Array, mean_rest: Array, far: Array) -> None:
-        full = np.flatnonzero(far)
-        shift = np.zeros(len(mean))
-        shift[full] = mean[full]
-        self._entries = _entries(_shifted(block, shift, full) if len(full) else block)
+    The columns marked as `far` from zero are centred first, and the others after the product.
+    """
+
+    def __init__(self, block: Any, *, mean: Array, mean_rest: Array, far: Array) -> None:
+        columns = np.flatnonzero(far)
+        shift = np.where(far, mean, 0.0)
+        self._entries = _entries(_shifted(block, shift, columns) if len(columns) else block)
         self._rest = (mean - shift) + mean_rest
 
-    @classmethod
-    def of(cls, block: Any, mean: Array, mean_rest: Array, far: Array) -> "Centred | None":
-        return cls(block, mean, mean_rest, far) if _ordinary(block) else None
+    @staticmethod
+    def takes(block: Any) -> bool:
+        """Say whether the block is free of gaps and extreme values."""
+        return _is_ordinary(block)
 
     def times(self, matrix: Array) -> Array:
-        product = loops.multiply(*self._entries, np.ascontiguousarray(matrix))
+        """Return (X - mean) @ matrix."""
+        from streampca.core.kernels import sparse_loops
+
+        product = sparse_loops.multiply(*self._entries, np.ascontiguousarray(matrix))
         product -= self._rest @ matrix
         return np.asarray(product)
 
     def add_transposed_times(self, rows: Array, out: Array) -> None:
-        loops.add_transposed(*self._entries, rows, out)
+        """Add (X - mean)ᵀ @ rows to `out`."""
+        from streampca.core.kernels import sparse_loops
+
+        sparse_loops.add_transposed(*self._entries, rows, out)
         out -= np.multiply.outer(self._rest, rows.sum(axis=0))
 
 
-def _ordinary(block: Any) -> bool:
-    """No NaN or inf, and nothing that float64 would round or whose square would vanish."""
+def _is_ordinary(block: Any) -> bool:
+    """Say whether it has no NaN or inf, and nothing that float64 would round or lose."""
     values = block.data
     if not len(values):
         return True
     largest = max(abs(float(values.max())), abs(float(values.min())))
     if values.dtype.kind != "f":
         return largest < 2.0**53
-    return values.itemsize <= 8 and (largest == 0 or 1e-100 < largest < 1e100)
+    return values.itemsize <= 8 and (largest == 0 or _LEAST_VALUE < largest < _GREATEST_VALUE)
 
 
 def _entries(block: Any) -> Entries:
-    """One set of types, so that each loop is compiled once."""
+    """Return the block's arrays in one set of types, so that each loop is compiled once."""
     columns = np.require(block.indices, np.int32, ("C", "W")).view(np.uint32)
     return block.indptr.astype(np.int64), columns, np.require(block.data, np.float64, ("C", "W"))
 
 
-def _shifted(block: Any, shift: Array, full: Array) -> Any:
+def _shifted(block: Any, shift: Array, columns: Array) -> Any:
+    """Return the block with `shift` taken from every row of these columns."""
+    from scipy.sparse import csr_array
+
     rows = block.shape[0]
-    pattern = (np.tile(shift[full], rows), np.tile(full, rows), np.arange(rows + 1) * len(full))
-    return block.astype(np.float64) - csr_array(pattern, shape=block.shape)
+    starts = np.arange(rows + 1) * len(columns)
+    shifts = csr_array((np.tile(shift[columns], rows), np.tile(columns, rows), starts), block.shape)
+    return block.astype(np.float64) - shifts

@@ -10,11 +10,13 @@ from numba import njit
 from streampca.core.tiles import Array
 
 _compiled = njit(cache=True, nogil=True)
+# Two squares of float64 with this side fit in the first-level cache.
+_SQUARE = 32
 
 
 @_compiled
 def add_row_pairs(starts: Array, columns: Array, values: Array, upper: Array) -> None:
-    """upper += XᵀX, on and above the diagonal.
+    """Add XᵀX to `upper`, on and above the diagonal.
 
     A row of the result is finished before the next is begun, so the scattered additions stay in
     the first-level cache.
@@ -42,24 +44,25 @@ def add_row_pairs(starts: Array, columns: Array, values: Array, upper: Array) ->
                 sums[columns[entry]] += value * values[entry]
         begin = ends[column]
         target, found = upper[column, column:], sums[column:]
-        for at in range(len(found)):
-            target[at] += found[at]
-            found[at] = 0.0
+        for index in range(len(found)):
+            target[index] += found[index]
+            found[index] = 0.0
 
 
 @_compiled
 def mirror(upper: Array) -> None:
+    """Copy the upper triangle to the lower, in squares that stay in cache."""
     width = len(upper)
-    for top in range(0, width, 32):
-        for left in range(0, top + 1, 32):
-            for row in range(top, min(top + 32, width)):
-                for column in range(left, min(left + 32, row)):
+    for top in range(0, width, _SQUARE):
+        for left in range(0, top + 1, _SQUARE):
+            for row in range(top, min(top + _SQUARE, width)):
+                for column in range(left, min(left + _SQUARE, row)):
                     upper[row, column] = upper[column, row]
 
 
 @_compiled
 def column_sums(starts: Array, columns: Array, values: Array, weights: Array, width: int) -> Array:
-    """For each column: its entries' count, weight, weighted sum and weighted sum of squares."""
+    """Return the count, weight, weighted sum and weighted squares of each column's entries."""
     sums = np.zeros((width, 4))
     for row in range(len(starts) - 1):
         weight = weights[row]
@@ -74,7 +77,7 @@ def column_sums(starts: Array, columns: Array, values: Array, weights: Array, wi
 
 @_compiled
 def multiply(starts: Array, columns: Array, values: Array, matrix: Array) -> Array:
-    """X @ matrix."""
+    """Return X @ matrix."""
     out = np.zeros((len(starts) - 1, matrix.shape[1]))
     for row in range(len(out)):
         entry, stop = starts[row], starts[row + 1]
@@ -82,23 +85,23 @@ def multiply(starts: Array, columns: Array, values: Array, matrix: Array) -> Arr
         while entry + 4 <= stop:
             a, b, c, d = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
             i, j, k, n = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
-            for at in range(matrix.shape[1]):
-                out[row, at] += (a * matrix[i, at] + b * matrix[j, at]) + (
-                    c * matrix[k, at] + d * matrix[n, at]
+            for index in range(matrix.shape[1]):
+                out[row, index] += (a * matrix[i, index] + b * matrix[j, index]) + (
+                    c * matrix[k, index] + d * matrix[n, index]
                 )
             entry += 4
         for last in range(entry, stop):
             a, i = values[last], columns[last]
-            for at in range(matrix.shape[1]):
-                out[row, at] += a * matrix[i, at]
+            for index in range(matrix.shape[1]):
+                out[row, index] += a * matrix[i, index]
     return out
 
 
 @_compiled
 def add_transposed(starts: Array, columns: Array, values: Array, rows: Array, out: Array) -> None:
-    """out += Xᵀ @ rows."""
+    """Add Xᵀ @ rows to `out`."""
     for row in range(len(rows)):
         for entry in range(starts[row], starts[row + 1]):
             value, column = values[entry], columns[entry]
-            for at in range(rows.shape[1]):
-                out[column, at] += value * rows[row, at]
+            for index in range(rows.shape[1]):
+                out[column, index] += value * rows[row, index]

@@ -18,7 +18,7 @@ _holders = 0
 
 @cache
 def _libraries(with_scipy: bool) -> list[Any]:
-    """SciPy brings a BLAS of its own, so the scan is repeated once it is there."""
+    """Find the BLAS libraries. SciPy brings its own, so the scan is repeated once it is there."""
     import numpy  # noqa: F401  (its BLAS must be loaded before the scan)
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
@@ -26,7 +26,7 @@ def _libraries(with_scipy: bool) -> list[Any]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit may be process-wide, so only the last task to leave restores it."""
+    """Keep BLAS to one thread. The limit is process-wide, so the last to leave restores it."""
     global _holders
     with _lock:
         for library in _libraries("scipy.linalg" in sys.modules):

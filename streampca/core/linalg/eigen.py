@@ -11,13 +11,24 @@ Pairs = tuple[Array, Array]
 
 # Up to here, solving for every pair takes less time than importing SciPy.
 _SMALL = 400
-_CACHED = 1600
+# Up to here a matrix stays in cache. Up to the other size, BLAS starts no threads anyway.
+_CACHED, _UNTHREADED = 1600, 32
 # Each method is the fastest for up to one pair in this many.
 LANCZOS_SHARE, SUBSET_SHARE = 15, 5
+# ARPACK's tolerance for the wanted pairs. A value's error goes with its square.
+_LANCZOS_TOLERANCE = 1e-10
+# Its tolerances for the value after them: a wide gap shows sooner than a narrow one.
+_GAP_TOLERANCES = (3e-3, 1e-4, 1e-6)
+# Divide and conquer keeps the promise for singular values down to this share of the largest.
+_DIVIDE_AND_CONQUER_DOWN_TO = 1e-7
+# A pivot below this share of its noise is rounding, and ends the factorisation.
+_LEAST_PIVOT = 0.25
+# Loadings that differ by less than this count as equally large.
+_TIE = 1e-6
 
 
 def leading_pairs(matrix: Array, count: int | None) -> Pairs:
-    """At least `count` pairs, with errors of a few roundings of the largest value.
+    """Return at least `count` pairs, with errors of a few roundings of the largest value.
 
     The pair after them comes too, if only roughly: it shows the gap at the cut.
     """
@@ -38,12 +49,12 @@ def leading_pairs(matrix: Array, count: int | None) -> Pairs:
 
 
 def _threads_for(size: int) -> AbstractContextManager[None]:
-    """On a matrix in cache, threads gain nothing and then spin, which slows what comes next."""
-    return one_blas_thread() if 32 < size <= _CACHED else nullcontext()
+    """Use one thread on a matrix in cache. More gain nothing, then spin and slow what follows."""
+    return one_blas_thread() if _UNTHREADED < size <= _CACHED else nullcontext()
 
 
 def _lanczos(matrix: Array, count: int) -> Pairs | None:
-    """None where it is slow to converge or has missed a copy of a repeated value."""
+    """Return the pairs, or None if Lanczos is slow or has missed a copy of a repeated value."""
     from scipy.linalg.blas import dsymv
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
@@ -52,6 +63,8 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
     starts = np.random.default_rng(0).standard_normal((2, len(matrix)))
 
     def solve(found: Array, wanted: int, start: Array, tolerance: float) -> Pairs:
+        """Return the leading pairs that are orthogonal to those already `found`."""
+
         def apply(vector: Array) -> Array:
             image = dsymv(scale, by_column, vector)
             # Not @: NumPy's BLAS threads would compete with SciPy's.
@@ -66,9 +79,9 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
         return values / scale, vectors
 
     with suppress(ArpackError), _threads_for(len(matrix)):
-        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], 1e-10)
-        # What is left must lie below them all. A wide gap shows that sooner than a narrow one.
-        for margin in (3e-3, 1e-4, 1e-6):
+        values, vectors = solve(np.empty((len(matrix), 0)), count, starts[0], _LANCZOS_TOLERANCE)
+        # What is left must lie below them all.
+        for margin in _GAP_TOLERANCES:
             (next_value,), rest = solve(vectors, 1, starts[1], margin)
             if next_value * (1 + 2 * margin) < values[0]:
                 return np.append(next_value, values), np.hstack([rest, vectors])
@@ -77,7 +90,7 @@ def _lanczos(matrix: Array, count: int) -> Pairs | None:
 
 
 def graded_pairs(matrix: Array, noise: Array) -> Pairs:
-    """Every pair, each as accurate as the entries allow, however the columns are scaled.
+    """Return every pair, each as accurate as the entries allow, however the columns are scaled.
 
     Scaled by its noise, the matrix has errors of one size, so pivoted Cholesky finds its
     numerical rank. Pivoted QR then grades the factor, which lets the SVD keep small values.
@@ -88,14 +101,15 @@ def graded_pairs(matrix: Array, noise: Array) -> Pairs:
     scale = np.sqrt(np.maximum(noise, np.finfo(np.float64).tiny))
     scaled = matrix / scale
     scaled /= scale[:, None]
-    factor, pivots, rank, _ = dpstrf(scaled.T, tol=0.25, overwrite_a=True)
+    factor, pivots, rank, _ = dpstrf(scaled.T, tol=_LEAST_PIVOT, overwrite_a=True)
     values, vectors = np.zeros(len(matrix)), np.zeros((len(matrix), rank))
     if rank:
         pivots -= 1
         factor = np.triu(factor[:rank]) * scale[pivots]
         graded, order = qr(factor, mode="r", pivoting=True, overwrite_a=True, check_finite=False)
         # Divide and conquer is far faster, but only accurate relative to the largest value.
-        driver = "gesdd" if abs(graded[-1, rank - 1] / graded[0, 0]) > 1e-7 else "gesvd"
+        smallest = abs(graded[-1, rank - 1] / graded[0, 0])
+        driver = "gesdd" if smallest > _DIVIDE_AND_CONQUER_DOWN_TO else "gesvd"
         left, roots, _ = svd(graded.T, full_matrices=False, lapack_driver=driver)
         values[:rank], vectors[pivots[order]] = roots**2, left
     return values, complete_basis(vectors, len(matrix))
@@ -115,6 +129,6 @@ def complete_basis(vectors: Array, count: int) -> Array:
 def fix_signs(components: Array) -> Array:
     """Make the largest loading of each row positive. Of loadings that tie, the first decides."""
     sizes = np.abs(components)
-    first = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-6), axis=1)
+    first = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - _TIE), axis=1)
     signs = np.where(components[np.arange(len(components)), first] < 0, -1.0, 1.0)
-    return np.ascontiguousarray(components * signs[:, None] + 0.0)
+    return np.ascontiguousarray(components * signs[:, None] + 0.0)  # adding turns -0 into 0

@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from streampca.core.cells import refuse
+from streampca.core.kernels.sparse import CentredSparse
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
 from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
 
 
 def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
+    """Return each mean in standard deviations of its column."""
     with np.errstate(all="ignore"):
         return np.asarray(np.abs(mean) / scale / np.sqrt(variances))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Centring:
-    """x - mean, with gaps treated as the fit treated them."""
+    """Takes the mean from rows, and treats gaps as the fit treated them."""
 
     mean: Array
     mean_rest: Array
-    column_mean: Array
+    column_mean: Array  # what fills a gap
     empty: Array
     missing: str
     offsets: Array  # each mean over its column's spread; NaN for a column of zeros
@@ -32,40 +34,53 @@ class Centring:
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
-        offsets = _offsets(model.mean, model.scale, model.column_variance)
-        return cls(model.mean, model.mean_rest, model.column_mean, model.empty, missing, offsets)
+        """Return the centring of new rows for a fitted model."""
+        return cls(
+            mean=model.mean,
+            mean_rest=model.mean_rest,
+            column_mean=model.column_mean,
+            empty=model.empty,
+            missing=missing,
+            offsets=_offsets(model.mean, model.scale, model.column_variance),
+        )
 
     @classmethod
     def of_scaling(cls, scaling: Scaling) -> "Centring":
-        """For later passes. The first has refused any gap that counts."""
+        """Return the centring for later passes. The first has refused any gap that counts."""
         scatter = scaling.scatter
-        missing = "mean" if scatter.missing == "mean" else "drop"
-        offsets = _offsets(scaling.mean, scaling.scale, scaling.variances)
-        return cls(scaling.mean, scaling.mean_rest, scatter.mean, scatter.empty, missing, offsets)
+        return cls(
+            mean=scaling.mean,
+            mean_rest=scaling.mean_rest,
+            column_mean=scatter.mean,
+            empty=scatter.empty,
+            missing="mean" if scatter.missing == "mean" else "drop",
+            offsets=_offsets(scaling.mean, scaling.scale, scaling.variances),
+        )
 
     def of_columns(self, columns: slice) -> "Centring":
+        """Return the centring of a range of the columns."""
         names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
         return replace(self, **{name: getattr(self, name)[columns] for name in names})
 
-    def of_sparse(self, values: Any, near_zero: float = 1.0) -> Any:
-        """The centred block as an operator, if it is sparse and has no gaps.
+    def of_sparse(self, values: Any, near_zero: float = 1.0) -> CentredSparse | None:
+        """Return the centred block as an operator, if it is sparse and has no gaps.
 
         A mean within `near_zero` standard deviations is subtracted after the product.
         """
-        if not is_sparse(values):
+        if not (is_sparse(values) and CentredSparse.takes(values)):
             return None
-        from streampca.core.kernels.sparse import Centred
-
-        return Centred.of(values, self.mean, self.mean_rest, self.offsets > near_zero)
+        far = self.offsets > near_zero
+        return CentredSparse(values, mean=self.mean, mean_rest=self.mean_rest, far=far)
 
     def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
-        """Each tile is valid until the next. A row that is dropped is all NaN."""
+        """Yield the rows of each tile and their centred values, which last until the next."""
         step, buffer = step or cached_rows(len(self.mean)), Buffer()
         for start in range(0, values.shape[0], step):
             rows = slice(start, start + step)
             yield rows, self.centre(densify(values[rows]), start, buffer)
 
     def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
+        """Centre the tile that begins at row `start` of its block. A dropped row is all NaN."""
         with np.errstate(all="ignore"):
             centred = self._shift.subtract(tile, buffer)
             if self._rest is not None:

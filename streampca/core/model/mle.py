@@ -8,7 +8,7 @@ from streampca.core.tiles import Array
 
 
 def most_likely_rank(values: Array, samples: float) -> int:
-    """The rank with the greatest Laplace evidence. `values` is the whole spectrum, falling."""
+    """Return the rank with the greatest Laplace evidence, given the whole spectrum, falling."""
     size, positive = len(values), int(np.count_nonzero(values))
     if positive <= 1:
         return 1

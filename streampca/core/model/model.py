@@ -10,21 +10,23 @@ from streampca.core.model.spectrum import Spectrum
 from streampca.core.tiles import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
+    """The numbers of a fitted PCA. Scores are ((x - mean) / scale) @ components.T."""
+
     components: Array
     explained_variance: Array
     mean: Array
-    mean_rest: Array
+    mean_rest: Array  # what rounding left out of `mean`
     scale: Array
     column_mean: Array  # what fills a gap, centred or not
     column_variance: Array  # of (x - mean) / scale
     column_spread: Array  # the standard deviation of x, about its mean even when uncentred
-    empty: Array
+    empty: Array  # marks the columns that had no value in any row
     # Sums of the first three powers of the discarded variances, each over the total variance.
     residual: Array
     next_variance: float  # the largest that was discarded, roughly
-    variance_error: float
+    variance_error: float  # the estimated rounding error of the total variance
     n_samples: float  # the total weight
     n_rows: int
     most_components: int
@@ -35,7 +37,7 @@ class Model:
 
     @classmethod
     def finish(cls, scaling: Scaling, spectrum: Spectrum, solver: str, passes: int) -> "Model":
-        """`spectrum` has vectors over the live columns."""
+        """Settle the rank, count and signs of a spectrum whose vectors span the live columns."""
         scatter, live, count = scaling.scatter, scaling.live, spectrum.count
         rank = int(np.count_nonzero(spectrum.values[:count]))
         varying = min(count, len(live))
@@ -67,14 +69,17 @@ class Model:
 
     @property
     def total_variance(self) -> float:
+        """The variance of all the scaled columns together."""
         return float(self.column_variance.sum())
 
     @property
     def explained_variance_ratio(self) -> Array:
+        """Each component's share of the total variance."""
         return self.explained_variance / (self.total_variance or 1.0)
 
     @property
     def singular_values(self) -> Array:
+        """The singular values of the centred, scaled data."""
         return np.asarray(np.sqrt(self.explained_variance) * np.sqrt(self.n_samples - 1))
 
     @property

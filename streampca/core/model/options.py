@@ -1,5 +1,6 @@
 """What is asked of a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -13,6 +14,8 @@ SOLVERS = ("auto", "covariance", "gram", "iterative")
 
 @dataclass(frozen=True)
 class Options:
+    """The options of a fit, checked. The solver's name is checked when one is selected."""
+
     n_components: int | float | str | None = None
     center: bool = True
     standardize: bool = False
@@ -27,10 +30,7 @@ class Options:
             if not isinstance(value, bool | np.bool_):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
             object.__setattr__(self, name, bool(value))
-        for name, choices in (("missing", MISSING), ("solver", SOLVERS)):
-            if getattr(self, name) not in choices:
-                listed = ", ".join(f'"{choice}"' for choice in choices)
-                raise InputError(f"{name} must be one of {listed}, not {getattr(self, name)!r}.")
+        check_choice("missing", self.missing, MISSING)
 
     @property
     def count(self) -> int | None:
@@ -56,7 +56,15 @@ class Options:
             )
 
 
+def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse a value that is not one of the choices."""
+    if value not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise InputError(f"{option} must be one of {listed}, not {value!r}.")
+
+
 def _checked_components(value: object) -> int | float | str | None:
+    """Return n_components as a plain Python value, or refuse it."""
     if value is None or (isinstance(value, str) and value == "mle"):
         return value
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1:

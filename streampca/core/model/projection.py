@@ -12,14 +12,22 @@ from streampca.core.model.model import Model
 from streampca.core.tiles import NEAR_ZERO, Array, Buffer, Shift, cached_rows, densify, suits_blas
 from streampca.errors import InputError
 
+# Whitening magnifies the rounding in a component with less than this share of the top variance.
+_WEAK_SHARE = 1e-2
+# Factors within this range of 1 leave float32 room for their products with the data.
+_FLOAT32_RANGE = 1e15
+# With a scale above this, a tiny factor belongs to large values and cannot be neglected.
+_LARGE_SCALE = 1e10
+
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the dtype of the scores for input of this dtype."""
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Projection:
-    """(x - mean) @ matrix."""
+    """A function from a block to (x - mean) @ matrix."""
 
     centring: Centring
     matrix: Array
@@ -28,19 +36,25 @@ class Projection:
 
     @classmethod
     def of_model(cls, model: Model, missing: str, whiten: bool, dtype: np.dtype) -> "Projection":
+        """Return the projection onto a model's components."""
         matrix = (model.components / model.scale).T
         variances = model.explained_variance
-        # Whitening magnifies the rounding in a weak component.
-        weak = whiten and variances[-1] < 1e-2 * variances[0]
+        weak = whiten and variances[-1] < _WEAK_SHARE * variances[0]
         if whiten:
             matrix = matrix * model.inverse_deviation
         sizes = np.abs(matrix).max(axis=1)
-        extreme = ((sizes > 1e15) | ((sizes < 1e-15) & (model.scale > 1e10))).any()
-        centring = Centring.of_model(model, missing)
-        return cls(centring, np.ascontiguousarray(matrix), dtype, not (weak or extreme))
+        tiny = (sizes < 1 / _FLOAT32_RANGE) & (model.scale > _LARGE_SCALE)
+        extreme = (tiny | (sizes > _FLOAT32_RANGE)).any()
+        return cls(
+            centring=Centring.of_model(model, missing),
+            matrix=np.ascontiguousarray(matrix),
+            dtype=dtype,
+            may_round=not (weak or extreme),
+        )
 
     @property
     def width(self) -> int:
+        """The number of scores in a row."""
         return int(self.matrix.shape[1])
 
     def __call__(self, values: Any) -> Array:
@@ -52,12 +66,13 @@ class Projection:
         has_empty = self.centring.empty.any()
         step, buffer = cached_rows(len(matrix)), Buffer()
         as_it_is = cheap and values.dtype == np.float64 and suits_blas(values)
-        afterwards = self._projected_mean if as_it_is else None
-        offset = offset if afterwards is None else afterwards
+        projected_mean = self._projected_mean if as_it_is else None
+        if projected_mean is not None:
+            offset = projected_mean
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
-                shifted = shift.subtract(tile, buffer) if afterwards is None else tile
+                shifted = shift.subtract(tile, buffer) if projected_mean is None else tile
                 if has_empty:
                     np.copyto(shifted, 0.0, where=self.centring.empty)
                 np.subtract(shifted @ matrix, offset, out=out)
@@ -72,7 +87,7 @@ class Projection:
 
     @cached_property
     def _projected_mean(self) -> Array | None:
-        """None where rows must be centred first."""
+        """The mean's own scores, or None where rows must be centred before the product."""
         centring = self.centring
         if centring.empty.any() or (centring.offsets > NEAR_ZERO).any():
             return None
@@ -87,15 +102,16 @@ class Projection:
         return self._operands(self.dtype)
 
     def _operands(self, dtype: np.dtype) -> tuple[Shift, Array, Array]:
+        """Return the shift, the matrix, and the scores of what the shift leaves of the mean."""
         with np.errstate(all="ignore"):
             shift = Shift(self.centring.mean, dtype)
             rest = (self.centring.mean - shift.row) + self.centring.mean_rest
             return shift, self.matrix.astype(dtype, copy=False), (rest @ self.matrix).astype(dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Reconstruction:
-    """scores @ matrix + mean. Features that were always missing come back as NaN."""
+    """A function from scores to rows. Features that were always missing come back as NaN."""
 
     matrix: Array
     mean: Array
@@ -103,10 +119,11 @@ class Reconstruction:
 
     @classmethod
     def of_model(cls, model: Model, whiten: bool, dtype: np.dtype) -> "Reconstruction":
+        """Return the inverse of a model's projection."""
         matrix = model.components * model.finite_scale
         if whiten:
             matrix *= np.sqrt(model.explained_variance)[:, None]
-        return cls(matrix, np.where(model.empty, np.nan, model.mean), dtype)
+        return cls(matrix=matrix, mean=np.where(model.empty, np.nan, model.mean), dtype=dtype)
 
     def __call__(self, scores: Any) -> Array:
         scores = densify(scores)
@@ -118,8 +135,8 @@ class Reconstruction:
 
     @cached_property
     def _operands(self) -> tuple[Array, Array]:
-        """In float32 if the result is, unless the model is beyond its range."""
+        """The matrix and the mean: in float32 if the result is, unless beyond its range."""
         sizes = np.abs(self.matrix).max(axis=0)
-        ordinary = ((sizes < 1e15) & ((sizes > 1e-15) | (sizes == 0))).all()
+        ordinary = ((sizes < _FLOAT32_RANGE) & ((sizes > 1 / _FLOAT32_RANGE) | (sizes == 0))).all()
         dtype = self.dtype if ordinary else np.float64
         return self.matrix.astype(dtype), self.mean.astype(dtype)

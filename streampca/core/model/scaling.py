@@ -5,13 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.model.options import Options
-from streampca.core.stats.scatter import ROUNDING, Scatter
+from streampca.core.stats.floats import ROUNDING
+from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array
 from streampca.errors import InputError
 
+# Between these standard deviations, float64 holds the variances down to 1e-18 of the largest.
+_LEAST_DEVIATION, _GREATEST_DEVIATION = 1e-140, 1e150
+# Three factors within this range of 1 stay within the range of float32.
+_FLOAT32_FACTOR = 1e12
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Scaling:
+    """Each column's mean and scale, with the scatter and the options that they came from."""
+
     scatter: Scatter
     options: Options
     mean: Array
@@ -19,14 +27,17 @@ class Scaling:
     scale: Array
     # Of each z, about zero when uncentred. Exactly 0 for a constant or empty column.
     variances: Array
-    noise: Array
+    noise: Array  # the estimated error of each of those variances
     spread: Array  # of each x, about its mean
 
     @classmethod
     def of(
         cls, scatter: Scatter, options: Options, feature_weights: Array | None, whole: bool = True
     ) -> "Scaling":
-        """Unless these are the `whole` of the columns, they may be too few or too faint alone."""
+        """Return the scaling, or refuse data that cannot give what the options ask.
+
+        Unless these are the `whole` of the columns, they may be too few or too faint alone.
+        """
         if whole:
             _check_size(scatter, options)
         noise, divisor = scatter.error_scale(), scatter.weight - 1
@@ -44,13 +55,21 @@ class Scaling:
             with np.errstate(divide="ignore"):
                 scale = scale / feature_weights
         largest = (spread / scale).max()
-        if largest > 1e150 or (whole and 0 < largest < 1e-140):
+        if largest > _GREATEST_DEVIATION or (whole and 0 < largest < _LEAST_DEVIATION):
             raise InputError(
                 f"A standard deviation of {largest:.0e} has a variance that float64 cannot hold. "
                 "Use standardize=True (--standardize), or rescale the data."
             )
-        variances, noise = (spread / scale) ** 2, (error / scale) ** 2
-        return cls(scatter, options, mean, rest, scale, variances, noise, about_mean)
+        return cls(
+            scatter=scatter,
+            options=options,
+            mean=mean,
+            mean_rest=rest,
+            scale=scale,
+            variances=(spread / scale) ** 2,
+            noise=(error / scale) ** 2,
+            spread=about_mean,
+        )
 
     @property
     def live(self) -> Array:
@@ -59,16 +78,18 @@ class Scaling:
 
     @property
     def samples(self) -> int:
-        """Weights are frequencies, but a row of small weight still adds a dimension."""
+        """The number of samples. Weights are frequencies, but a light row still counts as one."""
         return max(self.scatter.rows, int(self.scatter.weight))
 
     @property
     def most_components(self) -> int:
+        """How many components can be asked for."""
         return min(self.samples, int(np.count_nonzero(~self.scatter.empty)))
 
     @property
     def most_rank(self) -> int:
-        return min(self.scatter.rows - self.options.center, len(self.live))
+        """How many components can have any variance."""
+        return min(self.scatter.rows - int(self.options.center), len(self.live))
 
     @property
     def multiplier(self) -> Array:
@@ -81,16 +102,16 @@ class Scaling:
         live = self.live
         sizes = np.array([self.spread[live], self.scale[live]])
         largest = max(sizes.max(), np.abs(self.scatter.mean).max(), self.scatter.weight)
-        return bool(sizes.min() > 1e-12 and largest < 1e12)
+        return bool(sizes.min() > 1 / _FLOAT32_FACTOR and largest < _FLOAT32_FACTOR)
 
     def for_stored_rows(self, vectors: Array) -> Array:
-        """From a matrix that multiplies the live z to one that multiplies x - mean."""
+        """Turn a matrix that multiplies the live z into one that multiplies x - mean."""
         matrix = np.zeros((len(self.scale), vectors.shape[1]))
         matrix[self.live] = vectors / self.scale[self.live, None]
         return matrix
 
     def matrix(self) -> Array:
-        """The covariance of the live z."""
+        """Return the covariance of the live z."""
         scatter, live = self.scatter, self.live
         root = np.sqrt(scatter.weight - 1)
         varies = scatter.squares > scatter.error_scale()
@@ -105,6 +126,7 @@ class Scaling:
 
 
 def _check_size(scatter: Scatter, options: Options) -> None:
+    """Refuse rows that are too few, saying where the others went."""
     features = int(np.count_nonzero(~scatter.empty))
     if scatter.rows and not features:
         raise InputError("Every value of the input is missing (NaN), so there is nothing to fit.")
@@ -120,4 +142,5 @@ def _check_size(scatter: Scatter, options: Options) -> None:
         )
     if not scatter.rows:
         raise InputError("The input has no rows, or all of its weights are zero (0 samples).")
-    options.check_shape(max(scatter.rows, int(scatter.weight), 1 + (scatter.weight > 1)), features)
+    least = 2 if scatter.weight > 1 else 1  # one row of weight 1.5 is more than one sample
+    options.check_shape(max(scatter.rows, int(scatter.weight), least), features)

@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from streampca.core.stats.scatter import ROUNDING, Scatter
+from streampca.core.stats.floats import ROUNDING
+from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array, bands
+
+# By the bytes of a float: sums of squares outside these ranges may have overflowed, or lost terms
+# to underflow.
+SAFE_SQUARES = {4: (1e-24, 1e36), 8: (1e-220, 1e220)}
+# Each shift is kept with its sums. That is little beside a matrix, but much beside a diagonal.
+_MOST_SHIFTS, _MOST_DIAGONAL_SHIFTS = 64, 4
 
 
 class ShiftedSums:
@@ -18,15 +25,19 @@ class ShiftedSums:
 
     @property
     def full(self) -> bool:
-        return len(self._shifts) >= (4 if self.total.ndim == 1 else 64)
+        """Whether it holds as many shifts as it should."""
+        most = _MOST_DIAGONAL_SHIFTS if self.total.ndim == 1 else _MOST_SHIFTS
+        return len(self._shifts) >= most
 
     @property
     def squares(self) -> Array:
+        """The diagonal of `total`."""
         return self.total if self.total.ndim == 1 else self.total.diagonal()
 
-    def count(self, rows: int, weight: float, shift: Array, sums: Array) -> None:
+    def count(self, *, rows: int, weight: float, shift: Array, sums: Array) -> None:
         """Record the rows whose products were just added to `total`."""
-        self.rows, self.weight = self.rows + rows, self.weight + weight
+        self.rows += rows
+        self.weight += weight
         if self._shifts and self._shifts[-1] is shift:
             self._sums[-1] += sums
             self._weights[-1] += weight
@@ -36,7 +47,7 @@ class ShiftedSums:
             self._weights.append(weight)
 
     def move_to_nearest_integers(self) -> None:
-        """Whole numbers can be shifted next to their mean afterwards, with no rounding."""
+        """Move the one shift of whole numbers next to their mean, which causes no rounding."""
         (sums,), (weight,) = self._sums, self._weights
         step = np.round(sums / weight)
         rest = sums - weight * step
@@ -47,12 +58,14 @@ class ShiftedSums:
         self._shifts, self._sums = [self._shifts[0] + step], [rest]
 
     def centre(self, rounding: float | Array) -> Scatter:
-        """Consumes the sums. `rounding` is the relative error of the products."""
+        """Turn the sums, in place, into a scatter. `rounding` is the products' relative error."""
         weights, total = np.array(self._weights), self.total
-        shifts, rests = np.array(self._shifts, np.float64), np.array(self._sums) / weights[:, None]
+        shifts = np.array(self._shifts, np.float64)
+        rests = np.array(self._sums) / weights[:, None]
         base = shifts[np.argmax(weights)]
         means = (shifts - base) + rests
         mean = weights @ means / weights.sum()
+        # Each group's products move from its shift to its own mean, and then to the mean of all.
         roots = np.sqrt(weights)[:, None]
         within, between = rests * roots, (means - mean) * roots
         noise = rounding * self.squares
@@ -63,8 +76,23 @@ class ShiftedSums:
             left, right = np.vstack([between, within]), np.vstack([between, -within])
             for rows in bands(len(total)):
                 total[rows] += left[:, rows].T @ right
-        return Scatter.of_complete(float(weights.sum()), self.rows, (base, mean), total, noise)
+        return Scatter.of_complete(
+            weight=float(weights.sum()),
+            rows=self.rows,
+            mean=(base, mean),
+            products=total,
+            noise=noise,
+        )
 
 
 def squares_of(tile: Array) -> Array:
+    """Return each column's sum of squares, in float64."""
     return np.asarray(np.einsum("ij,ij->j", tile, tile, dtype=np.float64))
+
+
+def in_range(squares: Array, shifted: Array) -> bool:
+    """Say whether the `squares` of a tile are safe from overflow and underflow in its dtype."""
+    least, greatest = SAFE_SQUARES[shifted.itemsize]
+    if not squares.max() < greatest:
+        return False
+    return bool(squares.min() > least or not shifted[:, squares <= least].any())

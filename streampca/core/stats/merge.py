@@ -1,0 +1,120 @@
+"""The arithmetic of merging two scatters (Chan, Golub and LeVeque)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampca.core.stats.floats import ROUNDING, two_sum, unit_for
+from streampca.core.tiles import Array, bands
+from streampca.errors import InputError
+
+if TYPE_CHECKING:
+    from streampca.core.stats.scatter import Scatter
+
+
+def merge(a: Scatter, b: Scatter) -> Scatter:
+    """Return the scatter of the rows of both. Each must have some, with its gaps settled."""
+    seen_a, seen_b = _observed(a), _observed(b)
+    both = (seen_a > 0) & (seen_b > 0)
+    seen = np.where(both, seen_a + seen_b, 1.0)
+    with np.errstate(over="ignore"):
+        apart = np.where(both, (b.mean - a.mean) + (b.mean_rest - a.mean_rest), 0.0)
+    if not np.isfinite(apart).all():
+        raise InputError("Values are more than 1e308 apart, which float64 cannot hold. Rescale.")
+    # How far each side's mean lies from the joint one. The nearer one gives the new mean.
+    off_a, off_b = -apart * (seen_b / seen), apart * (seen_a / seen)
+    nearer = seen_a >= seen_b
+    mean, mean_rest = two_sum(
+        np.where(nearer, a.mean, b.mean), np.where(nearer, a.mean_rest - off_a, b.mean_rest - off_b)
+    )
+
+    spreads = [side.unit * np.sqrt(np.abs(side.squares) / side.weight) for side in (a, b)]
+    unit = unit_for(np.maximum(np.maximum(*spreads), np.abs(apart)))
+    a, b = _in_units(a, unit), _in_units(b, unit)
+    between = apart / unit * np.sqrt(seen_a / seen * seen_b)
+    gap_cells = a.gap_cells + b.gap_cells
+
+    cross = pairs = None
+    products: Array
+    if a.products.ndim == 1:
+        products = between**2 + a.products + b.products
+    elif gap_cells.any():
+        gappy = np.flatnonzero(gap_cells)
+        products = a.products + b.products
+        cross, pairs = np.zeros((len(unit), len(gappy))), np.zeros((len(gappy), len(gappy)))
+        for side, offset in ((a, off_a), (b, off_b)):
+            _refill(side, offset / unit, gappy=gappy, products=products, cross=cross, pairs=pairs)
+    else:
+        products = np.empty(a.products.shape)
+        for rows in bands(len(products)):
+            band = np.multiply.outer(between[rows], between, out=products[rows])
+            band += a.products[rows]
+            band += b.products[rows]
+    return replace(
+        a,
+        weight=a.weight + b.weight,
+        rows=a.rows + b.rows,
+        mean=mean,
+        mean_rest=mean_rest,
+        products=products,
+        noise=a.noise + b.noise + ROUNDING * between**2,
+        measured_error=a.measured_error + b.measured_error,
+        in_float32=a.in_float32 or b.in_float32,
+        unshifted=a.unshifted or b.unshifted,
+        gap_cells=gap_cells,
+        gap_weight=a.gap_weight + b.gap_weight,
+        gap_cross=cross,
+        gap_pairs=pairs,
+    )
+
+
+def _refill(
+    side: Scatter, offset: Array, *, gappy: Array, products: Array, cross: Array, pairs: Array
+) -> None:
+    """Add what changes when `offset` is added to the side's observed values but not its gaps.
+
+    The changes go to the merged `products`, `cross` and `pairs`, whose gaps are in `gappy`.
+    """
+    together = np.subtract.outer(side.weight - side.gap_weight, side.gap_weight)
+    if side.gap_cross is not None and side.gap_pairs is not None:
+        with_gaps: Any = np.flatnonzero(side.gap_cells)
+        slots: Any = np.searchsorted(gappy, with_gaps)
+        square, slot_square = np.ix_(with_gaps, with_gaps), np.ix_(slots, slots)
+        if len(with_gaps) == len(offset):  # slices are several times faster than positions
+            with_gaps = slots = slice(None)
+            square = slot_square = (with_gaps, with_gaps)
+        together[square] += side.gap_pairs
+        moved = side.gap_cross * offset[with_gaps]
+        products[:, with_gaps] -= moved
+        products[with_gaps] -= moved.T
+        seen_at_gap = np.tile(side.gap_weight[with_gaps], (len(offset), 1))
+        seen_at_gap[with_gaps] -= side.gap_pairs
+        cross[:, slots] += side.gap_cross + offset[:, None] * seen_at_gap
+        pairs[slot_square] += side.gap_pairs
+    together *= offset
+    together *= offset[:, None]
+    products += together
+
+
+def _in_units(side: Scatter, unit: Array) -> Scatter:
+    """Return the same sums, of x / unit."""
+    if np.array_equal(unit, side.unit):
+        return side
+    factor = np.where(side.squares > 0, side.unit, 0.0) / unit
+    down = factor if side.products.ndim == 1 else factor[:, None]
+    return replace(
+        side,
+        unit=unit,
+        products=side.products * down * factor,
+        noise=side.noise * factor * factor,
+        measured_error=side.measured_error * factor * factor,
+        gap_cross=None if side.gap_cross is None else side.gap_cross * factor[:, None],
+    )
+
+
+def _observed(side: Scatter) -> Array:
+    """Return the weight of each column's values that are not gaps."""
+    return np.where(side.empty, 0.0, side.weight - side.gap_weight)
