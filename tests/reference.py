@@ -47,7 +47,7 @@ def expected_count(pca, X, variances):
     return wanted
 
 
-def assert_right(pca, X, rtol=1e-9, atol=1e-7, *, count=None, any_signs=True, **options):
+def assert_right(pca, X, rtol=1e-9, atol=1e-7, *, count=None, any_signs=False, **options):
     """Check the number of components, their variances, their directions and their signs.
 
     `count` is needed only for "mle". `any_signs` is for a model that follows the signs of an

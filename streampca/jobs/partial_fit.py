@@ -28,7 +28,7 @@ from streampca.jobs.fit import fit_moments
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers.covariance import solving_bytes
-from streampca.solvers.select import require_covariance
+from streampca.solvers.select import require_one_pass
 from streampca.solvers.steps import accumulating
 
 # Waiting batches take at most this much, which is enough to keep the cores busy, ...
@@ -206,6 +206,6 @@ class RunningSums:
 
 
 def _check_settings(options: Options, resources: Resources) -> None:
-    require_covariance(options, "Batches given to partial_fit")
+    require_one_pass(options, "Batches given to partial_fit")
     if resources.checkpoint is not None:
         raise InputError("checkpoint does not apply to partial_fit. Save Moments instead.")

@@ -35,9 +35,6 @@ def require_one_pass(options: Options, what: str) -> None:
         )
 
 
-require_covariance = require_one_pass
-
-
 def candidates(run: Run, problem: Problem) -> list[Candidate]:
     """Return the solvers that can do the job within the memory limit, the best first."""
     offers = []

@@ -9,7 +9,6 @@ import numpy as np
 from streampca.errors import InputError
 
 MISSING = ("error", "drop", "mean")
-SOLVERS = ("auto", "covariance", "gram", "iterative")
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from streampca.jobs.update.summaries import merge_stored
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers.covariance import solving_bytes
-from streampca.solvers.select import require_covariance
+from streampca.solvers.select import require_one_pass
 from streampca.store import archive
 from streampca.store.manifest import Manifest
 from streampca.store.model import encode_options, read_model
@@ -126,7 +126,7 @@ def summary(fitted: FittedModel, changes: Changes) -> dict[str, Any]:
 
 def _checked_input(folder: Location, given: Input, options: Options, resources: Resources) -> Input:
     """Refuse what an update cannot do, and return the input as a listing."""
-    require_covariance(options, "Stored summaries")
+    require_one_pass(options, "Stored summaries")
     if resources.checkpoint is not None:
         raise InputError("checkpoint does not apply to update, which resumes from its state.")
     given = listed_input(given)
