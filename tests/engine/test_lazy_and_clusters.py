@@ -1,5 +1,6 @@
 """Lazy results refuse data that has changed, and clusters are used as the user asked."""
 
+import io
 import os
 import sys
 
@@ -86,9 +87,9 @@ def test_a_cluster_checks_at_each_compute(cluster):
 
 
 def test_a_handle_that_cannot_travel_says_how_to_compute(cluster):
-    write_hdf5("x.h5", X)
     pca = PCA(2).fit(X)
-    with h5py.File("x.h5", "r+") as file, Client(cluster):
+    with h5py.File(io.BytesIO(), "w") as file, Client(cluster):
+        file["x"] = X
         scores = pca.transform(file["x"])
         with pytest.raises(StreamPCAError, match='scheduler="threads"'):
             scores.compute()
