@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.kernels.accumulator import Accumulator
 from streampca.core.model.fields import Field
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Mergeable, Summary
@@ -20,7 +19,7 @@ from streampca.engine.lazy import lazy_rows
 from streampca.engine.plan import Plan, Step, Task
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
-from streampca.solvers.steps import accumulate, blocks
+from streampca.solvers.steps import accumulate, accumulator_for_tasks, blocks
 
 # Yields the results and the kept columns of some parts, in pieces of at most RESULT_BYTES.
 Results = Callable[[Sequence[Part]], Iterator[tuple[Array, Any]]]
@@ -113,7 +112,7 @@ def apply(row_map: RowMap, resources: Resources) -> Any:
 
 def summarise(row_map: RowMap, resources: Resources) -> Scatter:
     """Return the moments of the results, leaving out the rows that cannot be scored."""
-    new_accumulator = partial(Accumulator, len(row_map.fields), "drop")
+    new_accumulator = accumulator_for_tasks(len(row_map.fields), missing="drop")
     step = row_map.step(partial(accumulate, new_accumulator, row_map.function), Scatter, UNBOUNDED)
     with row_map.start(resources) as run, named(row_map.source.schema):
         return run.reduce(step)

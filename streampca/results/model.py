@@ -18,7 +18,7 @@ from streampca.fs.digests import content_digest, digest
 from streampca.results.moments import whole_if_possible
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class FittedModel:
     """The result of a fit. Nothing in it can change, so threads and copies may share it."""
 
