@@ -277,3 +277,21 @@ def test_int96_times_are_kept_unchanged(times):
     path = parquet(pa.table({"a": X[:3, 0], "t": times}), use_deprecated_int96_timestamps=True)
     PCA().fit(path).write_scores(streampca.open(path, keep="t"), "s.parquet")
     assert pq.read_table("s.parquet")["t"].combine_chunks().equals(times)
+
+
+@pytest.mark.parametrize("carry", [iter, list])
+@pytest.mark.parametrize("order", [1, -1])
+def test_later_batches_show_what_a_column_of_nulls_holds(carry, order):
+    frame = pd.DataFrame({"a": X[:, 0], "v": list(VECTORS), "note": "x", "never": None})
+    frame = frame.rename_axis("number")
+    batches = [frame[:20].assign(v=None, note=None), frame[20:]][::order]
+    pca = PCA(missing="drop").fit(carry(batches))
+    assert_right(pca, X[20:])
+
+
+def test_a_model_reads_the_columns_that_it_was_fitted_with():
+    pca = PCA().fit(parquet(pa.table({"a": X[:, 0], "b": X[:, 1]})))
+    more = {"v": NUMERIC["tensor"], "about": [{"x": 1.5}] * 60, "text": X[:, 2].astype(str)}
+    path = parquet(pa.table({"a": X[:, 0], "b": X[:, 1], **more}), "more.parquet")
+    for data in (path, streampca.open(path, exclude="text")):
+        np.testing.assert_allclose(np.asarray(pca.transform(data)), pca.transform(X[:, :2]))

@@ -105,6 +105,7 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
         kind or (pa.float64() if heading and names[position] else pa.null())
         for position, kind in found.items()
     ]
+    # Offsets count the bytes of the opened stream, in which a wide encoding has become UTF-8.
     stream_encoding = "utf-8" if text_bytes.is_wide(encoding) else encoding
     return Dialect(
         encoding=encoding,

@@ -43,7 +43,8 @@ def open_dataset(dataset: Any, reading: ReadOptions, expected: Schema | None) ->
         # Files that cannot be looked into may hold numbers where the first holds only nulls.
         more_to_come=not fragments and len(getattr(dataset, "files", ())) > 1,
     )
-    return _source(Frame.of(header, reading, expected), scanners, provenance, bool(fragments))
+    frame = Frame.of(header, reading, expected)
+    return _source(frame, scanners, provenance, travels=bool(fragments))
 
 
 def open_lance(dataset: Any, reading: ReadOptions, expected: Schema | None) -> Source:
@@ -57,7 +58,7 @@ def open_lance(dataset: Any, reading: ReadOptions, expected: Schema | None) -> S
     return _source(Frame.of(header, reading, expected), scanners, provenance, travels=False)
 
 
-def _source(frame: Frame, scanners: Scanners, provenance: Provenance, travels: bool) -> Source:
+def _source(frame: Frame, scanners: Scanners, provenance: Provenance, *, travels: bool) -> Source:
     def parts(sizing: PartSizing) -> Iterator[Part]:
         for origin, scanner in scanners:
             batches = partial(_batches, origin, scanner, frame.names, frame.batch_rows(sizing))
