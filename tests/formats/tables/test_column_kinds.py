@@ -20,7 +20,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import streampca
 from streampca import PCA, StreamPCAError
-from tests.reference import assert_right, correlated, mean_filled
+from tests.reference import assert_right, centred, correlated, mean_filled
 
 X = correlated(60, 5, offset=0).round(2)
 X[::3, 2] = 0
@@ -294,4 +294,5 @@ def test_a_model_reads_the_columns_that_it_was_fitted_with():
     more = {"v": NUMERIC["tensor"], "about": [{"x": 1.5}] * 60, "text": X[:, 2].astype(str)}
     path = parquet(pa.table({"a": X[:, 0], "b": X[:, 1], **more}), "more.parquet")
     for data in (path, streampca.open(path, exclude="text")):
-        np.testing.assert_allclose(np.asarray(pca.transform(data)), pca.transform(X[:, :2]))
+        scores = np.asarray(pca.transform(data))
+        np.testing.assert_allclose(scores, centred(X[:, :2]) @ pca.components_.T)

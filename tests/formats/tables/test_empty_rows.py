@@ -14,7 +14,7 @@ from streampca.data.options import ReadOptions
 from streampca.data.source import PartSizing
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.csv.source import open_text
-from tests.reference import assert_right, correlated
+from tests.reference import assert_right, centred, correlated
 
 X = correlated(12, 3, offset=0).round(3)
 LINES = [",".join(map(str, row)) for row in X]
@@ -37,7 +37,7 @@ def test_scores_line_up_with_the_rows(empty, position):
         PCA().fit("x.csv")
     pca = PCA(missing="drop").fit("x.csv")
     assert_right(pca, X)
-    expected = np.insert(pca.transform(X), position, np.nan, axis=0)
+    expected = np.insert(centred(X) @ pca.components_.T, position, np.nan, axis=0)
     np.testing.assert_allclose(np.asarray(pca.transform("x.csv")), expected, atol=1e-12)
 
 

@@ -152,7 +152,7 @@ def test_spellings_of_a_gap(word):
         ("a,b,c\n1,2,3,\n4,1,7,\n2,9,1,5\n", "the header has 3"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
         ("a,b,c\n", "no rows"),
-        ("", "is empty"),
+        ("", "0 bytes"),
         ("\n\n", "no rows"),
         (bytes(range(256)) * 20, "x.csv: is not"),
     ],
