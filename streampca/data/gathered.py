@@ -10,27 +10,23 @@ import numpy as np
 from streampca.core.tiles import Array, Buffer, is_sparse
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
-from streampca.data.source import (
-    IN_MEMORY,
-    WHOLE,
-    Block,
-    Part,
-    PartSizing,
-    Source,
-)
+from streampca.data.source import IN_MEMORY, WHOLE, Block, Part, PartSizing, Source
 
+# A smaller block costs more in calls than in copying. Joined, they make about one tile.
 _SMALL_BYTES = 1 << 18
+_JOINED_BYTES = 6 * _SMALL_BYTES
+_ALIGNMENT = 16  # enough for any dtype
 _BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
 
 
 def gathering(blocks: Iterable[Block]) -> Iterator[Block]:
-    """The same rows without their kept columns, small dense blocks joined into fewer."""
-    gathered = Gathered(8 * _SMALL_BYTES)
+    """Yield the same rows with small dense blocks joined, and without their kept columns."""
+    gathered = Gathered(_JOINED_BYTES + 2 * _SMALL_BYTES)
     for block in blocks:
         small = not is_sparse(block.values) and block.values.nbytes < _SMALL_BYTES
         if small:
             gathered.add(Block(values=block.values, place=block.place, weights=block.weights))
-        if not small or gathered.nbytes > 6 * _SMALL_BYTES:
+        if not small or gathered.nbytes > _JOINED_BYTES:
             yield from gathered.blocks()
             gathered.clear()
         if not small:
@@ -46,16 +42,18 @@ class Gathered:
         self.clear()
 
     def clear(self) -> None:
-        """Keeps the buffer, so nothing that was taken may still be in use."""
+        """Forget the blocks. The buffer is kept, so nothing that was taken may still be in use."""
         self._runs: list[_Run | Block] = []
         self._used = self.nbytes = 0
 
     def add(self, block: Block) -> None:
+        """Copy a block: into the buffer if it is dense and fits, and otherwise on its own."""
         values = block.values
         weights = None if block.weights is None else block.weights.copy()
         size = _size(values)
         self.nbytes += size + _BOOKKEEPING_BYTES
-        if is_sparse(values) or block.keep is not None or self._used + size + 16 > self._capacity:
+        fits = self._used + size + _ALIGNMENT <= self._capacity
+        if is_sparse(values) or block.keep is not None or not fits:
             self._runs.append(
                 Block(values=values.copy(), place=block.place, weights=weights, keep=block.keep)
             )
@@ -63,15 +61,18 @@ class Gathered:
         memory = self._buffer.take((self._capacity,), np.uint8)
         run = self._runs[-1] if self._runs else None
         if not (isinstance(run, _Run) and run.takes(block)):
-            self._used += -self._used % 16
-            self._runs.append(run := _Run(memory[self._used :], values.dtype, values.shape[1]))
+            self._used += -self._used % _ALIGNMENT
+            run = _Run(memory[self._used :], values.dtype, values.shape[1])
+            self._runs.append(run)
         run.add(values, block.place, weights)
         self._used += size
 
     def blocks(self) -> list[Block]:
+        """Return the rows in order, in as few blocks as their kinds allow."""
         return [run.block() if isinstance(run, _Run) else run for run in self._runs]
 
     def parts(self, sizing: PartSizing) -> Iterator[Part]:
+        """Cut the rows into parts."""
         for whole in self.blocks():
             rows, size = whole.values.shape[0], max(_size(whole.values), 1)
             step = max(rows * sizing.part_bytes // size, sizing.block_rows)
@@ -85,6 +86,7 @@ class Gathered:
                 )
 
     def source(self, schema: Schema) -> Source:
+        """Return the rows as a source, which is valid until `clear`."""
         parts = list(self.parts(WHOLE))
         rows, nbytes = sum(part.rows or 0 for part in parts), sum(part.nbytes for part in parts)
         dtype = np.dtype(np.float64)
@@ -106,10 +108,12 @@ class _Run:
     def __init__(self, memory: Array, dtype: np.dtype, width: int) -> None:
         rows = len(memory) // (dtype.itemsize * width)
         self._rows: Array = np.ndarray((rows, width), dtype, memory.data)
-        self._ends, self._places = [0], list[Callable[[int], str]]()
+        self._ends = [0]
+        self._places: list[Callable[[int], str]] = []
         self._weights: list[Array] = []
 
     def takes(self, block: Block) -> bool:
+        """Say whether the block is of the same kind as those before it."""
         weighted = block.weights is not None
         return bool(block.values.dtype == self._rows.dtype and weighted == bool(self._weights))
 
@@ -117,7 +121,8 @@ class _Run:
         self._ends.append(self._ends[-1] + len(values))
         self._rows[self._ends[-2] : self._ends[-1]] = values
         self._places.append(place)
-        self._weights += [] if weights is None else [weights]
+        if weights is not None:
+            self._weights.append(weights)
 
     def block(self) -> Block:
         weights = np.concatenate(self._weights) if self._weights else None
@@ -129,4 +134,5 @@ class _Run:
 
 
 def _size(values: Any) -> int:
+    """Return a block's bytes. Sparse indices take about as many as the values."""
     return int(2 * values.data.nbytes if is_sparse(values) else values.nbytes)

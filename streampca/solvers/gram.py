@@ -41,8 +41,6 @@ _CELL_SECONDS = 3e-9
 _COMPONENT_COPIES = 5
 # The means, scales and masks that every task is given, as float64 vectors over the features.
 _SHARED_VECTORS = 6
-# A slab that finds its own statistics has a tile of its values, shifted and scaled.
-_STATISTICS_TILES = 3
 # A slab is copied together from blocks of any length, so short ones cost little.
 _BLOCK_ROWS = 16
 
@@ -268,10 +266,13 @@ def _self_scaling_step(
             "weights": None if schema.weights is None else content_digest(schema.weights),
         },
     )
-    tile_bytes = SumsWanted(width=rows).tile_bytes(schema.width)
+    # The statistics are found for one tile's features at a time. That tile, turned, needs no room
+    # of its own: it is the dense copy that a kernel's memory allows for.
+    features = min(product_rows(rows), schema.width)
+    statistics = SumsWanted(width=features, missing=options.missing, diagonal=True)
     return replace(
         step,
         # The statistics of all the columns, and their copy in a merge.
         shared_bytes=2 * scatter_bytes(schema.width, options.missing, diagonal=True),
-        work_bytes=step.work_bytes + _STATISTICS_TILES * tile_bytes,
+        work_bytes=step.work_bytes + working_bytes(statistics, rows),
     )
