@@ -13,6 +13,7 @@ import streampca
 from streampca import PCA
 from streampca.errors import MemoryLimitError
 from tests.memory import peak_bytes
+from tests.reference import save_zarr
 
 SHAPES = {"covariance": (6000, 1000), "gram": (500, 20_000), "iterative": (1500, 8000)}
 
@@ -45,7 +46,6 @@ def test_the_figure_in_a_refusal_is_enough_and_is_kept(solver, kind):
         f"{command} {large} -o m.npz --memory-limit {limit}",
         warm_up=f"{command} {small} -o warm.npz",
     )
-    print("PEAK", solver, kind, peak, limit)
     assert peak <= limit
 
 
@@ -58,8 +58,8 @@ def test_the_figure_is_enough_when_the_choice_is_automatic(options):
 def test_wide_bytes_stored_transposed_with_a_preprocess_function():
     rng = np.random.default_rng(0)
     rows, pattern = rng.integers(-9, 10, 600, np.int8), rng.integers(-9, 10, 100_000, np.int8)
-    np.save("x.npy", np.outer(pattern, rows))
-    halved = streampca.open("x.npy", sample_dims=[1], preprocess=lambda block: block / 2)
+    save_zarr("x.zarr", np.outer(pattern, rows), (100_000, 100), compressors=None)
+    halved = streampca.open("x.zarr", sample_dims=[1], preprocess=lambda block: block / 2)
     tracemalloc.start()  # a function cannot be given to the command line
     try:
         pca = PCA(1, memory_limit="256MB").fit(halved)
