@@ -68,7 +68,7 @@ SOURCES = {
     "open_dataset": lambda: netcdf(xr.open_dataset),
     "open_mfdataset": lambda: netcdf(lambda path: xr.open_mfdataset([path]) + 1),
     "open_zarr": lambda: store(xr.open_zarr, "v/c/0/0"),
-    "a variable's coordinate": lambda: store(lambda path: f"{path}/v", "x/c/0"),
+    "a variable of a store": lambda: store(lambda path: f"{path}/v", "v/zarr.json"),
     "backed AnnData": backed,
 }
 
@@ -111,3 +111,12 @@ def test_lazy_scores_can_be_added_to_the_store_that_they_come_from():
     pca = PCA(2).fit("g.zarr")
     pca.transform("g.zarr").to_dataset(name="scores").to_zarr("g.zarr", mode="a")
     np.testing.assert_allclose(xr.open_zarr("g.zarr").scores, pca.transform(X), atol=1e-10)
+
+
+def test_update_notices_a_change_in_the_coordinates_beside_a_variable():
+    FIELD.rename(x="lat").to_zarr("g.zarr")
+    data = streampca.open("g.zarr/v", feature_weights="coslat")
+    streampca.update("state", data, PCA(2))
+    zarr.open_array("g.zarr/lat")[:] = [10.0, 30, 50, 70]
+    with pytest.raises(StreamPCAError, match='"lat" coordinates differ'):
+        streampca.update("state", data, PCA(2))

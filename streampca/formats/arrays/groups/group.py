@@ -107,10 +107,7 @@ def choose_key(candidates: Sequence[str], subject: object, reading: ReadOptions)
     if reading.key in candidates:
         return str(reading.key)
     if not candidates:
-        raise InputError(
-            f"{subject}: lists no numeric array of two or more dimensions. If it is on a server "
-            "that lists no files, name the array with key (--key)."
-        )
+        raise InputError(f"{subject}: holds no numeric array of two or more dimensions.")
     there = listed(sorted(candidates), 30)
     if reading.key:
         raise InputError(f'{subject}: has no array "{reading.key}" (key, --key). It has: {there}.')

@@ -215,7 +215,7 @@ def _scales(array: Any) -> list[Any]:
 
 def _shape(array: Any) -> tuple[int, ...]:
     """Return the shape as NetCDF sees it: a variable is as long as a dimension that grows."""
-    shape = list(array.shape)
+    shape = list(array.shape or ())
     for axis, scale in enumerate(_scales(array)):
         if array.maxshape[axis] is None:
             shape[axis] = max(shape[axis], scale.shape[0])

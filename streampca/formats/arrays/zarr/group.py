@@ -15,6 +15,7 @@ from streampca.data.derived.gaps import Coding
 from streampca.data.provenance import Provenance
 from streampca.data.source import IN_FILES, IN_THIS_PROCESS, Capabilities
 from streampca.data.values import check_real
+from streampca.errors import InputError
 from streampca.formats.arrays.groups.cf import Attributes, coding_of
 from streampca.formats.arrays.groups.group import Group, Opener
 from streampca.formats.arrays.stored import StoredArray
@@ -38,7 +39,13 @@ class ZarrGroup(Group):
     _parents: dict[int, Any] = field(default_factory=dict)
 
     def arrays(self) -> dict[str, Any]:
-        return stores.member_arrays(self.node)
+        arrays = stores.member_arrays(self.node)
+        if not arrays and self.listed and not self.listed.is_verifiable:
+            raise InputError(
+                f"{self.name}: its server lists no files, and it has no consolidated metadata. "
+                "Name the array with key (--key)."
+            )
+        return arrays
 
     def stored(self, array: Any, name: str) -> StoredArray:
         layout.check_no_pickle(array, name)
