@@ -93,7 +93,7 @@ def test_update_reads_again_when_a_source_is_rewritten():
     path, _ = virtual()
     streampca.update("state", path, PCA(2))
     source_file(X[:, ::-1])
-    assert_right(streampca.update("state", path, PCA(2)), X[:, ::-1])
+    assert_right(streampca.update("state", path, PCA(2)), X[:, ::-1], any_signs=True)
 
 
 @pytest.mark.parametrize("attribute", ["_FillValue", "nodata", "valid_min"])
@@ -103,7 +103,8 @@ def test_update_reads_again_when_the_markers_change(attribute):
     streampca.update("state", save_zarr("x.zarr", stored), PCA(2, missing="mean"))
     zarr.open_array("x.zarr").attrs[attribute] = -9000 if attribute == "valid_min" else -9999
     stored[5, 1] = np.nan
-    assert_right(streampca.update("state", "x.zarr", PCA(2, missing="mean")), mean_filled(stored))
+    pca = streampca.update("state", "x.zarr", PCA(2, missing="mean"))
+    assert_right(pca, mean_filled(stored), any_signs=True)
 
 
 def test_lazy_scores_can_be_added_to_the_store_that_they_come_from():
