@@ -4,7 +4,7 @@ The cut depends on the data's layout and the memory limit. Workers only set how 
 same time, so results repeat bit for bit.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -61,7 +61,7 @@ def unbound(parts: Sequence[Part]) -> Any:
     raise AssertionError("this step was made for planning")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step(Generic[Summary]):
     """One pass: `fold` turns the parts of a task into a summary, and summaries add up."""
 
@@ -74,7 +74,8 @@ class Step(Generic[Summary]):
     block_rows: int
     shared_bytes: int = 0  # held once in each process
     # All that decides the summary beside the input, as plain JSON. A checkpoint goes by it.
-    identity: Any = ""
+    # A job whose passes are always the same needs none.
+    identity: Mapping[str, Any] | None = None
     most_part_bytes: int = _MOST_TASK_BYTES
     # Cuts the source into other parts than its own bands of rows.
     cut: Callable[[PartSizing], Iterator[Part]] | None = None
@@ -85,15 +86,12 @@ class Step(Generic[Summary]):
         label: str,
         fold: Callable[[Sequence[Part]], Other],
         summary: type[Other],
-        identity: Any = "",
+        identity: Mapping[str, Any] | None = None,
     ) -> "Step[Other]":
         """Return another pass that costs about the same as this one."""
         changed = {"label": label, "fold": fold, "summary": summary, "identity": identity}
         fields: dict[str, Any] = vars(self) | changed
         return Step(**fields)
-
-    def doing(self, label: str, fold: Any, summary: type[Other]) -> "Step[Other]":
-        return self.with_fold(label=label, fold=fold, summary=summary, identity=self.identity)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ DEFAULT_SHARE = 0.5
 _REMOTE_THREADS_PER_CORE = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resources:
     """The options that change how a result is reached, but never the result."""
 

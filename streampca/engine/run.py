@@ -31,6 +31,7 @@ class Run:
         self,
         source: Source,
         resources: Resources,
+        *,
         job: str = "",
         options: object = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -212,8 +213,7 @@ def _run_key(source: Source, options: object) -> str:
 
 
 def _step_key(step: Step[Summary]) -> str:
-    if isinstance(step.identity, str):
-        return _json_digest([step.label, step.identity])
+    """Return what tells this step from another that the same job could make as the same pass."""
     return _json_digest(step.identity)
 
 

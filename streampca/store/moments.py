@@ -1,4 +1,4 @@
-"""The moments file. Its arrays are the same in format versions 1 and 2."""
+"""The moments file."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def read_moments(source: Location) -> Accumulated:
     """Read a moments file of any released version."""
     with archive.opened(source, KIND) as file:
         schema = decode_schema(file.header["features"], file.arrays, file.version)
-        scatter = _decode_scatter(file.arrays, schema.width)
+        scatter = _decode_scatter(file.arrays, schema.width, file.version)
         origins = frozenset(file.header["origins"])
         if file.version == 1:
             origins -= {_content_in_version_1(scatter)}
@@ -70,6 +70,8 @@ def _encode_scatter(scatter: Scatter) -> dict[str, Any]:
         "missing": scatter.missing,
         "dropped": scatter.dropped,
         "first_row": scatter.first_row,
+        "in_float32": scatter.in_float32,
+        "unshifted": scatter.unshifted,
     }
     if scatter.gap_cross is not None:
         arrays["gap_cross"] = scatter.gap_cross
@@ -77,7 +79,7 @@ def _encode_scatter(scatter: Scatter) -> dict[str, Any]:
     return arrays
 
 
-def _decode_scatter(arrays: archive.Arrays, width: int) -> Scatter:
+def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter:
     weight, missing = arrays.number("weight"), arrays.text("missing")
     if not 0 <= weight < np.inf:
         raise ValueError(f"its rows have the weight {weight}")
@@ -106,4 +108,7 @@ def _decode_scatter(arrays: archive.Arrays, width: int) -> Scatter:
         first_row=arrays.text("first_row"),
         gap_cross=gap_cross,
         gap_pairs=gap_pairs,
+        # Version 1 stored only what was summed in full precision.
+        in_float32=version > 1 and bool(arrays.read("in_float32", (), "b")),
+        unshifted=version > 1 and bool(arrays.read("unshifted", (), "b")),
     )
