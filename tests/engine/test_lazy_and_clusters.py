@@ -49,7 +49,9 @@ def test_values_that_change_before_a_compute_are_refused(path):
 
 
 def test_scores_may_be_added_to_the_store_that_they_come_from():
-    xr.Dataset({"x": (("time", "cell"), X)}).to_zarr("x.zarr", zarr_format=2)
+    xr.Dataset({"x": (("time", "cell"), X)}, {"time": range(len(X))}).to_zarr(
+        "x.zarr", zarr_format=2
+    )
     pca = PCA(2).fit("x.zarr")
     scores = pca.transform("x.zarr")
     scores.to_dataset(name="scores").to_zarr("x.zarr", mode="a")

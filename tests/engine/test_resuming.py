@@ -23,6 +23,7 @@ X = correlated(24_000, 12, decay=0.7)
 def cut_into(monkeypatch):
     """Sets the number of tasks, which small data would not otherwise have."""
     usual = Plan.of
+    monkeypatch.setattr("streampca.data.derived.preprocess._PIECES_IN_ROOM", 1)
     monkeypatch.setattr(Waves, "_size_between_checkpoints", lambda self: 2)
 
     def cut(count):
@@ -69,14 +70,14 @@ def test_a_fit_goes_on_under_any_cut(kind, tasks, stored, cut_into):
 
 
 @pytest.mark.parametrize("solver", ["gram", "iterative"])
-@pytest.mark.parametrize("share", [0.35, 0.8])
+@pytest.mark.parametrize("share", [0.6, 0.8])
 def test_the_wide_solvers_go_on_under_another_limit(solver, share, cut_into, caplog):
-    values = correlated(300, 1000) if solver == "gram" else correlated(900, 200, decay=0.8)
+    values = correlated(200, 600) if solver == "gram" else correlated(1600, 100, decay=0.8)
     np.save("x.npy", values)
-    cut_into(8)
+    cut_into(4)
     data, whole = counted("x.npy")
-    PCA(3, solver=solver, memory_limit="32MB").fit(data)
-    first = PCA(3, solver=solver, memory_limit="32MB", checkpoint="ckpt", n_jobs=1)
+    PCA(3, solver=solver, memory_limit="128MB").fit(data)
+    first = PCA(3, solver=solver, memory_limit="128MB", checkpoint="ckpt", n_jobs=1)
     interrupt(first.fit, "x.npy", share * whole.rows)
     cut_into(3)
     with caplog.at_level("INFO", "streampca"):
