@@ -234,7 +234,8 @@ def _slab_step(source: Source, rows: int) -> Step[Scatter]:
         fold=unbound,
         summary=Scatter,
         summary_bytes=scatter_bytes(rows, "error"),
-        work_bytes=working_bytes(SumsWanted(width=rows), width),
+        # The tiles are as wide as the slabs allow, so they count in the memory of the parts.
+        work_bytes=working_bytes(SumsWanted(width=rows), rows=1),
         flops_per_row=width * (CELL_COST + rows),
         block_rows=_BLOCK_ROWS,
         shared_bytes=_SHARED_VECTORS * 8 * width,
@@ -266,8 +267,7 @@ def _self_scaling_step(
             "weights": None if schema.weights is None else content_digest(schema.weights),
         },
     )
-    # The statistics are found for one tile's features at a time. That tile, turned, needs no room
-    # of its own: it is the dense copy that a kernel's memory allows for.
+    # The statistics are found for one tile's features at a time.
     features = min(product_rows(rows), schema.width)
     statistics = SumsWanted(width=features, missing=options.missing, diagonal=True)
     return replace(

@@ -11,7 +11,7 @@ from streampca.errors import InputError
 MISSING = ("error", "drop", "mean")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """The options of a fit, checked. The solver's name is checked when one is selected."""
 

@@ -11,15 +11,17 @@ from streampca.data.source import Block, Part, PartSizing, Source
 
 # A wider slab than this saves no time, where the chunks allow a narrow one.
 _SLAB_BYTES = 64 << 20
-# A slab may take the room of this many blocks.
-_BLOCKS_IN_SLAB = 2
+# Beside a slab, its reader holds one tile of it scaled, and that tile shifted or rotated.
+_TILE_COPIES = 2
+# A slab may take the room of this many blocks: alone, and together with those copies.
+_ROOM_FOR_SLAB, _ROOM_WITH_COPIES = 2, 3
 
 
-def slabs(source: Source, rows: int, least_width: int, sizing: PartSizing) -> Iterator[Part]:
-    """Yield the source's slabs. One that is narrower than `least_width` would cost time."""
+def slabs(source: Source, rows: int, tile_width: int, sizing: PartSizing) -> Iterator[Part]:
+    """Yield the source's slabs, which their reader works on `tile_width` features at a time."""
     width = source.schema.width
     read_columns = source.narrowed or partial(_from_whole_rows, source)
-    cuts = {*_cuts(source, rows, least_width, sizing), min(sizing.boundary, width)}
+    cuts = {*_cuts(source, rows, tile_width, sizing), min(sizing.boundary, width)}
     for start, stop in pairwise(sorted(cuts)):
         columns = slice(start, stop)
         parts = list(read_columns(replace(sizing, boundary=0), columns))
@@ -27,17 +29,18 @@ def slabs(source: Source, rows: int, least_width: int, sizing: PartSizing) -> It
         # Chunks that Dask computes are all there at once. Other parts are read in turn.
         memories = [part.memory for part in parts]
         reading = sum(memories) if needs else max(memories)
+        held_features = stop - start + _TILE_COPIES * min(stop - start, tile_width)
         yield Part(
             read=partial(_one_after_another, [(part.read, len(part.needs)) for part in parts]),
             nbytes=(source.nbytes or 0) * (stop - start) // width,
-            memory=reading + 8 * rows * (stop - start),
+            memory=reading + 8 * rows * held_features,
             rows=rows,
             needs=needs,
             columns=columns,
         )
 
 
-def _cuts(source: Source, rows: int, least_width: int, sizing: PartSizing) -> list[int]:
+def _cuts(source: Source, rows: int, tile_width: int, sizing: PartSizing) -> list[int]:
     """Return the features at which slabs begin and end.
 
     Slabs follow the chunks where they can. Where they cannot, they are as wide as there is room
@@ -45,13 +48,21 @@ def _cuts(source: Source, rows: int, least_width: int, sizing: PartSizing) -> li
     """
     width, feature_bytes = source.schema.width, 8 * rows
     chunk = source.chunk_width if source.narrowed else width
-    most = max(_BLOCKS_IN_SLAB * sizing.room // feature_bytes, 1)
+    most = _widest(sizing.room // feature_bytes, tile_width)
     if chunk <= most:
-        wanted = max(min(sizing.part_bytes, _SLAB_BYTES) // feature_bytes, least_width)
+        wanted = max(min(sizing.part_bytes, _SLAB_BYTES) // feature_bytes, tile_width)
         span = chunk * max(min(wanted, most) // chunk, 1)
         return [*range(0, width, span), width]
     count = 2 * ceil(width / (2 * most))  # an even number, so that two cores finish together
     return [width * index // count for index in range(count + 1)]
+
+
+def _widest(room: int, tile_width: int) -> int:
+    """Return the most features in a slab, given the room of one block in features."""
+    with_copies = _ROOM_WITH_COPIES * room
+    beside_whole_tiles = with_copies - _TILE_COPIES * tile_width
+    as_one_short_tile = with_copies // (1 + _TILE_COPIES)
+    return max(min(_ROOM_FOR_SLAB * room, max(beside_whole_tiles, as_one_short_tile)), 1)
 
 
 def trimmed(part: Part, columns: slice) -> Part:
