@@ -13,6 +13,7 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
+from streampca.fs.fetch.wanted import Wanted
 
 log = logging.getLogger("streampca")
 
@@ -58,6 +59,8 @@ class Part:
     memory: int  # the peak while it is read
     rows: int | None  # None if only reading can tell
     needs: tuple[Any, ...] = ()  # keys of Source.graph, whose values are passed to `read`
+    # Names the bytes that `read` will ask `fetch_each` for, so that they can be fetched ahead.
+    wanted: Callable[[], Sequence[Wanted]] = tuple
     folder: str = ""  # its partition, relative to the input
     # Of a slab, the features that it holds. Empty for a part that holds whole rows.
     columns: slice = field(default_factory=lambda: slice(0, 0))
@@ -150,6 +153,8 @@ class Source:
 
     # The parts of a range of features, where reading them is cheaper than reading everything.
     narrowed: Callable[[PartSizing, slice], Iterator[Part]] | None = None
+    # Whether decoding is so slow (text, gzip) that a copy on scratch disk pays for a second pass.
+    slow_to_decode: bool = False
     chunk_width: int = 1  # the features that are stored together
     density: float | None = None  # of sparse input
     graph: Mapping[Any, Any] = field(default_factory=dict)  # computes what the parts need

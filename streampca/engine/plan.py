@@ -36,8 +36,6 @@ _MOST_TASK_BYTES = 2 << 30
 _MOST_PARTS_IN_TASK = 4096
 # Several parts to a task keep tasks even, and a part's buffer small.
 _PARTS_PER_TASK = 8
-# A smaller task on a store is one part, because each part waits for its own requests.
-_REMOTE_SINGLE_PART_BYTES = 64 << 20
 # For tasks that hold all their rows at once: enough to outweigh their scheduling.
 _HELD_TASK_BYTES = 16 << 20
 # One block may take an eighth of the limit, so that several tasks fit. Larger ones gain nothing.
@@ -111,8 +109,6 @@ class Plan(Generic[Summary]):
         if source.capabilities.parts_hold_rows:
             most = max(min(_HELD_TASK_BYTES, block_bytes), 2 * step.summary_bytes)
             task_bytes = most if source.nbytes is None else min(task_bytes, most)
-            part_bytes = task_bytes
-        elif source.provenance.remote and task_bytes < _REMOTE_SINGLE_PART_BYTES:
             part_bytes = task_bytes
         else:
             part_bytes = task_bytes / _PARTS_PER_TASK

@@ -35,6 +35,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
         nbytes=sum(source.nbytes or 0 for source in sources),
         parts=partial(_parts, sources),
         narrowed=partial(_narrowed, sources) if can_narrow else None,
+        slow_to_decode=any(source.slow_to_decode for source in sources),
         chunk_width=first.chunk_width,
         density=first.density,
         graph=ChainMap(*graphs),
