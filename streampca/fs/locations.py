@@ -7,7 +7,6 @@ import posixpath
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, cast
@@ -16,12 +15,12 @@ from streampca.errors import InputError
 from streampca.fs.atomic import create_in_store, create_on_disk
 from streampca.fs.failures import without_credentials
 from streampca.fs.paths import normal_path, resolve
+from streampca.fs.pool import REQUESTS_AT_ONCE as REQUESTS_AT_ONCE
+from streampca.fs.pool import at_once
 from streampca.fs.walk import local_stat, walk_local
 
 PathLike = str | os.PathLike[str]
 
-# Each request to a store mostly waits, so their number need not follow the cores.
-REQUESTS_AT_ONCE = 16
 # Long enough to outweigh a request's delay, and short enough that a part makes several.
 _REQUEST_BYTES = 4 << 20
 # The step of an HTTP date, and a little for the lag of the clock that dates files.
@@ -122,8 +121,7 @@ class Location:
         files = {path: info for path, info in found.items() if not path.endswith("/")}
         # A web server's index gives nothing but names.
         bare = [path for path, info in files.items() if info["size"] is None]
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
-            files.update(zip(bare, requests.map(self.fs.info, bare), strict=True))
+        files.update(zip(bare, at_once(self.fs.info, bare), strict=True))
         for path, info in files.items():
             yield path[len(self.path) :].lstrip("/"), *_size_and_stamp(info)
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from streampca.errors import InputError, MissingExtraError
 from streampca.fs.failures import needs_extra, without_credentials
+from streampca.fs.pool import REQUESTS_AT_ONCE
 
 _CACHE_LAYER = re.compile(r"(?:^|(?<=::))(filecache|simplecache|blockcache|cached)(?:://)?::")
 _FILE_URL = re.compile(r"(?:file|local)://(?:localhost(?=/))?(?:/(?=[A-Za-z]:))?")
@@ -51,6 +52,7 @@ def _unescaped(path: str) -> str:
 
 def _open_store(url: str, options: dict[str, Any]) -> tuple[Any, str]:
     """Open the file system of a URL, or of a chain of them, with no cache of listings."""
+    from fsspec.config import conf
     from fsspec.core import url_to_fs
 
     protocols = re.findall(r"(?:^|::)([\w+.-]+)://", url)
@@ -58,6 +60,13 @@ def _open_store(url: str, options: dict[str, Any]) -> tuple[Any, str]:
         if protocol not in _WITHOUT_LISTINGS_CACHE:
             # A cached listing would hide a change.
             options[protocol] = {**options.get(protocol, {}), "use_listings_cache": False}
+        if protocol in ("s3", "s3a"):
+            given = {**conf.get(protocol, {}), **options, **options[protocol]}
+            options.pop("config_kwargs", None)
+            options[protocol]["config_kwargs"] = {
+                "max_pool_connections": REQUESTS_AT_ONCE,
+                **(given.get("config_kwargs") or {}),
+            }
     options.pop("use_listings_cache", None)
     shown = without_credentials(url)
     try:
