@@ -74,8 +74,16 @@ def test_two_values_that_hide_behind_the_usual_variance():
     assert_keeps_promise(PCA(1).fit(X), X)
 
 
-def test_ordinary_data_needs_one_pass():
-    assert PCA(3).fit(three_strong_columns()).n_passes_ == 1
+@pytest.mark.parametrize("kind", ["continuous", "whole numbers", "some flags"])
+def test_ordinary_data_needs_one_pass(kind):
+    X = three_strong_columns()
+    if kind == "whole numbers":
+        X = X.round()
+    elif kind == "some flags":
+        X[:, 90:] = X[:, 90:] > 1
+    pca = PCA(3).fit(X)
+    assert pca.n_passes_ == 1
+    assert_keeps_promise(pca, X)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -17,6 +17,8 @@ _EXACT_ROWS = 1024
 _LONGEST_TILE = 1.5
 # A shift is moved when its distance from a tile's mean makes up this share of the squares.
 _FAR_SHARE = 0.03
+# A float32 shift moves in steps of at most this share of a standard deviation.
+_SHIFT_STEP = 1 / 8
 # Lighter rows could underflow in float32, and the squares would not show it.
 _LEAST_FLOAT32_WEIGHT = 1e-12
 # Rounding grows along a running float64 sum, so it is ended as often as a merge is cheap.
@@ -190,7 +192,16 @@ class DenseKernel:
             means = sums / tile.weight
             usual_squares = running.squares * (tile.weight / (running.weight + tile.weight))
             if (means * sums > _FAR_SHARE * usual_squares).any():
-                self._shift = Shift(tile.shift.row + means, precision.dtype)
-                if precision is FLOAT32:  # centring will magnify the rounding of such large sums
+                if precision is FLOAT32:
+                    # Centring will magnify the rounding of such large sums.
                     sums = np.einsum("i,ij->j", tile.roots, tile.shifted, dtype=np.float64)
+                    means = _with_few_bits(means, variances=tile.squares / tile.weight - means**2)
+                self._shift = Shift(tile.shift.row + means, precision.dtype)
         running.count(rows=len(tile.shifted), weight=tile.weight, shift=tile.shift.row, sums=sums)
+
+
+def _with_few_bits(means: Array, *, variances: Array) -> Array:
+    """Round a move of the shift, so that the products of small whole numbers stay exact."""
+    largest_step = _SHIFT_STEP * np.sqrt(np.maximum(variances, 0.0), dtype=np.float64)
+    step = np.ldexp(0.5, np.frexp(largest_step)[1])
+    return np.where(variances > 0, np.round(means / step) * step, means)
