@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.schema import Schema
 from streampca.data.selectors import Selector, as_selectors, match
 from streampca.errors import InputError, listed
 
@@ -43,6 +45,9 @@ _SELECTOR_LISTS = ("columns", "exclude", "keep", "sample_dims")
 _NOT_STORED = ("feature_weights", "storage_options", "inherited")
 # What stands before the name of a preprocess function, where only its name is kept.
 _FUNCTION = "function "
+# What a model may remember without effect on a bare matrix of its width. Any option that is not
+# listed, a new one too, sends such a matrix through the readers.
+_IDLE_ON_A_MATRIX = ("columns", "exclude", "keep", "key", "absent", "inherited", *TEXT_OPTIONS)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,6 +95,12 @@ class ReadOptions:
     def totals_over_all(self) -> bool:
         """Whether rows are normalised by totals that include the columns that are not chosen."""
         return self.preprocess_name == "lognorm" and not self.totals_over_chosen
+
+    @cached_property
+    def leaves_a_matrix_alone(self) -> bool:
+        """Whether a model that remembers these options takes a matrix of its features as it is."""
+        names = (each.name for each in fields(self) if each.name not in _IDLE_ON_A_MATRIX)
+        return all(getattr(self, name) is None for name in names)
 
     @property
     def preprocess_name(self) -> str | None:
@@ -164,6 +175,8 @@ class ReadOptions:
 
     def inherit(self, earlier: ReadOptions, *names: str) -> ReadOptions:
         """Return these options, with those of `names` that are not set taken from `earlier`."""
+        if self is earlier is _NO_OPTIONS:
+            return self
         if self.preprocess is not None and self.preprocess_name != earlier.preprocess_name:
             raise InputError(
                 f"preprocess is {self.preprocess_name}, but the model was fitted with "
@@ -181,18 +194,37 @@ class ReadOptions:
         return merged
 
 
+_NO_OPTIONS = ReadOptions()
+
+
 @dataclass(frozen=True)
 class Input:
     """Data, and how to read it. Made by `streampca.open`."""
 
     data: Any
-    reading: ReadOptions = ReadOptions()
+    reading: ReadOptions = _NO_OPTIONS
     opened: bool = True  # False for data passed as it is
 
     @classmethod
     def of(cls, data: Any) -> Input:
         """Return what the user passed as an Input, if it is not one already."""
         return data if isinstance(data, Input) else cls(data, opened=False)
+
+    def is_bare_matrix(self, width: int) -> bool:
+        """Tell whether it is a NumPy matrix of real numbers, this wide, that has no options."""
+        data = self.data
+        if type(data) is not np.ndarray or self.reading is not _NO_OPTIONS:
+            return False
+        return data.shape[1:] == (width,) and data.dtype.kind in "biuf"
+
+    def is_ready_for(self, schema: Schema, earlier: ReadOptions) -> bool:
+        """Tell whether reading it as the fitted data was read would give the very same array.
+
+        Small batches go by this, since opening one takes longer than multiplying it.
+        """
+        if not self.is_bare_matrix(schema.width):
+            return False
+        return schema.subset is None and earlier.leaves_a_matrix_alone
 
 
 def _as_markers(value: Any) -> tuple[float, ...]:
