@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.errors import InputError
 
-MISSING = ("error", "drop", "mean")
+MISSING = ("error", "drop", "mean", "model")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,15 @@ def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         listed = ", ".join(f'"{choice}"' for choice in choices)
         raise InputError(f"{option} must be one of {listed}, not {value!r}.")
+
+
+def check_summable(missing: str, what: str) -> None:
+    """Refuse missing="model" for `what`, which sees each row once and keeps only sums."""
+    if missing == "model":
+        raise InputError(
+            f'{what} cannot be used with missing="model" (--missing model), which reads the rows '
+            'many times. Give stored data or an array to fit, or use missing="mean" or "drop".'
+        )
 
 
 def _checked_components(value: object) -> int | float | str | None:

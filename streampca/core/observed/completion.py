@@ -1,0 +1,59 @@
+"""New rows with gaps, as a fitted model sees them through their observed cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streampca.core.model.model import Model
+from streampca.core.observed.posterior import Posterior, clear_gaps
+from streampca.core.observed.small_systems import batch_length
+from streampca.core.tiles import Array
+
+# The noise counts as at least this share of the total variance: its rounding is no smaller.
+LEAST_NOISE = 1e-22
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Completion:
+    """Gives each gap the value that a model expects there, given the rest of its row."""
+
+    model: Model
+    noise: float  # the variance of one scaled cell about the components
+    used: Array  # marks the features that the model describes
+
+    @classmethod
+    def of_model(cls, model: Model) -> "Completion":
+        """Spread the variance that the model discards evenly over the directions that are left."""
+        varying = model.column_variance > 0
+        left = np.count_nonzero(varying) - np.count_nonzero(model.explained_variance)
+        share = max(float(model.residual[0]) / max(int(left), 1), LEAST_NOISE)
+        return cls(model=model, noise=share * (model.total_variance or 1.0), used=varying)
+
+    def fill(self, centred: Array, gaps: Array) -> None:
+        """Fill the gaps of rows from which the mean has been taken, in place."""
+        for rows, posterior in self.posteriors(centred, gaps):
+            filled = posterior.predicted()
+            filled *= self.model.finite_scale
+            centred[rows] = np.where(gaps[rows], filled, centred[rows])
+
+    def posteriors(self, centred: Array, gaps: Array) -> Iterator[tuple[Array, Posterior]]:
+        """Yield the positions of the rows that have gaps, in batches, with their posterior."""
+        with_gaps, step = np.flatnonzero(gaps.any(axis=1)), batch_length(len(self._loadings))
+        for start in range(0, len(with_gaps), step):
+            rows = with_gaps[start : start + step]
+            values, observed = centred[rows] / self.model.scale, ~gaps[rows] & self.used
+            clear_gaps(values, observed)
+            seen = observed.astype(np.float64)
+            yield (
+                rows,
+                Posterior(loadings=self._loadings, noise=self.noise, values=values, seen=seen),
+            )
+
+    @cached_property
+    def _loadings(self) -> Array:
+        variances = self.model.explained_variance
+        count = max(int(np.count_nonzero(variances)), 1)
+        lengths = np.sqrt(np.maximum(variances[:count] - self.noise, 0.0))
+        return np.asarray(self.model.components[:count] * lengths[:, None])
