@@ -19,9 +19,10 @@ from distributed import Client
 from streampca.core.model.options import Options
 from streampca.core.stats.scatter import Scatter
 from streampca.data.options import Input, ReadOptions
-from streampca.engine.graph import Wave
+from streampca.engine.graph import WaveGraph
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
+from streampca.engine.stretches import Work
 from streampca.formats.opening import open_source
 from streampca.solvers.covariance import largest_step
 
@@ -49,8 +50,17 @@ def measure(client, terabytes, folder):
     tasks = run.estimate(step)["tasks"]
     planning = time.thread_time() - started
     some = list(islice(run.plan(step).tasks(), 256))
-    wave = Wave(step, some, first=0, at_once=1, inputs={})
-    wave.merge(range(len(some)))
+    work = Work(
+        label=step.label,
+        fold=step.fold,
+        shared_bytes=0,
+        tasks=some,
+        first=0,
+        stretch_length=1,
+        at_once=1,
+        fetch_room=0,
+    )
+    wave = WaveGraph(work, {}, joined=True)
     graph = len(pickle.dumps(wave.graph)) / len(some) * tasks
     before = client.run_on_scheduler(time.thread_time), moved(client)
     assert run.reduce(replace(step, fold=pretend)).rows == rows

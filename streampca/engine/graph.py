@@ -1,18 +1,15 @@
-"""The Dask graph of one wave, and what its tasks run."""
+"""The Dask graph of one wave."""
 
 import operator
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial, reduce
-from itertools import islice
+from functools import reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
-from streampca.core.linalg.blas import one_blas_thread
-from streampca.data.source import Part
-from streampca.engine.plan import Step, Task
+from streampca.engine.stretches import Work, run_stretch
+from streampca.engine.stretches import run_fold as run_fold
 
 # A name, the first leaf that the result covers, and how many leaves it covers.
 Key = tuple[str, int, int]
@@ -20,31 +17,74 @@ Key = tuple[str, int, int]
 # because a dependency draws the tasks to the worker that holds it.
 _MOST_REPEATED_BYTES = 1 << 20
 
-# For each wave that is running in this process, what bounds its tasks at once.
+# For each wave that is running in this process, what bounds its stretches at once.
 _gates: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 _gates_lock = threading.Lock()
 
 
-def run_fold(fold: Callable[[Sequence[Part]], Any], parts: Task, *chunks: Any) -> Any:
-    """Fold the parts of one task. `chunks` are the values of their `needs`, in order."""
-    values = iter(chunks)
-    bound = []
-    for part in parts:
-        if part.needs:
-            read = partial(part.read, *islice(values, len(part.needs)))
-            bound.append(replace(part, read=read))
-        else:
-            bound.append(part)
-    with one_blas_thread():
-        return fold(bound)
+class WaveGraph:
+    """A Dask task for each stretch of a wave, and for each merge above them."""
 
+    def __init__(self, work: Work, inputs: Mapping[Any, Any], *, joined: bool) -> None:
+        """`inputs` computes what the parts need. If `joined`, the roots are merged too."""
+        from dask.task_spec import DataNode, TaskRef
 
-def _run_gated(wave: str, at_once: int, fold: "_Opaque", parts: "_Opaque", *chunks: Any) -> Any:
-    """Run a task when there is room for it: a worker may have more threads than memory."""
-    with _gates_lock:
-        gate = _gates.setdefault(wave, threading.Semaphore(at_once))
-    with gate:
-        return run_fold(fold.value, parts.value, *chunks)
+        self.graph: dict[Any, Any] = dict(inputs)
+        self.stretches: dict[range, Key] = {}
+        # Keys are new for every run: a long-lived cluster must not answer from yesterday's.
+        self._token = uuid.uuid4().hex
+        fold: Any = _Opaque(work.fold)
+        # With stores, it is they that must draw the tasks.
+        if work.shared_bytes > _MOST_REPEATED_BYTES and not work.stores:
+            fold_key = f"recipe-{self._token}"
+            self.graph[fold_key] = DataNode(fold_key, fold)
+            fold = TaskRef(fold_key)
+        name = f"{work.label.replace(' ', '-')}-{self._token}"
+        for stretch in work.stretches():
+            tasks = work.tasks_of(stretch)
+            chunks = [TaskRef(need) for task in tasks for part in task for need in part.needs]
+            gate = (self._token, work.at_once)
+            self.stretches[stretch] = self._call(
+                (name, stretch.start, len(stretch)),
+                _run_gated,
+                _Opaque(gate),
+                fold,
+                _Opaque(tasks),
+                work.fetch_room,
+                work.store_of(stretch),
+                *chunks,
+            )
+        roots = [self._merge(root) for root in work.roots]
+        self.results = [self._total(roots)] if joined else roots
+
+    def after(self, key: Key, function: Callable[[Any], None]) -> Key:
+        """Add a task that follows another without keeping its result alive, and return its key."""
+        from dask.task_spec import TaskRef
+
+        return self._call((f"progress-{self._token}", key[1], key[2]), function, TaskRef(key))
+
+    def _merge(self, leaves: range) -> Key:
+        """Add the merges of a whole subtree, and return the key of its root."""
+        if leaves in self.stretches:
+            return self.stretches[leaves]
+        half = len(leaves) // 2
+        return self._add(self._merge(leaves[:half]), self._merge(leaves[half:]))
+
+    def _total(self, roots: Sequence[Key]) -> Key:
+        """Join subtrees from the right, as Tree.total does, and return the key of the result."""
+        return reduce(lambda right, left: self._add(left, right), roots[::-1])
+
+    def _add(self, left: Key, right: Key) -> Key:
+        from dask.task_spec import TaskRef
+
+        key = (f"merge-{self._token}", left[1], left[2] + right[2])
+        return self._call(key, operator.add, TaskRef(left), TaskRef(right))
+
+    def _call(self, key: Key, function: Callable[..., Any], *arguments: Any) -> Key:
+        from dask.task_spec import Task as DaskTask
+
+        self.graph[key] = DaskTask(key, function, *arguments)
+        return key
 
 
 class _Opaque:
@@ -58,64 +98,10 @@ class _Opaque:
         return self._token
 
 
-class Wave:
-    """Tasks `first`, `first + 1`, ... of a pass, and their merges."""
-
-    def __init__(
-        self,
-        step: Step[Any],
-        tasks: Sequence[Task],
-        *,
-        first: int,
-        at_once: int,
-        inputs: Mapping[Any, Any],
-    ) -> None:
-        """`inputs` is the graph that computes what the parts need."""
-        from dask.task_spec import DataNode, TaskRef
-
-        self.at_once = at_once
-        self.graph: dict[Any, Any] = dict(inputs)
-        self.leaves: list[Key] = []
-        self._first = first
-        # Keys are new for every run: a long-lived cluster must not answer from yesterday's.
-        self._token = uuid.uuid4().hex
-        fold: Any = _Opaque(step.fold)
-        if step.shared_bytes > _MOST_REPEATED_BYTES:
-            fold_key = f"recipe-{self._token}"
-            self.graph[fold_key] = DataNode(fold_key, fold)
-            fold = TaskRef(fold_key)
-        name = f"{step.label.replace(' ', '-')}-{self._token}"
-        for index, parts in enumerate(tasks, first):
-            key = (name, index, 1)
-            chunks = [TaskRef(need) for part in parts for need in part.needs]
-            self._call(key, _run_gated, self._token, at_once, fold, _Opaque(parts), *chunks)
-            self.leaves.append(key)
-
-    def merge(self, leaves: range) -> Key:
-        """Add the merges of a whole subtree, and return the key of its root."""
-        if len(leaves) == 1:
-            return self.leaves[leaves.start - self._first]
-        half = len(leaves) // 2
-        return self._add(self.merge(leaves[:half]), self.merge(leaves[half:]))
-
-    def total(self, roots: Sequence[Key]) -> Key:
-        """Join subtrees from the right, as Tree.total does, and return the key of the result."""
-        return reduce(lambda right, left: self._add(left, right), roots[::-1])
-
-    def after(self, leaf: Key, function: Callable[[Any], None]) -> Key:
-        """Add a task that follows a leaf without keeping its result alive, and return its key."""
-        from dask.task_spec import TaskRef
-
-        return self._call((f"progress-{self._token}", leaf[1], 1), function, TaskRef(leaf))
-
-    def _add(self, left: Key, right: Key) -> Key:
-        from dask.task_spec import TaskRef
-
-        key = (f"merge-{self._token}", left[1], left[2] + right[2])
-        return self._call(key, operator.add, TaskRef(left), TaskRef(right))
-
-    def _call(self, key: Key, function: Callable[..., Any], *arguments: Any) -> Key:
-        from dask.task_spec import Task as DaskTask
-
-        self.graph[key] = DaskTask(key, function, *arguments)
-        return key
+def _run_gated(gate: _Opaque, fold: _Opaque, tasks: _Opaque, *arguments: Any) -> Any:
+    """Run a stretch when there is room for it: a worker may have more threads than memory."""
+    wave, at_once = gate.value
+    with _gates_lock:
+        semaphore = _gates.setdefault(wave, threading.Semaphore(at_once))
+    with semaphore:
+        return run_stretch(fold.value, tasks.value, *arguments)

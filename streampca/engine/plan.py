@@ -100,6 +100,7 @@ class Plan(Generic[Summary]):
     step: Step[Summary]
     sizing: PartSizing
     task_bytes: float
+    cut: Callable[[PartSizing], Iterator[Part]]
 
     @classmethod
     def of(cls, source: Source, step: Step[Summary], limit: int) -> "Plan[Summary]":
@@ -117,12 +118,18 @@ class Plan(Generic[Summary]):
             block_rows=step.block_rows,
             room=min(block_bytes, _MOST_BLOCK_BYTES),
         )
-        return cls(source=source, step=step, sizing=sizing, task_bytes=task_bytes)
+        return cls(
+            source=source,
+            step=step,
+            sizing=sizing,
+            task_bytes=task_bytes,
+            cut=step.cut or source.parts,
+        )
 
     def parts(self, boundary: int = 0) -> Iterator[Part]:
         """Yield every part. None that cannot be entered midway reaches across `boundary`."""
         sizing = replace(self.sizing, boundary=boundary) if boundary else self.sizing
-        return (self.step.cut or self.source.parts)(sizing)
+        return self.cut(sizing)
 
     def tasks(self, *, boundary: int = 0, first_number: int = 0) -> Iterator[Task]:
         """Yield runs of parts, as even as the parts allow. Lazy, so their number costs no memory.

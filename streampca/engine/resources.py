@@ -15,8 +15,6 @@ from streampca.errors import InputError, MemoryLimitError
 
 # Of the memory that there is. The rest is for libraries, the page cache and the user's own data.
 DEFAULT_SHARE = 0.5
-# A thread that waits for a store leaves its core free.
-_REMOTE_THREADS_PER_CORE = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +37,15 @@ class Resources:
         """The working memory of each process, in bytes."""
         return int(self.memory_limit or DEFAULT_SHARE * _memory_present())
 
-    def threads(self, remote: bool) -> int:
-        """Return the number of threads to read local or `remote` data with."""
+    @property
+    def threads(self) -> int:
+        """The number of threads to compute with."""
         if self.n_jobs is not None and self.n_jobs > 0:
             return int(self.n_jobs)
         from dask.system import CPU_COUNT
 
         if self.n_jobs is None:
-            return int(CPU_COUNT * _REMOTE_THREADS_PER_CORE if remote else CPU_COUNT)
+            return int(CPU_COUNT)
         return max(int(CPU_COUNT + 1 + self.n_jobs), 1)  # -1 is all, as in scikit-learn
 
 

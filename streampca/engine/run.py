@@ -1,27 +1,32 @@
 """Passes over one source: each a reduce, in bounded waves, with checkpoints between them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 from streampca.core.stats.tree import Summary, subtrees
 from streampca.data.buffers import release_buffers
+from streampca.data.derived.kept import Compact
 from streampca.data.source import Source
-from streampca.engine.graph import Wave, run_fold
+from streampca.engine.budget import Budget
+from streampca.engine.keeping import Keeping, KeepingPlan
 from streampca.engine.plan import CannotResumeError, Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
+from streampca.engine.stretches import Work
 from streampca.engine.waves import WAVE_TASKS, Waves
-from streampca.errors import InputError
+from streampca.errors import InputError, MemoryLimitError
 from streampca.fs.digests import digest
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.store.checkpoint import Checkpoint, Reached
 
 Decision = TypeVar("Decision")
+# Enough to meet the largest part of an ordinary source.
+_TASKS_LOOKED_AT = 16
 
 
 class Run:
@@ -42,6 +47,7 @@ class Run:
         self.passes = 0
         self.scheduler = choose_scheduler(source, resources)
         self.key = ""  # with a checkpoint, a digest of the input's stamp and of the options
+        self._keeping: Keeping | None = None
         self._checkpoint = None
         if resources.checkpoint is not None:
             self.key = _run_key(source, options)
@@ -63,7 +69,54 @@ class Run:
 
     def plan(self, step: Step[Summary]) -> Plan[Summary]:
         """Return how this step is cut into tasks."""
-        return Plan.of(self.source, step, self.resources.memory)
+        plan = Plan.of(self.source, step, self.resources.memory)
+        return self._keeping.pinned(plan) if self._keeping else plan
+
+    @contextmanager
+    def keeping_blocks(
+        self, *, step: Step[Any], reserved_bytes: int = 0, compact: Compact | None = None
+    ) -> Iterator[None]:
+        """Let the passes in this block read and decode each part once, as far as there is room.
+
+        `step` is the pass that needs the most memory, and sets how the source is cut.
+        `reserved_bytes` is what the caller itself holds meanwhile. Every block goes through
+        `compact`, whether it is then kept or not.
+        """
+        plan = self.keeping_plan(step=step, reserved_bytes=reserved_bytes)
+        if self.source.capabilities.in_memory and compact is None:
+            plan = KeepingPlan.of(self.source, 0, plan.processes)
+        outer = self._keeping
+        with self.scheduler.stores(plan.bytes_per_process, plan.use_scratch) as stores:
+            try:
+                self._keeping = Keeping(plan, stores, compact)
+                self.plan(step)
+                yield
+            finally:
+                self._keeping = outer
+        self.source.provenance.check_unchanged()
+
+    def keeping_plan(self, *, step: Step[Any], reserved_bytes: int = 0) -> KeepingPlan:
+        """Return where `keeping_blocks` would keep the blocks."""
+        plan = Plan.of(self.source, step, self.resources.memory)
+        first = list(islice(plan.tasks(), max(self.scheduler.slots, _TASKS_LOOKED_AT)))
+        spare = 0
+        if first:
+            try:
+                spare = self._budget(plan, first).spare
+            except MemoryLimitError:  # the pass itself will say so
+                spare = 0
+        if self.scheduler.local:
+            spare -= reserved_bytes
+        return KeepingPlan.of(self.source, spare, self.scheduler.processes)
+
+    def kept_share(
+        self, *, step: Step[Any], reserved_bytes: int = 0, bytes_per_source_byte: float = 1.0
+    ) -> float:
+        """Return the share of the blocks that `keeping_blocks` would hold in memory."""
+        nbytes = max((self.source.nbytes or 0) * bytes_per_source_byte, 1)
+        return (
+            self.keeping_plan(step=step, reserved_bytes=reserved_bytes).in_memory(nbytes) / nbytes
+        )
 
     def check_memory(self, step: Step[Summary]) -> None:
         """Refuse a step whose first task does not fit in the memory limit."""
@@ -78,8 +131,8 @@ class Run:
         first = list(islice(tasks, WAVE_TASKS))
         at_once = memory = 0
         if first:
-            at_once = min(plan.most_at_once(first, limit), self.scheduler.slots, len(first))
-            memory = plan.memory(first, at_once)
+            budget = self._budget(plan, first)
+            at_once, memory = budget.at_once, budget.used
         return {
             "n_samples": self.source.rows,
             "n_features": self.source.schema.width,
@@ -125,7 +178,8 @@ class Run:
                 # A change is the likelier cause of what looks like damage.
                 self.source.provenance.check_unchanged()
                 raise
-        self.source.provenance.check_unchanged()
+        if not self._keeping:  # which checks once, after its last pass
+            self.source.provenance.check_unchanged()
         return step.fold(()) if total is None else total
 
     def _starting_point(
@@ -184,18 +238,41 @@ class Run:
     ) -> list[Summary]:
         """Run one wave. Return a summary for each whole subtree, or their total if `joined`."""
 
-        def count_finished(index: int) -> None:
-            progress.advance(sum(part.nbytes for part in tasks[index]))
+        def count_finished(task: Task) -> None:
+            progress.advance(sum(part.nbytes for part in task))
 
-        at_once = plan.most_at_once(tasks, self.scheduler.memory)
-        if len(tasks) == 1 and self.scheduler.local and not self.source.graph:
-            result = run_fold(plan.step.fold, tasks[0])  # one task needs no scheduler
-            count_finished(0)
-            return [result]
-        wave = Wave(plan.step, tasks, first=first, at_once=at_once, inputs=self.source.graph)
-        roots = [wave.merge(span) for span in subtrees(first, first + len(tasks))]
-        keys = [wave.total(roots)] if joined else roots
-        return self.scheduler.run(wave, keys, count_finished if progress.shown else None)
+        budget = self._budget(plan, tasks)
+        # Stretches let bytes be fetched across tasks, and keep a worker with the blocks it holds.
+        in_stretches = budget.fetch_room or (self._keeping and not self.scheduler.local)
+        length = 1
+        if in_stretches and not self.source.graph:
+            slots = budget.at_once if self.scheduler.local else self.scheduler.slots
+            length = budget.stretch_length(plan, len(tasks), slots)
+        work = Work(
+            label=plan.step.label,
+            fold=plan.step.fold,
+            shared_bytes=plan.step.shared_bytes,
+            tasks=tasks,
+            first=first,
+            stretch_length=length,
+            at_once=budget.at_once,
+            fetch_room=budget.fetch_room,
+            stores=self._keeping.stores if self._keeping else (),
+        )
+        on_finished = count_finished if progress.shown else None
+        return self.scheduler.run(work, self.source.graph, on_finished, joined)
+
+    def _budget(self, plan: Plan[Any], tasks: Sequence[Task]) -> Budget:
+        """Share out the memory that kept blocks leave."""
+        scheduler = self.scheduler
+        limit = scheduler.memory
+        if self._keeping:
+            limit = max(
+                limit - self._keeping.plan.bytes_per_process, min(plan.memory(tasks, 1), limit)
+            )
+        # One task needs no count of the cores, which costs an import.
+        slots = scheduler.threads_in_a_process if len(tasks) > 1 or self.source.graph else 1
+        return Budget.of(plan, tasks, limit=limit, slots=slots)
 
 
 def _run_key(source: Source, options: object) -> str:

@@ -1,23 +1,24 @@
-"""Running a wave: on the active distributed.Client if there is one, else on Dask's threads."""
+"""Running a wave: on the active distributed.Client if there is one, else on threads."""
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from typing import Any, Protocol
 
+from streampca.data.block_store import BlockStore
 from streampca.data.provenance import Provenance
 from streampca.data.source import Source
-from streampca.engine.graph import Key, Wave
+from streampca.engine.graph import Key, WaveGraph
 from streampca.engine.progress import log
 from streampca.engine.resources import DEFAULT_SHARE, Resources
+from streampca.engine.stretches import Work
+from streampca.engine.threads import OnFinished, Threads
 from streampca.errors import ClusterError, StreamPCAError
 from streampca.upstream import is_unreachable_scheduler
 
-# Told the position in the wave of each task that has finished.
-OnFinished = Callable[[int], None]
 # Dask gives up on a task that was on several dying workers, even if it was not the cause.
 _ATTEMPTS = 4
 # For a cluster that cannot ask for workers. One that can is waited for as long as its queue takes.
@@ -44,8 +45,24 @@ class Scheduler(Protocol):
     def check_sees(self, provenance: Provenance) -> None:
         """Refuse a source that the tasks could not read."""
 
-    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
-        """Compute some keys of a wave. No task outlives an error."""
+    @property
+    def threads_in_a_process(self) -> int:
+        """The most tasks that any one process can run at the same time."""
+
+    @property
+    def processes(self) -> int:
+        """How many processes run tasks."""
+
+    def stores(self, memory_bytes: int, use_scratch: bool) -> AbstractContextManager[list[Any]]:
+        """Provide a BlockStore in each of those processes, for the length of the block."""
+
+    def run(
+        self, work: Work, inputs: Mapping[Any, Any], on_finished: OnFinished | None, joined: bool
+    ) -> list[Any]:
+        """Return a summary for each root of the wave, or if `joined` their total.
+
+        `inputs` is the graph that computes what the parts need. No task outlives an error.
+        """
 
 
 def choose_scheduler(source: Source, resources: Resources) -> Scheduler:
@@ -55,7 +72,7 @@ def choose_scheduler(source: Source, resources: Resources) -> Scheduler:
     if distributed and source.capabilities.travels and not _inside_task(distributed):
         with suppress(ValueError):  # there is no client
             return Cluster(distributed.default_client(), resources)
-    return Threads(resources, remote=source.provenance.remote)
+    return Threads(resources)
 
 
 def _inside_task(distributed: Any) -> bool:
@@ -64,41 +81,6 @@ def _inside_task(distributed: Any) -> bool:
     except ValueError:
         return False
     return True
-
-
-class Threads:
-    """The Scheduler for threads of this process."""
-
-    local = True
-
-    def __init__(self, resources: Resources, *, remote: bool) -> None:
-        self._resources = resources
-        self._remote = remote
-        self.memory = resources.memory
-
-    @property
-    def slots(self) -> int:
-        """The number of threads."""
-        return self._resources.threads(self._remote)
-
-    def check_sees(self, provenance: Provenance) -> None:
-        """Accept any source, since this process has opened it already."""
-
-    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
-        """Compute some keys of a wave on a pool of its own."""
-        from dask.threaded import get
-
-        ticks = []
-        if on_finished:
-            for index, leaf in enumerate(wave.leaves):
-                ticks.append(wave.after(leaf, partial(_report, on_finished, index)))
-        # Leaving the block waits for running tasks, so none outlives an error.
-        with ThreadPoolExecutor(min(self.slots, wave.at_once), "streampca") as pool:
-            return list(get(wave.graph, [*keys, *ticks], pool=pool))[: len(keys)]
-
-
-def _report(on_finished: OnFinished, index: int, result: object) -> None:
-    on_finished(index)
 
 
 def _discard(result: object) -> None:
@@ -166,15 +148,53 @@ class Cluster:
                     "on every machine, or object storage."
                 )
 
-    def run(self, wave: Wave, keys: list[Key], on_finished: OnFinished | None) -> list[Any]:
-        """Compute some keys of a wave, and again if workers die under it."""
+    @property
+    def threads_in_a_process(self) -> int:
+        """The threads of the largest worker."""
+        return max((worker["nthreads"] for worker in self._first_workers.values()), default=1)
+
+    @property
+    def processes(self) -> int:
+        """The workers that there are now."""
+        return max(len(self._workers()), 1)
+
+    @contextmanager
+    def stores(self, memory_bytes: int, use_scratch: bool) -> Iterator[list[Any]]:
+        """Provide a store on each worker, as a future, so that it cannot outlive the client."""
+        with self._in_touch():
+            futures = [
+                self._client.submit(
+                    BlockStore,
+                    memory_bytes,
+                    use_scratch,
+                    pure=False,
+                    workers=[address],
+                    allow_other_workers=True,
+                )
+                for address in sorted(self._workers())
+            ]
+        try:
+            yield futures
+        finally:
+            for future in futures:
+                future.release()
+
+    def run(
+        self, work: Work, inputs: Mapping[Any, Any], on_finished: OnFinished | None, joined: bool
+    ) -> list[Any]:
+        """Run a wave, and again if workers die under it."""
         from distributed import KilledWorker
 
-        ticks = [wave.after(leaf, _discard) for leaf in wave.leaves] if on_finished else []
+        wave = WaveGraph(work, inputs, joined=joined)
+        ticks = {
+            wave.after(key, _discard): work.tasks_of(stretch)
+            for stretch, key in wave.stretches.items()
+            if on_finished
+        }
         for _ in range(_ATTEMPTS):
             try:
                 with self._in_touch():
-                    return self._attempt(wave, keys, ticks, on_finished)
+                    return self._attempt(wave, ticks, on_finished)
             except KilledWorker as error:
                 killed = error
         raise ClusterError(
@@ -222,18 +242,19 @@ class Cluster:
                 request.release()
 
     def _attempt(
-        self, wave: Wave, keys: list[Key], ticks: list[Key], on_finished: OnFinished | None
+        self, wave: WaveGraph, ticks: Mapping[Key, Any], on_finished: OnFinished | None
     ) -> list[Any]:
         from distributed import as_completed
 
+        keys = wave.results
         futures = self._submit(wave, [*keys, *ticks])
-        position = {key: index for index, key in enumerate(ticks)}
         try:
             for tick in as_completed(futures[len(keys) :]):
                 if tick.status != "finished":
                     break
                 if on_finished:
-                    on_finished(position[tick.key])
+                    for task in ticks[tick.key]:
+                        on_finished(task)
                 tick.release()  # or a dying worker would have its leaf computed again
             return list(self._client.gather(futures[: len(keys)]))
         except BaseException:
@@ -244,7 +265,7 @@ class Cluster:
             for future in futures:
                 future.release()
 
-    def _submit(self, wave: Wave, keys: list[Key]) -> list[Any]:
+    def _submit(self, wave: WaveGraph, keys: list[Key]) -> list[Any]:
         """Send a wave's graph, and return the futures of these keys."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # one matrix, sent once

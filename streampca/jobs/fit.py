@@ -1,15 +1,20 @@
 """Fitting: from an input to a model, by whichever solver suits it."""
 
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from streampca.core.model.options import Options
 from streampca.data.bad_cells import named
+from streampca.data.block_store import BlockStore
+from streampca.data.derived.kept import copied_to_scratch
 from streampca.data.derived.weights import with_row_weights
 from streampca.data.options import Input, ReadOptions
 from streampca.data.source import Source
+from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
+from streampca.errors import InputError, MemoryLimitError
 from streampca.formats.opening import listed_input, open_source
 from streampca.fs.outputs import OutputFile
 from streampca.jobs.accumulate import already_accumulated, estimate_of_summed
@@ -53,6 +58,12 @@ def fit_source(
 ) -> tuple[FittedModel, Accumulated | None]:
     """Fit a source that is already open. Checkpoints last until the output is written."""
     run, problem = _prepare(source, reading, options, resources, weighted=weighted)
+    if not source.capabilities.rereadable and not _has_solver(run, problem):
+        log.info("%s must be read several times, so they are kept on scratch disk.", source.name)
+        with closing(BlockStore(memory_bytes=0, use_scratch=True)) as store:
+            sizing = run.plan(problem.statistics.step).sizing
+            copy = replace(copied_to_scratch(source, store, sizing), notes=())
+            return fit_source(copy, reading, options, resources, weighted, output)
     choices = candidates(run, problem)
     schema, reading = source.schema, reading.remembered()
     with run, named(schema):
@@ -100,6 +111,14 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
         "solver": best.solver.name,
         "passes": best.estimate.passes,
     }
+
+
+def _has_solver(run: Run, problem: Problem) -> bool:
+    """Tell whether any solver can take the source as it is."""
+    try:
+        return bool(candidates(run, problem))
+    except (InputError, MemoryLimitError):
+        return False
 
 
 def _prepare(
