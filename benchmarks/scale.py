@@ -22,7 +22,7 @@ from streampca.data.options import Input, ReadOptions
 from streampca.engine.graph import WaveGraph
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
-from streampca.engine.stretches import Work
+from streampca.engine.stretches import Allowance, Work
 from streampca.formats.opening import open_source
 from streampca.solvers.covariance import largest_step
 
@@ -58,7 +58,7 @@ def measure(client, terabytes, folder):
         first=0,
         stretch_length=1,
         at_once=1,
-        fetch_room=0,
+        allowance=Allowance(),
     )
     wave = WaveGraph(work, {}, joined=True)
     graph = len(pickle.dumps(wave.graph)) / len(some) * tasks

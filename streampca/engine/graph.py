@@ -50,7 +50,7 @@ class WaveGraph:
                 _Opaque(gate),
                 fold,
                 _Opaque(tasks),
-                work.fetch_room,
+                work.allowance,
                 work.store_of(stretch),
                 *chunks,
             )

@@ -16,7 +16,7 @@ from streampca.engine.plan import CannotResumeError, Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
 from streampca.engine.schedulers import choose_scheduler
-from streampca.engine.stretches import Work
+from streampca.engine.stretches import Allowance, Work
 from streampca.engine.waves import WAVE_TASKS, Waves
 from streampca.errors import InputError, MemoryLimitError
 from streampca.fs.digests import digest
@@ -27,6 +27,8 @@ from streampca.store.checkpoint import Checkpoint, Reached
 Decision = TypeVar("Decision")
 # Enough to meet the largest part of an ordinary source.
 _TASKS_LOOKED_AT = 16
+# A smaller task is done before a second thread has started.
+_WORTH_MORE_CORES_BYTES = 4 << 20
 
 
 class Run:
@@ -256,11 +258,18 @@ class Run:
             first=first,
             stretch_length=length,
             at_once=budget.at_once,
-            fetch_room=budget.fetch_room,
+            allowance=Allowance(fetch_room=budget.fetch_room, cores=self._cores_for_each(tasks)),
             stores=self._keeping.stores if self._keeping else (),
         )
         on_finished = count_finished if progress.shown else None
         return self.scheduler.run(work, self.source.graph, on_finished, joined)
+
+    def _cores_for_each(self, tasks: Sequence[Task]) -> int:
+        """Return the cores that each task may use, where they are too few to fill the cores."""
+        if self.source.graph or sum(part.nbytes for part in tasks[0]) < _WORTH_MORE_CORES_BYTES:
+            return 1
+        scheduler = self.scheduler
+        return max(min(scheduler.slots // len(tasks), scheduler.threads_in_a_process), 1)
 
     def _budget(self, plan: Plan[Any], tasks: Sequence[Task]) -> Budget:
         """Share out the memory that kept blocks leave."""

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from streampca.core.cores import lending_cores
 from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.stats.tree import Tree, subtrees
 from streampca.data.block_store import BlockStore
@@ -25,6 +26,14 @@ _LAZY_FETCH_ROOM = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
+class Allowance:
+    """What one running stretch may use, beside the memory of its tasks."""
+
+    fetch_room: int = 0  # the bytes that it may fetch ahead
+    cores: int = 1  # more than one where there are fewer stretches than cores
+
+
+@dataclass(frozen=True, kw_only=True)
 class Work:
     """One wave, ready for a scheduler. Tasks are numbered as the leaves of the merge tree."""
 
@@ -35,7 +44,7 @@ class Work:
     first: int  # the number of the first task
     stretch_length: int  # a power of two
     at_once: int  # how many stretches one process may run together
-    fetch_room: int  # the bytes that each of them may fetch ahead
+    allowance: Allowance
     # Where blocks are kept: a store for each process, or its future.
     stores: Sequence[Any] = ()
 
@@ -65,19 +74,20 @@ class Work:
 def run_stretch(
     fold: Fold,
     tasks: Sequence[Task],
-    fetch_room: int,
+    allowance: Allowance,
     store: BlockStore | None,
     *chunks: Any,
     after_task: Callable[[Task], None] | None = None,
 ) -> Any:
     """Fold each task and merge the summaries. `chunks` are the values of the parts' `needs`."""
     values = iter(chunks)
-    parts = [part for task in tasks for part in task] if fetch_room else []
+    parts = [part for task in tasks for part in task] if allowance.fetch_room else []
     tree: Tree[Any] = Tree()
     with (
         one_blas_thread(),
         keeping_in(store),
-        reading_ahead((part.wanted() for part in parts), fetch_room),
+        reading_ahead((part.wanted() for part in parts), allowance.fetch_room),
+        lending_cores(allowance.cores),
     ):
         for task in tasks:
             tree = tree.push(fold([_with_chunks(part, values) for part in task]))
@@ -90,7 +100,8 @@ def run_fold(fold: Fold, parts: Task, *chunks: Any) -> Any:
     """Fold the parts of one task outside any Run."""
     wanted = parts[0].wanted() if len(parts) > 1 else ()
     remote = bool(wanted) and not wanted[0].location.local
-    return run_stretch(fold, [parts], _LAZY_FETCH_ROOM if remote else 0, None, *chunks)
+    allowance = Allowance(fetch_room=_LAZY_FETCH_ROOM if remote else 0)
+    return run_stretch(fold, [parts], allowance, None, *chunks)
 
 
 def _with_chunks(part: Part, values: Iterator[Any]) -> Part:

@@ -98,7 +98,7 @@ class _Team:
                     run_stretch(
                         work.fold,
                         work.tasks_of(stretch),
-                        work.fetch_room,
+                        work.allowance,
                         work.store_of(stretch),
                         after_task=self._after_task,
                     ),

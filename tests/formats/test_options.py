@@ -49,7 +49,7 @@ CHUNKED = {"keep", "key", "text"}
 ARRAY = CHUNKED | {"absent"}
 TABLE = {"key", "sample_dims", "text", "absent"}
 CELLS = {"keep", "sample_dims", "text"}
-ONCE = {"gram", "iterative", "checkpoint"}
+ONCE = {"checkpoint"}
 UNCOUNTED = {"sample_weight"}
 
 # How each is made, and what it refuses. A group refuses a key because it has no such array.

@@ -15,8 +15,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from streampca.fs.fetch.fetched import Downloaded, Fetched, OnDisk, OnScratch
-from streampca.fs.fetch.requests import REQUEST_BYTES, REQUESTS_AT_ONCE, Request
+from streampca.fs.fetch.requests import REQUEST_BYTES, Request
 from streampca.fs.fetch.wanted import Wanted
+from streampca.fs.pool import REQUESTS_AT_ONCE
 
 # Ranges this close are fetched as one. The bytes between them cost less than a request would.
 _NEIGHBOUR_BYTES = 128 << 10

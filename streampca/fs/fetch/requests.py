@@ -1,18 +1,14 @@
-"""Requests to a store: sent from a pool of threads, checked, and tried again when they fail."""
+"""Requests to a store: sent in the background, checked, and tried again when they fail."""
 
 from __future__ import annotations
 
-import os
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
 
 from streampca.fs.locations import Location
+from streampca.fs.pool import request_pool
 
-# A request mostly waits, so their number follows the link and not the cores. A cloud store answers
-# after about 40 ms, so this many fetch some thousands of small files a second.
-REQUESTS_AT_ONCE = 128
 # At a store's 80 MB/s for each connection, this takes about as long as the wait for it.
 REQUEST_BYTES = 4 << 20
 
@@ -41,7 +37,7 @@ class Request:
     def send(self) -> Future[bytes]:
         """Start the request in the background."""
         stop = None if self.whole else self.stop
-        self.reply = _senders(os.getpid()).submit(download, self.location, self.start, stop)
+        self.reply = request_pool().submit(download, self.location, self.start, stop)
         return self.reply
 
 
@@ -69,9 +65,3 @@ def _download_once(location: Location, start: int, stop: int | None) -> bytes:
     if len(data) != stop - start:
         raise ConnectionError(f"the connection gave {len(data):,} of {stop - start:,} bytes")
     return data
-
-
-@cache
-def _senders(process: int) -> ThreadPoolExecutor:
-    """Return this process's pool. A forked process inherits a pool but not its threads."""
-    return ThreadPoolExecutor(REQUESTS_AT_ONCE, "streampca-fetch")
