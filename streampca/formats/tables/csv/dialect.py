@@ -55,19 +55,21 @@ class Dialect:
     kinds: Sequence[Any]  # int64 only marks whole numbers; they are read as float64
     named: bool
     has_rows: bool
+    has_gaps: bool  # whether a number is missing in the first rows
     titles: int  # rows passed over above the table
     blank: frozenset[str]  # the columns with no value in the first rows
     examples: Mapping[str, list[str]]  # the first cells of each column of text
 
 
-def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Dialect:
+def sniff(
+    file: Location, head: text_bytes.Head, reading: ReadOptions, named: bool | None = None
+) -> Dialect:
     """Find what `reading` does not state. `named` says whether related files had a header."""
-    head, is_whole_file = text_bytes.head(file)
-    refuse_other_format(file, head)
-    encoding, text = _decode(file, head, reading.encoding)
+    refuse_other_format(file, head.data)
+    encoding, text = _decode(file, head.data, reading.encoding)
     byte_order_mark = "\ufeff" if text.startswith("\ufeff") else ""
     text = text.removeprefix(byte_order_mark)
-    if not is_whole_file:  # leave out the last line, which may be cut short
+    if not head.is_whole_file:  # leave out the last line, which may be cut short
         text = text[: max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1]
     skipped = reading.skip_rows or 0
     top = sum(len(line[0]) for line in islice(_LINE.finditer(text), skipped))
@@ -81,9 +83,9 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
         if not row.is_empty:
             filled.append(row._replace(cells=list(map(str.strip, row.cells))))
     heading, rows = split_header(file, filled, reading, named) if filled else (None, filled)
-    if not rows and not is_whole_file:
+    if not rows and not head.is_whole_file:
         raise InputError(
-            f"{file}: has no row of data in its first {len(head):,} bytes. "
+            f"{file}: has no row of data in its first {len(head.data):,} bytes. "
             "Say where the table starts, with --skip-rows."
         )
     first_values = starts[rows[0].line] if rows else len(text)
@@ -91,7 +93,8 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
 
     width = usual_width(rows) if rows else len(heading.cells if heading else ())
     stride = len(rows) * width // _SAMPLE_CELLS if len(rows) > _FEWEST_ROWS_TO_THIN else 1
-    columns = columns_of(rows[:: max(stride, 1)], width)
+    sample = rows[:: max(stride, 1)]
+    columns = columns_of(sample, width)
     if heading is None:
         names = [str(position) for position in range(width)]
     else:
@@ -117,6 +120,7 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
         kinds=kinds,
         named=heading is not None,
         has_rows=bool(rows),
+        has_gaps=any(len(columns[position]) < len(sample) for position in found.keys() - texts),
         titles=len(filled) - len(rows) - (1 if heading else 0),
         blank=frozenset(names[position] for position, kind in found.items() if kind is None),
         examples={names[position]: columns[position][:_TEXT_EXAMPLES] for position in texts},
@@ -125,7 +129,8 @@ def sniff(file: Location, reading: ReadOptions, named: bool | None = None) -> Di
 
 def _decode(file: Location, head: bytes, encoding: str | None) -> tuple[str, str]:
     """Return the encoding, and the head as text."""
-    if encoding is None:
+    # Plain ASCII needs no detector, whose import takes longer than a small fit. UTF-16 has NULs.
+    if encoding is None and (b"\0" in head or not head.isascii()):
         import chardet
 
         found = chardet.detect(head, include_encodings=_ENCODINGS, no_match_encoding="utf-8")

@@ -26,7 +26,7 @@ _MOST_COLUMNS_FOR_ARROW = 4000
 _CELLS_AT_ONCE = 65_536
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Parser:
     """Parses the pieces of one file."""
 
@@ -36,6 +36,9 @@ class Parser:
     keys: Keys
     # Columns that are no features, and were empty in the first rows. Numbers there are refused.
     watched: list[str]
+    # Comparing each cell with the spellings of a gap takes a tenth of the time, so it waits until
+    # one has been met.
+    expects_gaps: bool
 
     def blocks(self, piece: Piece) -> Iterator[Block]:
         """Yield a piece's rows."""
@@ -90,7 +93,10 @@ class Parser:
             if rounded := [name for name in self._maybe_long if _may_be_rounded(table[name])]:
                 table = self._read_csv(data, self._kinds | dict.fromkeys(rounded, pa.string()))
         except pa.ArrowInvalid:
-            return None
+            if self.expects_gaps:
+                return None
+            self.expects_gaps = True
+            return self._parse_with_arrow(piece)
         return table
 
     def _read_csv(self, data: Any, kinds: dict[str, Any]) -> Any:
@@ -110,7 +116,7 @@ class Parser:
                 column_types=by_position,
                 include_columns=list(by_position),
                 decimal_point=dialect.notation.decimal or ".",
-                null_values=MISSING_SPELLINGS,
+                null_values=MISSING_SPELLINGS if self.expects_gaps else [],
             ),
         )
         return table.rename_columns(list(kinds))

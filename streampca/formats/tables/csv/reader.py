@@ -13,10 +13,12 @@ from streampca.formats.tables.csv import text_bytes
 from streampca.formats.tables.csv.dialect import Dialect, sniff
 from streampca.formats.tables.csv.parser import Parser
 from streampca.formats.tables.csv.piece import Piece, end_of_values
-from streampca.formats.tables.csv.text_bytes import RowCutter
+from streampca.formats.tables.csv.remote_file import in_steps
+from streampca.formats.tables.csv.text_bytes import ROW_SEARCH_BYTES, USUAL_ROW, Head, RowCutter
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.selection import Selection
+from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 
 _GLANCE_BYTES = 1 << 16  # the very next row usually shows that the table goes on
@@ -49,24 +51,38 @@ class Reader:
     keys: Keys
     piece_bytes: int
 
-    def sniffed(self) -> Dialect:
+    def wanted(self) -> list[Wanted]:
+        """Name the bytes that are read, in the order in which they are."""
+        file, size = self.file, self.file_size
+        if file.local:
+            return []
+        if self.span is None:
+            return in_steps(file, 0, size)
+        start, stop = self.span.start, self.span.stop
+        rows = in_steps(file, max(start - 1, 0), min(stop + USUAL_ROW, size))
+        if stop == size:
+            return rows
+        return [Wanted.of(file, (stop - 1, min(stop - 1 + ROW_SEARCH_BYTES, size))), *rows]
+
+    def sniffed(self, head: Head) -> Dialect:
         """Return this file's dialect. Where it alone is ambiguous, the first file settles it."""
-        if self.dialect:
-            return self.dialect
         reading, first = self.reading, self.first_dialect
         if first.notation.decimal == "," and reading.decimal is None:
             with suppress(InputError):
-                dialect = sniff(self.file, replace(reading, decimal=","), first.named)
+                dialect = sniff(self.file, head, replace(reading, decimal=","), first.named)
                 if dialect.separator == first.separator:
                     return replace(dialect, notation=first.notation)
-        return sniff(self.file, reading, first.named)
+        return sniff(self.file, head, reading, first.named)
 
     def __call__(self) -> Iterator[Block]:
-        dialect = self.sniffed()
-        if not dialect.has_rows:
-            return
+        with text_bytes.fetching(self.file, self.file_size, self.wanted()) as opener:
+            dialect = self.dialect or self.sniffed(text_bytes.head(self.file, opener))
+            if dialect.has_rows:
+                yield from self._blocks(opener, dialect)
+
+    def _blocks(self, opener: text_bytes.Opener, dialect: Dialect) -> Iterator[Block]:
         parser = self._parser(dialect)
-        with text_bytes.opened(self.file, dialect.encoding) as stream:
+        with text_bytes.opened(self.file, opener, dialect.encoding) as stream:
             cutter = RowCutter(
                 file=self.file,
                 stream=stream,
@@ -93,6 +109,7 @@ class Reader:
             names=names,
             keys=self.keys,
             watched=selection.unsettled(header, blank),
+            expects_gaps=dialect.has_gaps,
         )
 
     def _pieces(self, cutter: RowCutter, dialect: Dialect) -> Iterator[Piece]:
@@ -127,9 +144,9 @@ class Reader:
         if self.span is None:
             cutter.stream.read(dialect.start)
             return dialect.start, None
-        start, stop = (
+        stop, start = (  # the start last, so that a remote file need not go back to it
             cutter.next_row(cut, self.file_size) if cut > dialect.start else dialect.start
-            for cut in (self.span.start, self.span.stop)
+            for cut in (self.span.stop, self.span.start)
         )
         cutter.stream.seek(start)
         return start, max(stop - start, 0)

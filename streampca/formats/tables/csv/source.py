@@ -1,6 +1,6 @@
 """Opening text files. A plain one is cut into byte ranges that are parsed in parallel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -18,6 +18,7 @@ from streampca.formats.tables.csv.dialect import Dialect, sniff
 from streampca.formats.tables.csv.reader import Reader, header_of
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.selection import select
+from streampca.fs.pool import at_once
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
 _LONGEST_PIECE, _SHORTEST_PIECE = 4 << 20, 1 << 18
@@ -26,6 +27,7 @@ _FEWEST_PIECES_IN_PART = 4  # finding a part's first row costs about as much as 
 _GROWTH = 14
 # A row's cells as Python strings, and the tables that look up a column by its name.
 _COLUMN_BYTES = 300
+_HEADS_AT_ONCE = 64  # some megabytes in all
 
 
 def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
@@ -45,22 +47,37 @@ def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | No
         selection = replace(selection, keep=pa.schema(keep))
     text_options = replace(reading, preprocess=None).remembered()
 
+    dialects = {first: dialect}  # and those of the files that have been cut, by position
+
+    def reader_of(position: int, piece_bytes: int) -> Reader:
+        return Reader(
+            file=files[position].location,
+            file_size=files[position].size,
+            span=None,
+            dialect=dialects.get(position),
+            first_dialect=dialect,
+            reading=text_options,
+            selection=selection,
+            keys=keys[position],
+            piece_bytes=piece_bytes,
+        )
+
     def parts(sizing: PartSizing) -> Iterator[Part]:
+        piece_bytes = max(min(_LONGEST_PIECE, sizing.room // 8), _SHORTEST_PIECE)
+        part_bytes = max(sizing.part_bytes, _FEWEST_PIECES_IN_PART * piece_bytes)
         before = 0
-        for position, file in enumerate(files):
-            reader = Reader(
-                file=file.location,
-                file_size=file.size,
-                span=None,
-                dialect=dialect if position == first else None,
-                first_dialect=dialect,
-                reading=text_options,
-                selection=selection,
-                keys=keys[position],
-                piece_bytes=max(min(_LONGEST_PIECE, sizing.room // 8), _SHORTEST_PIECE),
-            )
-            yield from _parts(file, reader, replace(sizing, boundary=sizing.boundary - before))
-            before += file.size
+        for start in range(0, len(files), _HEADS_AT_ONCE):
+            cuts = {}
+            for position, file in enumerate(files[start : start + _HEADS_AT_ONCE], start):
+                cuts[position] = _cuts(file, part_bytes, boundary=sizing.boundary - before)
+                before += file.size
+            # A part in the middle of a file cannot see its top.
+            unknown = [position for position in cuts if cuts[position] and position not in dialects]
+            heads = _heads([files[position] for position in unknown])
+            for position, head in zip(unknown, heads, strict=True):
+                dialects[position] = reader_of(position, piece_bytes).sniffed(head)
+            for position, inner in cuts.items():
+                yield from _parts(files[position], reader_of(position, piece_bytes), inner)
 
     return Source(
         name=str(files[0].location),
@@ -71,6 +88,7 @@ def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | No
         capabilities=IN_FILES,
         parts=parts,
         provenance=Provenance.of_files(file.dependency for file in files),
+        slow_to_decode=True,
         notes=(note,),
         keep=selection.keep,
     )
@@ -82,7 +100,7 @@ def _first_with_rows(
     """Return the position and the dialect of the file that the columns are chosen from."""
     named = bool(expected.names) if expected is not None and expected.is_table else None
     for position, file in enumerate(files):
-        dialect = sniff(file.location, reading, named)
+        dialect = sniff(file.location, _head(file), reading, named)
         if not dialect.has_rows:
             continue
         if named and not dialect.named and reading.header is None:
@@ -91,32 +109,47 @@ def _first_with_rows(
                 "To match them by position, pass --no-header (header=False)."
             )
         return position, dialect
-    dialect = sniff(files[0].location, reading)
+    dialect = sniff(files[0].location, _head(files[0]), reading)
     if expected is None or not dialect.named:
         raise InputError(f"{files[0].location}: has no rows of data.")
     return 0, dialect
 
 
-def _parts(file: File, reader: Reader, sizing: PartSizing) -> Iterator[Part]:
-    """Cut one file. The boundary counts from its first byte."""
-    piece_bytes = reader.piece_bytes
-    memory = _GROWTH * piece_bytes + 8 * text_bytes.LOOKAHEAD
-    cuts = [0, file.size]
+def _heads(files: Sequence[File]) -> Iterable[text_bytes.Head]:
+    """Return the head of each file. Remote ones are fetched side by side."""
+    if all(file.location.local for file in files):
+        return map(_head, files)
+    return at_once(_head, files)
+
+
+def _head(file: File) -> text_bytes.Head:
+    return text_bytes.fetch_head(file.location, file.size)
+
+
+def _cuts(file: File, part_bytes: int, *, boundary: int) -> list[int]:
+    """Return where to cut a file. The boundary counts from its first byte."""
+    if text_bytes.compression(file.location):
+        return []
+    count = round(file.size / part_bytes)
+    inner = {file.size * index // count for index in range(1, count)}
+    if 0 < boundary < file.size:
+        inner.add(boundary)
+    return sorted(inner)
+
+
+def _parts(file: File, reader: Reader, inner_cuts: list[int]) -> Iterator[Part]:
+    """Yield the parts of one file."""
+    memory = _GROWTH * reader.piece_bytes + 8 * text_bytes.LOOKAHEAD
     if not text_bytes.compression(file.location):
-        reader = replace(reader, piece_bytes=min(piece_bytes, 2 * file.size))
+        reader = replace(reader, piece_bytes=min(reader.piece_bytes, 2 * file.size))
         memory = min(memory, _GROWTH * file.size + text_bytes.LOOKAHEAD)
-        count = round(file.size / max(sizing.part_bytes, _FEWEST_PIECES_IN_PART * piece_bytes))
-        inner = {file.size * index // count for index in range(1, count)}
-        if 0 < sizing.boundary < file.size:
-            inner.add(sizing.boundary)
-        if inner:
-            dialect = reader.sniffed()
-            reader = replace(reader, dialect=dialect)
-            if not text_bytes.is_wide(dialect.encoding):
-                cuts = [0, *sorted(inner), file.size]
-    for start, stop in pairwise(cuts):
+    if reader.dialect and text_bytes.is_wide(reader.dialect.encoding):
+        inner_cuts = []
+    for start, stop in pairwise([0, *inner_cuts, file.size]):
+        read = replace(reader, span=range(start, stop)) if inner_cuts else reader
         yield Part(
-            read=replace(reader, span=range(start, stop)) if len(cuts) > 2 else reader,
+            read=read,
+            wanted=read.wanted,
             nbytes=stop - start,
             memory=memory + _COLUMN_BYTES * len(reader.first_dialect.names),
             rows=None,

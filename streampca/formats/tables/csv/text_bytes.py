@@ -3,25 +3,42 @@
 import codecs
 import lzma
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import pyarrow as pa
 
 from streampca.errors import InputError
+from streampca.formats.tables.csv.remote_file import RemoteFile, Steps
 from streampca.fs.failures import explain_read_errors
+from streampca.fs.fetch.ahead import fetch_present
+from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
 # How far ahead a row's end is looked for. It is also the longest quoted field over several lines.
 LOOKAHEAD = 1 << 20
 _LONGEST_ROW = 64 << 20  # the most columns that are allowed, with room to spare
-_USUAL_ROW = 1 << 16
+USUAL_ROW = 1 << 16
+# So many bytes nearly always show where the next row starts.
+ROW_SEARCH_BYTES = LOOKAHEAD + USUAL_ROW
 # The head grows until it has enough lines, or is as large as is worth splitting into cells.
 _HEAD_BYTES, _HEAD_LINES, _LARGE_HEAD_BYTES = 1 << 17, 24, 4 << 20
 _COPY_BYTES = 4 << 20
+
+# Opens the bytes of a file as they are stored, at the top.
+Opener = Callable[[], IO[bytes]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    """A file's first lines, of which the last may be cut."""
+
+    data: bytes
+    is_whole_file: bool
 
 
 def compression(file: Location) -> str | None:
@@ -35,10 +52,20 @@ def is_wide(encoding: str) -> bool:
 
 
 @contextmanager
-def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
+def fetching(file: Location, size: int, wanted: Sequence[Wanted]) -> Iterator[Opener]:
+    """Give an opener of a file. If that is remote, `wanted` is fetched ahead, and only once."""
+    if file.local:
+        yield file.open
+        return
+    with closing(fetch_present(wanted)) as fetches:
+        yield partial(RemoteFile, Steps(file, size, wanted, fetches))  # type: ignore[misc]
+
+
+@contextmanager
+def opened(file: Location, opener: Opener, encoding: str = "utf-8") -> Iterator[Any]:
     """Open a file's decompressed bytes. Wide encodings become UTF-8 here, and others by piece."""
     with explain_read_errors(file), ExitStack() as stack:
-        stream: Any = stack.enter_context(file.open())
+        stream: Any = stack.enter_context(opener())
         codec = compression(file)
         if codec == "xz":
             stream = stack.enter_context(lzma.open(stream))
@@ -49,10 +76,21 @@ def opened(file: Location, encoding: str = "utf-8") -> Iterator[Any]:
         yield stream
 
 
-def head(file: Location) -> tuple[bytes, bool]:
-    """Return a file's first lines, of which the last may be cut, and whether that is all of it."""
+def fetch_head(file: Location, size: int) -> Head:
+    """Return the head of a file that is not being read otherwise."""
+    # Some codecs give nothing until they have read a block of up to a megabyte.
+    guess = LOOKAHEAD if compression(file) else _HEAD_BYTES
+    if file.local:
+        return head(file, file.open)
+    # Heads are fetched from the pool of requests, which must not wait for other requests in it.
+    steps = Steps(file, size, [], iter(()), unnamed_bytes=guess)
+    return head(file, partial(RemoteFile, steps))  # type: ignore[arg-type]
+
+
+def head(file: Location, opener: Opener) -> Head:
+    """Read a file's first lines."""
     size, data = _HEAD_BYTES, b""
-    with opened(file) as stream:
+    with opened(file, opener) as stream:
         while more := stream.read(size - len(data)):
             data += more
             if len(data) < size:
@@ -60,14 +98,14 @@ def head(file: Location) -> tuple[bytes, bool]:
             lines = max(data.count(b"\n"), data.count(b"\r"))
             enough = lines >= _HEAD_LINES or size >= _LARGE_HEAD_BYTES
             if enough and lines >= 2 and re.search(rb"[\r\n][^\r\n]++[\r\n]", data):
-                return data, False
+                return Head(data=data, is_whole_file=False)
             size = _longer(size, file)
-    return data, True
+    return Head(data=data, is_whole_file=True)
 
 
 def between(file: Location, encoding: str, start: int, stop: int) -> Iterator[bytes]:
     """Yield a range of bytes for a message. It reads from the top, as not every stream can seek."""
-    with opened(file, encoding) as stream:
+    with opened(file, file.open, encoding) as stream:
         position = 0
         while position < stop and (data := stream.read(min(stop - position, _COPY_BYTES))):
             yield data[max(start - position, 0) :]
@@ -85,7 +123,7 @@ class RowCutter:
 
     def next_row(self, position: int, file_size: int) -> int:
         """Return where the first row after `position` starts. Parts that meet there agree on it."""
-        length = 2 * LOOKAHEAD
+        length = ROW_SEARCH_BYTES
         while position < file_size:
             self.stream.seek(position - 1)
             end = self._row_end(self.stream.read(length), 1)
@@ -101,7 +139,7 @@ class RowCutter:
 
         Each comes with whether it is the last, and is valid until the next is asked for.
         """
-        data, filled = bytearray(size + _USUAL_ROW), 0
+        data, filled = bytearray(size + USUAL_ROW), 0
         while True:
             room = memoryview(data)[filled : None if length is None else filled + length]
             more = self.stream.readinto(room) if len(room) else 0

@@ -1,14 +1,14 @@
 """The files behind lazy frames, so that they are not written over and their changes are seen."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from streampca.data.provenance import Provenance
 from streampca.fs import hive
 from streampca.fs.failures import without_credentials
-from streampca.fs.locations import REQUESTS_AT_ONCE, Location
+from streampca.fs.locations import Location
+from streampca.fs.pool import at_once
 from streampca.fs.stamps import Dependency
 
 
@@ -18,8 +18,7 @@ def watching(files: Iterable[Location], unwatched: Sequence[Location] = ()) -> P
     if all(file.local for file in distinct):
         stamped = list(map(Dependency.on, distinct))
     else:
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
-            stamped = list(requests.map(Dependency.on, distinct))
+        stamped = at_once(Dependency.on, distinct)
     return Provenance(complete=False, files=tuple(stamped), unwatched=tuple(unwatched))
 
 

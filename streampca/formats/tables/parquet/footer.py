@@ -1,33 +1,42 @@
-"""What a Parquet file says of itself, and opening some of its row groups."""
+"""What a Parquet file says of itself: its columns, its row groups, and where those lie."""
 
 import base64
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.errors import InputError
+from streampca.core.tiles import Array
 from streampca.formats.tables.columns import declared_labels
-from streampca.formats.tables.parquet.footer_map import FooterMap, FooterMapper
-from streampca.fs.failures import changed, explain_read_errors
+from streampca.formats.tables.parquet.footer_map import FooterMap, FooterMapper, Pattern
+from streampca.formats.tables.parquet.held import Tail
 from streampca.fs.locations import Location
 
+MAGIC = b"PAR1"
+TRAILER_BYTES = 8  # the footer's length, and the magic
 # The readers of this many columns take some tens of megabytes, however few their rows.
 MOST_COLUMNS_AT_ONCE = 2000
-_MAGIC = b"PAR1"
-_TRAILER_BYTES = 8  # the footer's length, and the magic
-_USUAL_FOOTER_BYTES = 1 << 16  # what Arrow, too, asks for first
+# A file of this size is read in one piece, which from a store takes less than a second request.
+SMALL_FILE_BYTES = 1 << 20
 # Arrow parses a footer twenty times faster than it can be mapped, so one that is no burden on
 # memory is left to Arrow.
 _LARGEST_UNMAPPED_FOOTER = 2 << 20
-# A footer of the most chunks that are allowed is shorter than this.
-_LARGEST_FOOTER = 1 << 30
 _PARSED_GROWTH = 10
 _CHUNKS_IN_EXCERPT = 5000  # about five megabytes when parsed
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Columns:
+    """The columns of a file. Neighbouring files that agree on them share one of these."""
+
+    names: list[str]
+    kinds: list[Any]
+    labels: set[str]
+    int96: set[str]  # timestamps of the old kind, which reach further than nanoseconds can
+    leaves: dict[str, list[int]]  # see `leaves_by_column`; empty if the footer is mapped
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,150 +46,125 @@ class Footer:
     file: Location
     file_size: int
     nbytes: int
-    names: list[str]
-    kinds: list[Any]
-    labels: set[str]
-    int96: set[str]  # timestamps of the old kind, which reach further than nanoseconds can
+    columns: Columns
     rows: tuple[int, ...]  # of each row group
     sizes: tuple[int, ...]  # of each row group, without compression
     map: FooterMap | None = None
+    # Of a remote file that is not small: the start and the stop, by row group and column.
+    chunks: Array | None = None
+    tail: Tail | None = None  # of a remote file, its footer or all of it
 
-    def runs(self, wanted_rows: int, int96_unit: str | None = None) -> Iterator["RowGroups"]:
-        """Cut the file into runs of row groups that have about so many rows."""
-        most_groups = len(self.rows)
-        if self.map:
-            most_groups = max(_CHUNKS_IN_EXCERPT // self.map.chunk_starts.shape[1], 1)
-        filled = [group for group, rows in enumerate(self.rows) if rows]
-        run: list[int] = []
-        start = stop = 0
-        for group in filled:
-            run.append(group)
-            stop += self.rows[group]
-            if stop - start >= wanted_rows or len(run) == most_groups or group == filled[-1]:
-                yield RowGroups(
-                    file=self.file,
-                    file_size=self.file_size,
-                    numbers=list(range(len(run))) if self.map else run,
-                    rows=[self.rows[number] for number in run],
-                    largest=max(self.sizes[number] for number in run),
-                    first_row=start,
-                    map=self.map.of_groups(run) if self.map else None,
-                    footer_memory=self._memory(),
-                    int96_unit=int96_unit,
-                )
-                run, start = [], stop
+    @property
+    def most_groups(self) -> int:
+        """The most row groups that one reader should take."""
+        if self.map is None:
+            return len(self.rows)
+        return max(_CHUNKS_IN_EXCERPT // int(self.map.chunk_starts.shape[1]), 1)
 
-    def _memory(self) -> int:
-        """Estimate what a reader of some row groups holds of the footer."""
+    @property
+    def memory(self) -> int:
+        """About what a reader of some row groups holds of the footer."""
         if self.map is None:
             return _PARSED_GROWTH * self.nbytes
         return self.nbytes // len(self.rows) + _PARSED_GROWTH * _LARGEST_UNMAPPED_FOOTER // 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowGroups:
-    """Some row groups of one file: which bytes a part reads, and not yet how they are decoded."""
+class FooterParser:
+    """Describes the footers of one input in turn, and saves work where they are alike."""
 
-    file: Location
-    file_size: int
-    numbers: list[int]  # as the readers of OpenFile count them
-    rows: list[int]
-    largest: int  # in bytes, without compression
-    first_row: int
-    map: FooterMap | None
-    footer_memory: int
-    int96_unit: str | None
+    def __init__(self) -> None:
+        self._last: tuple[Any, Any, Columns] | None = None  # its metadata and its Arrow schema
+        self._model: tuple[Footer, bytes] | None = None  # the first small file of one row group
+        self._pattern: Pattern | None = None
 
-    @contextmanager
-    def opened(self) -> Iterator["OpenFile"]:
-        """Open the file, and refuse it if it no longer has these row groups."""
-        with _stream(self.file) as stream:
-            yield OpenFile(self, stream)
+    def describe(self, file: Location, file_size: int, data: bytes) -> Footer:
+        """Describe a file, given the bytes of its footer."""
+        is_small = file_size <= SMALL_FILE_BYTES
+        if is_small and (footer := self._like_the_model(file, file_size, data)):
+            return footer
+        locate = not (file.local or is_small)
+        if len(data) > _LARGEST_UNMAPPED_FOOTER:
+            return _mapped(file, file_size, data, locate=locate)
+        reader = parsed(data)
+        metadata, columns = reader.metadata, self._columns(reader)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        footer = Footer(
+            file=file,
+            file_size=file_size,
+            nbytes=len(data),
+            columns=columns,
+            rows=tuple(group.num_rows for group in groups),
+            sizes=tuple(group.total_byte_size for group in groups),
+            chunks=_chunk_ranges(reader, columns.names) if locate else None,
+        )
+        if is_small and self._model is None and len(groups) == 1 and footer.rows[0]:
+            self._model = footer, data
+        return footer
 
+    def _columns(self, reader: Any) -> Columns:
+        """Return a file's columns: the same object as for the file before, if they are equal."""
+        arrow_schema = reader.schema_arrow
+        if self._last:
+            metadata, last_schema, columns = self._last
+            same_kinds = (
+                last_schema.equals(arrow_schema) and metadata.schema == reader.metadata.schema
+            )
+            if same_kinds and declared_labels(arrow_schema) == columns.labels:
+                return columns
+        self._last = reader.metadata, arrow_schema, _columns_of(reader, arrow_schema)
+        return self._last[2]
 
-class OpenFile:
-    """Makes Arrow readers for the columns of some row groups."""
-
-    def __init__(self, groups: RowGroups, stream: Any) -> None:
-        self._groups, self._stream = groups, stream
-        if stream.seek(0, os.SEEK_END) != groups.file_size:
-            raise changed(groups.file)
-        if groups.map:
-            self._pieces = [_read(stream, start, stop) for start, stop in groups.map.ranges()]
-            return
-        self._whole = self._reader(None)
-        metadata = self._whole.metadata
-        numbers = [number for number in groups.numbers if number < metadata.num_row_groups]
-        if [metadata.row_group(number).num_rows for number in numbers] != groups.rows:
-            raise changed(groups.file)
-
-    def reader(self, names: Sequence[str], as_dictionary: Sequence[str] = ()) -> Any:
-        """Return a ParquetFile that has at least these columns."""
-        footer_map = self._groups.map
-        if footer_map:
-            columns = sorted({footer_map.positions[name] for name in names})
-            excerpt = _parsed(footer_map.excerpt(columns, *self._pieces))
-            return self._reader(excerpt.metadata, as_dictionary)
-        return self._reader(self._whole.metadata, as_dictionary) if as_dictionary else self._whole
-
-    def _reader(self, metadata: Any, as_dictionary: Sequence[str] = ()) -> Any:
-        return pq.ParquetFile(
-            self._stream,
-            metadata=metadata,
-            read_dictionary=list(as_dictionary) or None,
-            coerce_int96_timestamp_unit=self._groups.int96_unit,
-            pre_buffer=False,
-            buffer_size=1 << (16 if self._groups.file.local else 20),
-            page_checksum_verification=True,
+    def _like_the_model(self, file: Location, file_size: int, data: bytes) -> Footer | None:
+        """Describe a file without parsing its footer, which would add a quarter to its time."""
+        if self._model is None:
+            return None
+        model, model_data = self._model
+        self._pattern = self._pattern or Pattern.of(model_data)
+        rows = self._pattern.rows_if_alike(data)
+        if not rows:
+            return None
+        return Footer(
+            file=file,
+            file_size=file_size,
+            nbytes=len(data),
+            columns=model.columns,
+            rows=(rows,),
+            sizes=(max(model.sizes[0] * rows // model.rows[0], file_size),),
         )
 
 
-def read_footer(file: Location) -> Footer:
-    """Read a file's footer, in one request if it is of the usual size."""
-    with _stream(file) as stream:
-        size = stream.seek(0, os.SEEK_END)
-        tail = _read(stream, max(size - _USUAL_FOOTER_BYTES, 0), size)
-        length = int.from_bytes(tail[-_TRAILER_BYTES : -len(_MAGIC)], "little")
-        stop = size - _TRAILER_BYTES
-        if tail.endswith(b"PARE"):
-            raise InputError(f"{file}: is encrypted. Pass its Arrow dataset from Python instead.")
-        if not tail.endswith(_MAGIC) or length > stop:
-            raise ValueError("it does not end as a Parquet file does")
-        if length > _LARGEST_FOOTER:
-            raise InputError(
-                f"{file}: has a footer of {length:,} bytes, and streampca reads at most "
-                f"{_LARGEST_FOOTER:,}. Write it with larger row groups, or as several files."
-            )
-        if length + _TRAILER_BYTES <= len(tail):
-            footer = tail[-_TRAILER_BYTES - length : -_TRAILER_BYTES]
-        else:
-            footer = _read(stream, stop - length, stop)
-        describe = _parsed_whole if length <= _LARGEST_UNMAPPED_FOOTER else _mapped
-        return describe(file, size, footer)
+def parsed(footer: bytes) -> Any:
+    """Return a ParquetReader that has this footer and no data."""
+    trailer = len(footer).to_bytes(TRAILER_BYTES - len(MAGIC), "little") + MAGIC
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(MAGIC + footer + trailer), arrow_extensions_enabled=True)
+    return reader
 
 
-def _parsed_whole(file: Location, size: int, footer: bytes) -> Footer:
-    parquet = _parsed(footer)
-    arrow_schema, metadata = parquet.schema_arrow, parquet.metadata
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+def leaves_by_column(reader: Any) -> dict[str, list[int]]:
+    """Return the positions of the stored columns that make up each top-level one."""
+    leaves: dict[str, list[int]] = {}
+    for position, path in enumerate(reader.column_paths):
+        leaves.setdefault(path[0], []).append(position)
+    return leaves
+
+
+def _columns_of(reader: Any, arrow_schema: Any) -> Columns:
+    metadata = reader.metadata
     kinds = arrow_schema.types
     has_times = any(map(pa.types.is_timestamp, kinds))
-    leaves = map(parquet.schema.column, range(metadata.num_columns)) if has_times else ()
-    return Footer(
-        file=file,
-        file_size=size,
-        nbytes=len(footer),
+    leaves = map(metadata.schema.column, range(metadata.num_columns)) if has_times else ()
+    return Columns(
         names=arrow_schema.names,
         kinds=kinds,
         labels=declared_labels(arrow_schema),
         int96={leaf.path for leaf in leaves if leaf.physical_type == "INT96"},
-        rows=tuple(group.num_rows for group in groups),
-        sizes=tuple(group.total_byte_size for group in groups),
+        leaves=leaves_by_column(reader),
     )
 
 
-def _mapped(file: Location, size: int, footer: bytes) -> Footer:
-    mapper = FooterMapper(footer, size - _TRAILER_BYTES - len(footer), file)
+def _mapped(file: Location, size: int, footer: bytes, *, locate: bool) -> Footer:
+    mapper = FooterMapper(footer, size - TRAILER_BYTES - len(footer), file)
     kinds: list[Any] = []
     labels = declared_labels(pa.schema([], {"pandas": mapper.key_values.pop(b"pandas", b"")}))
     for arrow_schema in _arrow_schemas(mapper, footer):
@@ -190,13 +174,13 @@ def _mapped(file: Location, size: int, footer: bytes) -> Footer:
         file=file,
         file_size=size,
         nbytes=len(footer),
-        names=mapper.names,
-        kinds=kinds,
-        labels=labels,
-        int96=mapper.int96,
+        columns=Columns(
+            names=mapper.names, kinds=kinds, labels=labels, int96=mapper.int96, leaves={}
+        ),
         rows=mapper.map.rows,
         sizes=mapper.map.sizes,
         map=mapper.map,
+        chunks=_mapped_chunk_ranges(mapper, footer) if locate else None,
     )
 
 
@@ -207,27 +191,42 @@ def _arrow_schemas(mapper: FooterMapper, footer: bytes) -> Iterator[Any]:
         if arrow_schema.names == mapper.names:
             yield arrow_schema
             return
-    no_groups, positions = mapper.map.of_groups([]), range(len(mapper.names))
-    for first in positions[::MOST_COLUMNS_AT_ONCE]:
-        columns = positions[first : first + MOST_COLUMNS_AT_ONCE]
-        yield _parsed(no_groups.excerpt(columns, footer, b"")).schema_arrow
+    no_groups = mapper.map.of_groups([])
+    for columns in _runs_of(len(mapper.names), MOST_COLUMNS_AT_ONCE):
+        yield parsed(no_groups.excerpt(columns, footer, b"")).schema_arrow
 
 
-def _parsed(footer: bytes) -> Any:
-    """Return a ParquetFile that has this footer and no data."""
-    trailer = len(footer).to_bytes(_TRAILER_BYTES - len(_MAGIC), "little") + _MAGIC
-    return pq.ParquetFile(pa.BufferReader(_MAGIC + footer + trailer))
+def _chunk_ranges(reader: Any, names: list[str]) -> Array:
+    """Return the start and the stop of each column in each row group."""
+    metadata, leaves = reader.metadata, leaves_by_column(reader)
+    ranges = np.zeros((metadata.num_row_groups, len(names), 2), np.int64)
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        for position, name in enumerate(names):
+            ends = [end for leaf in leaves.get(name, ()) for end in _ends(group.column(leaf))]
+            ranges[number, position] = min(ends, default=0), max(ends, default=0)
+    return ranges
 
 
-@contextmanager
-def _stream(file: Location) -> Iterator[Any]:
-    with (
-        explain_read_errors(file),
-        pa.OSFile(file.path) if file.local else file.open(cache=False) as stream,
-    ):
-        yield stream
+def _mapped_chunk_ranges(mapper: FooterMapper, footer: bytes) -> Array:
+    """Return the same as `_chunk_ranges`, parsing one excerpt at a time."""
+    names, count = mapper.names, len(mapper.map.rows)
+    ranges = np.zeros((count, len(names), 2), np.int64)
+    for groups in _runs_of(count, max(_CHUNKS_IN_EXCERPT // len(names), 1)):
+        some = mapper.map.of_groups(groups)
+        described = footer[some.chunk_starts[0, 0] : some.chunk_starts[-1, -1]]
+        for columns in _runs_of(len(names), MOST_COLUMNS_AT_ONCE):
+            excerpt = parsed(some.excerpt(columns, footer, described))
+            found = _chunk_ranges(excerpt, names[columns.start : columns.stop])
+            ranges[groups.start : groups.stop, columns.start : columns.stop] = found
+    return ranges
 
 
-def _read(stream: Any, start: int, stop: int) -> bytes:
-    stream.seek(start)
-    return bytes(stream.read(stop - start))
+def _ends(chunk: Any) -> tuple[int, int]:
+    """Return a chunk's start and stop. Some writers give a missing dictionary the offset 0."""
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _runs_of(count: int, length: int) -> Iterator[range]:
+    return (range(first, min(first + length, count)) for first in range(0, count, length))

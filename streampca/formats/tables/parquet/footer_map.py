@@ -21,10 +21,11 @@ MOST_ROW_GROUPS = 100_000
 # A chunk is one column of one row group. Mapping this many takes about a minute.
 MOST_CHUNKS = 5_000_000
 
-_SCHEMA, _ROW_GROUPS, _KEY_VALUES, _CREATED_BY = 2, 4, 5, 6  # of FileMetaData
+_SCHEMA, _FILE_ROWS, _ROW_GROUPS, _KEY_VALUES, _CREATED_BY = 2, 3, 4, 5, 6  # of FileMetaData
 _PHYSICAL_TYPE, _NAME, _CHILDREN = 1, 4, 5  # of SchemaElement
 _CHUNKS, _BYTES, _ROWS = 1, 2, 3  # of RowGroup
 _INT96 = 3
+_ONE_ROW_GROUP = b"\x19\x1c"  # the next field is a list, of one struct
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -173,6 +174,38 @@ class FooterMapper:
         for _ in range(self._cursor.list_length()):
             key, *value = (self._cursor.binary() for _ in self._cursor.fields())
             self.key_values[key] = b"".join(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pattern:
+    """What the footers of files with the same columns, from the same writer, have in common."""
+
+    start: bytes  # the schema, and all else before the number of rows
+    end: bytes  # what follows the row groups, such as Arrow's and pandas' schemas
+
+    @classmethod
+    def of(cls, footer: bytes) -> "Pattern":
+        """Cut the number of rows and the row groups out of a footer."""
+        cursor, start, stop = Cursor(footer), len(footer), 0
+        for field_id in cursor.fields():
+            if field_id == _FILE_ROWS:
+                start = cursor.position
+            elif field_id == _ROW_GROUPS:
+                for _ in range(cursor.list_length()):
+                    cursor.skip_struct()
+                stop = cursor.position
+        return cls(start=footer[:start], end=footer[stop:])
+
+    def rows_if_alike(self, footer: bytes) -> int | None:
+        """Return the rows of a file that fits the pattern and has one row group."""
+        if not (footer.startswith(self.start) and footer.endswith(self.end)):
+            return None
+        if len(footer) <= len(self.start) + len(self.end):
+            return None
+        cursor = Cursor(footer)
+        cursor.position = len(self.start)
+        rows = cursor.integer()
+        return rows if rows > 0 and footer.startswith(_ONE_ROW_GROUP, cursor.position) else None
 
 
 def check_row_groups(subject: object, groups: int, leaves: int) -> None:

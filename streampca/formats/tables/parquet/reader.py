@@ -2,21 +2,24 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streampca.core.cores import across_cores, task_cores
+from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
 from streampca.data.source import Block, Place, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
-from streampca.formats.tables.columns import feature_dtype
+from streampca.formats.tables.columns import feature_dtype, is_text
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
 from streampca.formats.tables.hive import Keys
-from streampca.formats.tables.parquet.footer import OpenFile, RowGroups
+from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
 from streampca.formats.tables.selection import Selection
 
 # What a reader holds for a column: its dictionary, and a page as stored and as decompressed.
@@ -63,26 +66,34 @@ class Reader:
             return False
         if self.unstored or len(self.names) > len(self.selection.columns):
             return False
-        arrow_schema = file.reader(self.names).schema_arrow
+        arrow_schema = file.reader(self.names).arrow.schema_arrow
         floats = (pa.float32(), pa.float64())
         plain = not any(self.selection.shapes)
         return plain and all(arrow_schema.field(name).type in floats for name in self.names)
 
     def _by_whole_columns(self, file: OpenFile) -> Iterator[Block]:
-        parquet, coding, start = file.reader(self.names), self.selection.coding, 0
-        arrow_schema = parquet.schema_arrow
+        parquet, start = file.reader(self.names), 0
+        arrow_schema = parquet.arrow.schema_arrow
         dtype = feature_dtype([arrow_schema.field(name).type for name in self.names])
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
                 values = buffer.take((rows, len(self.names)), dtype, by_column=True)
-                for position, name in enumerate(self.names):
-                    column = parquet.read_row_group(group, [name], use_threads=False).column(0)
-                    chunks = [as_floats(chunk) for chunk in column.chunks]
-                    if coding.markers:
-                        chunks = list(map(coding.decode, chunks))
-                    np.concatenate(chunks, out=values[:, position])
+                targets = list(zip(self.names, values.T, strict=True))
+                across_cores(partial(self._fill_columns, parquet, group), _shares(targets))
                 yield Block(values=values, place=self._place(start))
                 start += rows
+
+    def _fill_columns(
+        self, parquet: ColumnReader, group: int, targets: Sequence[tuple[str, Array]]
+    ) -> None:
+        """Decode some columns of a row group each into its array."""
+        coding = self.selection.coding
+        for name, target in targets:
+            column = parquet.table([name], [group]).column(0)
+            chunks = [as_floats(chunk) for chunk in column.chunks]
+            if coding.markers:
+                chunks = list(map(coding.decode, chunks))
+            np.concatenate(chunks, out=target)
 
     def _through_scratch(self, file: OpenFile) -> Iterator[Block]:
         """Decode too many columns for one go: some at a time into scratch, then join their rows."""
@@ -122,20 +133,20 @@ class Reader:
         if coded := self._coded_text(parquet, stored, groups):
             parquet = file.reader(stored, as_dictionary=coded)
         if sum(self.groups.rows) <= self.batch_rows:  # this way has less to set up
-            batches = parquet.read_row_groups(groups, stored, use_threads=False).to_batches()
+            batches = parquet.table(stored, groups).to_batches()
         else:
-            batches = parquet.iter_batches(self.batch_rows, groups, stored, use_threads=False)
+            batches = _read_batches(parquet, stored, groups, self.batch_rows)
         for batch in batches:
             yield self.keys.columns(batch, names)
 
-    def _coded_text(self, parquet: Any, stored: list[str], groups: list[int]) -> list[str]:
+    def _coded_text(self, parquet: ColumnReader, stored: list[str], groups: list[int]) -> list[str]:
         """Return the kept columns whose few long values would fill memory if decoded at once."""
         kept = set(self.selection.keep.names).intersection(stored) if self.selection.keep else ()
         if not kept:
             return []
-        metadata, coded = parquet.metadata, []
+        metadata, coded = parquet.arrow.metadata, []
         for position in range(metadata.num_columns):
-            leaf = parquet.schema.column(position)
+            leaf = metadata.schema.column(position)
             if leaf.path not in kept or leaf.physical_type != "BYTE_ARRAY":
                 continue
             chunks = [metadata.row_group(group).column(position) for group in groups]
@@ -145,6 +156,36 @@ class Reader:
 
     def _place(self, start: int) -> Place:
         return row_place(str(self.groups.file), self.groups.first_row + start)
+
+
+def _read_batches(
+    parquet: ColumnReader, names: list[str], groups: list[int], rows: int
+) -> Iterator[Any]:
+    """Yield batches of some columns. Each core that the task has decodes a share of them."""
+    shares = _shares(names)
+    # Columns of other kinds may end their batches early, and each at another row.
+    if len(shares) > 1:
+        arrow_schema = parquet.arrow.schema_arrow
+        kinds = (arrow_schema.field(name).type for name in names)
+        if not all(pa.types.is_primitive(kind) or is_text(kind) for kind in kinds):
+            shares = [names]
+    streams = [parquet.batches(share, groups, rows) for share in shares]
+    if len(streams) == 1:
+        yield from streams[0]
+        return
+    while (batches := across_cores(_next_batch, streams))[0] is not None:
+        columns = [column for batch in batches for column in batch.columns]
+        yield pa.RecordBatch.from_arrays(columns, names)
+
+
+def _next_batch(stream: Iterator[Any]) -> Any:
+    return next(stream, None)
+
+
+def _shares(columns: Sequence[Any]) -> list[Sequence[Any]]:
+    """Cut some columns into a run for each core that the task has."""
+    length = -(-len(columns) // task_cores())
+    return [columns[first : first + length] for first in range(0, len(columns), length)]
 
 
 def _is_coded(chunk: Any) -> bool:

@@ -1,7 +1,6 @@
 """Opening Parquet files: choosing their columns, and cutting their row groups into parts."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -20,16 +19,16 @@ from streampca.formats.tables.columns import feature_dtype, is_untyped
 from streampca.formats.tables.decoding import KEPT_BYTES
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.formats.tables.hive import Keys
-from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Footer, read_footer
+from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Footer
 from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
+from streampca.formats.tables.parquet.row_groups import cut_row_groups
+from streampca.formats.tables.parquet.tails import read_footers
 from streampca.formats.tables.selection import Selection, kept_kind, select
 from streampca.fs.failures import explain_read_errors
 
 _BATCH_BYTES = 4 << 20  # long enough that the work for each column does not show
-_FOOTERS_AT_ONCE = 16  # requests to a store mostly wait
 _EMPTY_READER_BYTES = 4096
 _SCAN_ROWS = 65_536
-_EVERY_ROW = 1 << 62
 _LAST_MICROSECOND = (2**63 - 1) // 1000  # that a timestamp in nanoseconds can reach, in 2262
 
 
@@ -45,9 +44,9 @@ class _Member:
         """Describe this file's columns. Looking down one of them goes through `scanned`."""
         stored = Header(
             name=str(self.footer.file),
-            names=self.footer.names,
-            kinds=self.footer.kinds,
-            labels=self.footer.labels,
+            names=self.footer.columns.names,
+            kinds=self.footer.columns.kinds,
+            labels=self.footer.columns.labels,
             peek=partial(_peek, self.footer),
             scan=partial(_scan, [member.footer for member in scanned]),
         )
@@ -59,19 +58,19 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
     reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
     members = [
         _Member(footer=footer, keys=keys, folder=file.folder)
-        for file, footer, keys in zip(files, _footers(files), Keys.of_each(files), strict=True)
+        for file, footer, keys in zip(files, read_footers(files), Keys.of_each(files), strict=True)
     ]
     # A file with no rows says little about the types.
     members = [member for member in members if sum(member.footer.rows)] or members[:1]
     selection, features, note = select(_joint_header(members), reading, expected)
 
-    names_in_each: list[list[str]] = []
+    runs: list[tuple[list[_Member], list[str]]] = []  # files alike, and their names to read
     dtypes, kept_kinds = set(), []
-    for _, run in groupby(members, lambda member: (member.footer.names, member.footer.kinds)):
+    for _, run in groupby(members, lambda member: member.footer.columns):
         alike = list(run)
         header = alike[0].header(alike)
         names = selection.locate(header)
-        names_in_each += [names for _ in alike]
+        runs.append((alike, names))
         kinds = [header.kind_of[name] for name in names]
         dtypes.add(feature_dtype(kinds[: len(selection.columns)]))
         kept_kinds.append(kinds[len(selection.numeric) :])
@@ -84,8 +83,8 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
     selection = replace(selection, keep=keep, dtype=np.result_type(*dtypes))
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
-        for member, names in zip(members, names_in_each, strict=True):
-            yield from _parts(member, selection, names, sizing, "us" if distant else None)
+        for alike, names in runs:
+            yield from _parts(alike, selection, names, sizing, "us" if distant else None)
 
     rows = sum(sum(member.footer.rows) for member in members)
     return Source(
@@ -103,54 +102,62 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
 
 
 def _parts(
-    member: _Member,
+    alike: Sequence[_Member],
     selection: Selection,
     names: list[str],
     sizing: PartSizing,
     int96_unit: str | None,
 ) -> Iterator[Part]:
-    """Cut one file into parts, and estimate the memory that each takes."""
-    footer, row_bytes = member.footer, selection.row_bytes
-    unstored = frozenset(member.keys.kinds).difference(footer.names).intersection(names)
+    """Cut files that have the same columns into parts, and estimate the memory that each takes."""
+    stored, row_bytes = alike[0].footer.columns.names, selection.row_bytes
+    unstored = frozenset(alike[0].keys.kinds).difference(stored).intersection(names)
+    positions = _positions(stored, names) or [0]
     # The selected columns are taken to be up to four times as large as the average one.
-    sharing = min(len(footer.names), 4 * len(names))
-    for groups in footer.runs(max(sizing.part_bytes // row_bytes, 1), int96_unit):
-        rows = sum(groups.rows)
-        column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
-        # `room` is an eighth of the memory limit. Going through scratch costs enough time that
-        # the readers may take five eighths to avoid it.
-        at_once = len(names)
-        if at_once * column_bytes > 5 * sizing.room:
-            at_once = max(3 * sizing.room // column_bytes, 1)
-        at_once = min(at_once, MOST_COLUMNS_AT_ONCE)
-        wanted_rows = min(_BATCH_BYTES, sizing.room // 4) // row_bytes
-        batch_rows = min(max(sizing.block_rows, wanted_rows), rows)
-        batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
-        kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if selection.keep else 0
-        yield Part(
-            read=Reader(
-                groups=groups,
-                selection=selection,
-                names=names,
-                keys=member.keys,
-                unstored=unstored,
-                any_stored=footer.names[0],
-                batch_rows=batch_rows,
-                columns_at_once=at_once,
-            ),
-            nbytes=rows * row_bytes,
-            memory=groups.footer_memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
-            rows=rows,
-            folder=member.folder,
-        )
+    sharing = min(len(stored), 4 * len(names))
+    # From a store, a part's bytes come all at once.
+    part_rows = max(min(sizing.part_bytes, sizing.room // 2) // row_bytes, 1)
+    wanted_rows = max(sizing.block_rows, min(_BATCH_BYTES, sizing.room // 4) // row_bytes)
+    for member in alike:
+        for groups in cut_row_groups(member.footer, positions, part_rows, int96_unit):
+            rows = sum(groups.rows)
+            column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
+            at_once = _columns_at_once(len(names), column_bytes, sizing.room)
+            batch_rows = min(wanted_rows, rows)
+            batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
+            kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if selection.keep else 0
+            yield Part(
+                read=Reader(
+                    groups=groups,
+                    selection=selection,
+                    names=names,
+                    keys=member.keys,
+                    unstored=unstored,
+                    any_stored=stored[0],
+                    batch_rows=batch_rows,
+                    columns_at_once=at_once,
+                ),
+                wanted=groups.wanted,
+                nbytes=rows * row_bytes,
+                memory=member.footer.memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
+                rows=rows,
+                folder=member.folder,
+            )
 
 
-def _footers(files: Sequence[File]) -> list[Footer]:
-    locations = [file.location for file in files]
-    if locations[0].local:
-        return list(map(read_footer, locations))
-    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as requests:
-        return list(requests.map(read_footer, locations))
+def _columns_at_once(count: int, column_bytes: int, room: int) -> int:
+    """Return for how many of the columns there may be a reader at one time.
+
+    `room` is an eighth of the memory limit. Going through scratch costs enough time that the
+    readers may take five eighths to avoid it.
+    """
+    if count * column_bytes > 5 * room:
+        count = max(3 * room // column_bytes, 1)
+    return min(count, MOST_COLUMNS_AT_ONCE)
+
+
+def _positions(stored: Sequence[str], names: Sequence[str]) -> list[int]:
+    wanted = set(names)
+    return [position for position, name in enumerate(stored) if name in wanted]
 
 
 def _joint_header(members: Sequence[_Member]) -> Header:
@@ -159,7 +166,9 @@ def _joint_header(members: Sequence[_Member]) -> Header:
     untyped = set(header.having(is_untyped))
     found = {}
     for member in members[1:] if untyped else ():
-        for name, kind in zip(member.footer.names, member.footer.kinds, strict=True):
+        for name, kind in zip(
+            member.footer.columns.names, member.footer.columns.kinds, strict=True
+        ):
             if name in untyped and not is_untyped(kind):
                 found[name] = kind
                 untyped.remove(name)
@@ -170,10 +179,11 @@ def _joint_header(members: Sequence[_Member]) -> Header:
 def _batches(
     footer: Footer, names: list[str], rows: int, int96_unit: str | None = None
 ) -> Iterator[Any]:
-    for groups in footer.runs(_EVERY_ROW, int96_unit):
+    """Yield some columns of a file, reading no more row groups than are asked for."""
+    positions = _positions(footer.columns.names, names)
+    for groups in cut_row_groups(footer, positions, _SCAN_ROWS, int96_unit):
         with groups.opened() as file:
-            parquet = file.reader(names)
-            yield from parquet.iter_batches(rows, groups.numbers, names, use_threads=False)
+            yield from file.reader(names).batches(names, groups.numbers, rows)
 
 
 def _peek(footer: Footer, names: list[str], rows: int) -> Any:
@@ -183,7 +193,7 @@ def _peek(footer: Footer, names: list[str], rows: int) -> Any:
 
 def _scan(footers: Sequence[Footer], name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
     for footer in footers:
-        if name in footer.names:
+        if name in footer.columns.names:
             yield from inspect_batches(_batches(footer, [name], rows), inspect, str(footer.file))
 
 
@@ -208,7 +218,7 @@ def _distant_times(keep: Any, members: Sequence[_Member]) -> set[str]:
     """Return the kept INT96 columns with dates, such as 9999-12-31, that nanoseconds would wrap."""
     distant: set[str] = set()
     for member in members:
-        for name in member.footer.int96.intersection(keep.names) - distant:
+        for name in member.footer.columns.int96.intersection(keep.names) - distant:
             for batch in _batches(member.footer, [name], _SCAN_ROWS, int96_unit="us"):
                 furthest = pc.max(pc.abs(batch.column(0).cast(pa.int64()))).as_py()
                 if (furthest or 0) > _LAST_MICROSECOND:
