@@ -2,8 +2,8 @@
 
 import re
 import zipfile
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from streampca.data.source import Source
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
+from streampca.fs.stores.store import Stat
 
 # The kind of a file that is listed but cannot be read. It is refused only when it is opened, so
 # that a partition that is still being written does not stop an update of the others.
@@ -37,11 +38,23 @@ class File:
     problem: str = ""  # why it is refused, and what to do about it
     inode: Hashable = None  # the same for every name of one file; None if that cannot be told
     linked: bool = False  # whether a symbolic link below `listed_under` leads to it
+    # The files of a Zarr store, as `Dependency.members` has them.
+    members: Mapping[str, Stat] | None = field(default=None, compare=False, repr=False)
 
     @property
     def dependency(self) -> Dependency:
         """The file with the stamp that it had when it was listed."""
-        return Dependency(location=self.location, stamp=self.stamp, listed_under=self.listed_under)
+        return Dependency(
+            location=self.location,
+            stamp=self.stamp,
+            listed_under=self.listed_under,
+            size=self.size or None,  # a store has none
+            members=self.members,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the listing, which no worker needs."""
+        return vars(self) | {"members": None}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,8 @@
 import logging
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,10 +15,12 @@ from streampca.formats.registry import kind_by_name, refused
 from streampca.formats.sorting import data_files, is_marker, named_file
 from streampca.formats.table_logs import refuse_log_above, refuse_log_below
 from streampca.fs import entries, hive
+from streampca.fs.entries import Root
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location, PathLike
 from streampca.fs.outputs import is_unfinished
-from streampca.fs.stamps import folder_stamp, stamp_of
+from streampca.fs.pool import at_once
+from streampca.fs.stamps import Dependency
 from streampca.fs.walk import Entry
 
 __all__ = ["File", "Listing", "is_store", "list_inputs"]
@@ -58,9 +61,10 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
     given = [location for location in given if not is_marker(location)] or given
     files: list[File] = []
     seen = _Seen()
-    for location in given:
+    roots = at_once(_root_at, given, remote=not all(location.local for location in given))
+    for location, root in zip(given, roots, strict=True):
         with explain_read_errors(location):
-            files += _files_of(location, seen)
+            files += _files_of(location, root, seen)
     _refuse_named_twice(files)
     _refuse_unfinished_output(files, seen.finished)
     refuse_log_above([file for file in files if file.kind in ("parquet", "text")])
@@ -75,13 +79,25 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
 
 def is_store(folder: Location) -> bool:
     """Tell whether a folder is a Zarr array or group."""
-    return any((folder / marker).exists() for marker in ZARR_MARKERS)
+    markers = [folder / name for name in ZARR_MARKERS]
+    return any(at_once(Location.is_file, markers, remote=not folder.local))
 
 
-def _files_of(given: Location, seen: _Seen) -> list[File]:
-    """Return the files of one path, folder or glob."""
-    if given.shown and entries.is_there(given):
-        found = _everything_at(given, "", seen)
+def _root_at(given: Location) -> Root | None:
+    with explain_read_errors(given):
+        try:
+            return Root.at(given) if given.shown else None
+        except PermissionError:
+            # So a store answers for a name that is not there, and a server for a hidden index.
+            if given.local or not (entries.is_glob(given) or is_store(given)):
+                raise
+    return None
+
+
+def _files_of(given: Location, root: Root | None, seen: _Seen) -> list[File]:
+    """Return the files of one path, folder or glob. `root` is what has that very name."""
+    if root:
+        found = _everything_at(root, "", seen)
         is_lone = len(found) == 1 and found[0].listed_under is None
         files = [named_file(found[0])] if is_lone else data_files(found)
     elif entries.is_glob(given):
@@ -89,11 +105,11 @@ def _files_of(given: Location, seen: _Seen) -> list[File]:
         if not matches:
             raise PathError(f"{given}: matches no file. {_CHECK_THE_PATH}")
         files = data_files(
-            [file for name, root in matches.items() for file in _everything_at(root, name, seen)]
+            [file for name, each in matches.items() for file in _everything_at(each, name, seen)]
         )
-    elif not given.local and is_store(given):  # a web server need not show its folders
+    elif given.protocol == "http" and is_store(given):  # a web server need not show its folders
         seen.roots.append(given)
-        files = [File(location=given, kind="zarr", size=0, stamp=stamp_of(given))]
+        files = [File(location=given, kind="zarr", size=0, stamp="")]
     else:
         raise PathError(f"{given}: no such file or folder. {_CHECK_THE_PATH}")
     if not files:
@@ -102,38 +118,42 @@ def _files_of(given: Location, seen: _Seen) -> list[File]:
     return [_explain_stray_chunk(file) for file in files]
 
 
-def _everything_at(root: Location, chosen: str, seen: _Seen) -> list[File]:
-    """Return the file or store at `root`, or all that are below it. A glob `chosen` that name."""
+def _everything_at(given: Root, chosen: str, seen: _Seen) -> list[File]:
+    """Return the file or store at a root, or all that are below it. A glob `chosen` that name."""
+    root = given.location
     seen.roots.append(root)
-    if not root.is_folder():
-        return [_file(root, entries.entry_of(root), posixpath.dirname(chosen), None)]
-    if is_store(root):
-        return [_store(root, posixpath.dirname(chosen), None)]
-    below = entries.entries_below(root)
+    if given.file:
+        return [_file(root, given.file, posixpath.dirname(chosen), None)]
+    if given.holds_any(ZARR_MARKERS):
+        return [_store(root, given.walk(), posixpath.dirname(chosen), None)]
+    below = given.entries()
     if not below and not root.name.startswith((".", "_")):
         raise PathError(f"{root}: holds no data files. {_CHECK_THE_PATH}")
     paths = [entry.path for entry in below]
     refuse_log_below(root, paths)
     _note_markers(root, paths, seen)
-    stores = {posixpath.dirname(path) for path in paths if posixpath.basename(path) in ZARR_MARKERS}
-    found: dict[str, File] = {}
+    stores = {path.rpartition("/")[0] for path in paths if path.rpartition("/")[2] in ZARR_MARKERS}
+    # Each file, and each outermost store with all that is in it.
+    parts: dict[str, list[Entry]] = defaultdict(list)
     for entry in below:
         holders = stores.intersection(entries.folders_above(entry.path)) if stores else ()
-        path = min(holders, key=len, default=entry.path)
-        if path in found or path.endswith("/_SUCCESS"):
-            continue
+        parts[min(holders, key=len) if holders else entry.path].append(entry)
+    found: dict[str, File] = {}
+    for path, inside in parts.items():
         folder = f"{chosen}/{path}".rpartition("/")[0].lstrip("/")
-        if holders:
-            found[path] = _store(root / path, folder, root)
-        else:
-            found[path] = _file(root / path, entry, folder, root)
+        if path in stores:
+            readable = (entry for entry in inside if not entry.problem)
+            members = ((each.path[len(path) + 1 :], each.size, each.stamp) for each in readable)
+            found[path] = _store(root / path, members, folder, root)
+        elif not path.endswith("/_SUCCESS"):
+            found[path] = _file(root / path, inside[0], folder, root)
     name = root.name
     return [_checked_for_lost_metadata(file, f"{name}/{path}") for path, file in found.items()]
 
 
 def _file(location: Location, entry: Entry, folder: str, listed_under: Location | None) -> File:
     return File(
-        location=location,
+        location=location.as_seen(entry.size, entry.stamp),
         kind=REFUSED if entry.problem else kind_by_name(location.name),
         size=entry.size,
         stamp=entry.stamp,
@@ -145,20 +165,26 @@ def _file(location: Location, entry: Entry, folder: str, listed_under: Location 
     )
 
 
-def _store(location: Location, folder: str, listed_under: Location | None) -> File:
-    stamp, inode = folder_stamp(location.walk()), None
+def _store(
+    location: Location,
+    files: Iterable[tuple[str, int, str]],
+    folder: str,
+    listed_under: Location | None,
+) -> File:
+    listed, inode = Dependency.on_folder(location, files), None
     if location.local:
-        marker = next(location / name for name in ZARR_MARKERS if (location / name).exists())
-        if marker_inode := entries.entry_of(marker).inode:
-            inode = (marker_inode, stamp)
+        marker = next(filter(None, (Root.at(location / name) for name in ZARR_MARKERS)))
+        if marker.file and marker.file.inode:
+            inode = (marker.file.inode, listed.stamp)
     return File(
         location=location,
         kind="zarr",
         size=0,
-        stamp=stamp,
+        stamp=listed.stamp,
         folder=folder,
         listed_under=listed_under,
         inode=inode,
+        members=listed.members,
     )
 
 

@@ -23,6 +23,7 @@ from streampca.formats.format import REFUSED, File, Request
 from streampca.formats.listing import Listing, list_inputs
 from streampca.formats.objects import as_paths, is_delayed, is_frame, is_lazy, yields_batches
 from streampca.formats.sorting import by_content
+from streampca.fs.pool import at_once
 
 __all__ = [
     "is_frame",
@@ -193,7 +194,9 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
         return table_features(partial(format.open_tables, files), request)
     assert format.open_file, f"the format {kind} recognises files, but cannot open them"
     request.reading.refuse(files[0].location, "a file that is not text", *TEXT_OPTIONS)
-    sources = [format.open_file(file, request) for file in files]
+    open_file = format.open_file
+    remote = not files[0].location.local
+    sources = at_once(lambda file: open_file(file, request), files, remote=remote)
     if sources[0].schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
     return array_features(concatenate(sources), request)

@@ -7,7 +7,6 @@ live ones, and only their logs tell which is which.
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +14,9 @@ from streampca.errors import InputError
 from streampca.formats.format import File
 from streampca.fs import hive
 from streampca.fs.entries import folders_above
-from streampca.fs.locations import REQUESTS_AT_ONCE, Location
+from streampca.fs.failures import explain_read_errors
+from streampca.fs.locations import Location
+from streampca.fs.pool import at_once
 
 # By the folder that holds its log: each format's name, and the way to its live rows.
 _LOGS = {
@@ -51,11 +52,7 @@ def refuse_log_below(folder: Location, paths: Iterable[str]) -> None:
 def refuse_log_above(files: Sequence[File]) -> None:
     """Refuse files of a table that were reached through a subfolder, a glob, a list or a link."""
     suspects = [(folder, log) for folder in _folders_to_search(files) for log in _LOGS]
-    if all(folder.local for folder, _ in suspects):
-        found = list(map(_holds_log, suspects))
-    else:
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
-            found = list(requests.map(_holds_log, suspects))
+    found = at_once(_holds_log, suspects, remote=not all(folder.local for folder, _ in suspects))
     if any(found):
         raise _refusal(*suspects[found.index(True)])
 
@@ -79,11 +76,12 @@ def _folders_to_search(files: Sequence[File]) -> list[Location]:
 
 def _holds_log(suspect: tuple[Location, str]) -> bool:
     folder, log = suspect
-    with suppress(OSError):  # a folder above the input need not be readable
+    # A folder above the input need not be readable, but a failed link is no answer.
+    with explain_read_errors(folder), suppress(OSError if folder.local else PermissionError):
         if (folder / log).is_folder():
             if log != "metadata":
                 return True
-            names = (child.name for child in (folder / log).children())
+            names = (folder / log).names()
             return any(".metadata.json" in name for name in names) and (folder / "data").exists()
     return False
 

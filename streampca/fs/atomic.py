@@ -1,4 +1,4 @@
-"""Making one file appear whole or not at all, on a disk or in a store."""
+"""Making one file appear whole or not at all on a disk."""
 
 import errno
 import os
@@ -6,12 +6,10 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO
 
 # The name under which a local file is written, as a regular expression.
 DRAFT_NAME = r"\.[^/]*\.[0-9a-f]{12}\.tmp"
-# S3 takes at most 10,000 parts, so this allows files of 80 GB.
-UPLOAD_BYTES = 8 << 20
 # File names may have 255 bytes, and the rest of a draft's name takes 18.
 _DRAFT_STEM_BYTES = 200
 
@@ -52,34 +50,3 @@ def move_file(source: str, path: str, *, replace: bool) -> None:
         os.rename(source, path)  # this disk has no hard links
     else:
         os.unlink(source)
-
-
-@contextmanager
-def create_in_store(fs: Any, path: str, *, may_replace: Callable[[], bool]) -> Iterator[IO[bytes]]:
-    """Upload a file, and commit it if the block succeeds."""
-    stream = fs.open(path, "wb", autocommit=False, block_size=UPLOAD_BYTES)
-    try:
-        with stream:
-            yield stream
-        if may_replace():
-            stream.commit()
-        else:
-            _commit_if_absent(fs, path, stream)
-    except BaseException:
-        with suppress(Exception):
-            stream.discard()
-        raise
-
-
-def _commit_if_absent(fs: Any, path: str, stream: Any) -> None:
-    """Upstream: s3fs reads a file's mode when it commits, and "x" makes the put conditional."""
-    stream.mode = "xb"
-    try:
-        stream.commit()
-    except OSError as error:
-        if fs.exists(path):
-            raise FileExistsError(errno.EEXIST, "something else has taken the name") from error
-        if error.errno != errno.ENOSYS:
-            raise
-        stream.mode = "wb"  # this store has no conditional put
-        stream.commit()

@@ -3,42 +3,71 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from streampca.fs.locations import Location, natural_order
+from streampca.fs.stores.store import Found
 from streampca.fs.walk import Entry, local_entry, scan_local
 
 # The start of the first name in a path that holds a wildcard.
 _WILD_NAME = re.compile(r"[^/]*[*?\[]")
 
 
-def entries_below(folder: Location) -> list[Entry]:
-    """Return everything below a folder, broken links included, in natural order."""
-    if folder.local:
-        entries = list(scan_local(folder.path))
-    else:
-        entries = [Entry(path=path, size=size, stamp=stamp) for path, size, stamp in folder.walk()]
-    return sorted(entries, key=lambda entry: natural_order(entry.path))
+@dataclass(frozen=True, kw_only=True)
+class Root:
+    """Something that an input names, or that a glob matches."""
 
+    location: Location
+    file: Entry | None = None  # None for a folder
+    found: Found | None = None  # what a store has told of it
 
-def entry_of(file: Location) -> Entry:
-    """Describe one file."""
-    if file.local:
-        return local_entry(file.path, file.name, linked=False)
-    size, stamp = file.stat()
-    return Entry(path=file.name, size=size, stamp=stamp)
+    @classmethod
+    def at(cls, location: Location) -> "Root | None":
+        """Return what has this name, even a link that leads nowhere. A store is asked once."""
+        if not location.local:
+            return cls.in_store(location, location.store.look(location.path))
+        if os.path.isdir(location.path):
+            return cls(location=location)
+        if not os.path.lexists(location.path):
+            return None
+        return cls(location=location, file=local_entry(location.path, location.name, linked=False))
+
+    @classmethod
+    def in_store(cls, location: Location, found: Found) -> "Root | None":
+        """Return what a store has shown. A folder hides a key of the same name."""
+        if found.below is not None:
+            return cls(location=location, found=found)
+        if found.file is None:
+            return None
+        size, stamp = found.file
+        return cls(location=location, file=Entry(path=location.name, size=size, stamp=stamp))
+
+    def holds_any(self, names: Iterable[str]) -> bool:
+        """Tell whether a file of one of these names lies directly in the folder."""
+        if self.found is None:
+            return any((self.location / name).exists() for name in names)
+        return not set(names).isdisjoint(path for path, _, _ in self.walk())
+
+    def walk(self) -> Iterable[tuple[str, int, str]]:
+        """Return the readable files below the folder, as `Location.walk` does."""
+        return self.location.walk() if self.found is None else self.found.below or ()
+
+    def entries(self) -> list[Entry]:
+        """Return everything below the folder, broken links included, in natural order."""
+        if self.found is None:
+            entries = list(scan_local(self.location.path))
+        else:
+            entries = [
+                Entry(path=path, size=size, stamp=stamp) for path, size, stamp in self.walk()
+            ]
+        return sorted(entries, key=lambda entry: natural_order(entry.path))
 
 
 def count_links(location: Location) -> int:
     """Return how many of the names in a local path are symbolic links."""
     return sum(map(os.path.islink, [location.path, *folders_above(location.path)]))
-
-
-def is_there(location: Location) -> bool:
-    """Tell whether anything has this name, even a link that leads nowhere."""
-    return os.path.lexists(location.path) if location.local else location.exists()
 
 
 def is_glob(pattern: Location) -> bool:
@@ -51,22 +80,25 @@ def before_wildcards(pattern: str) -> str:
     return _WILD_NAME.split(pattern, maxsplit=1)[0]
 
 
-def matches_of(pattern: Location) -> dict[str, Location]:
+def matches_of(pattern: Location) -> dict[str, Root]:
     """Return a glob's matches in natural order, by the part of their path that the glob chose.
 
     A match inside a folder that also matches is left out. A broken link counts as a match
     wherever it may stand for a folder of matches.
     """
     fixed, shown = before_wildcards(pattern.path), before_wildcards(pattern.shown)
-    if pattern.local:
-        names = set(_match_local(fixed, pattern.path[len(fixed) :].split("/"), ""))
-    else:
-        names = {path[len(fixed) :].rstrip("/") for path in pattern.fs.glob(pattern.path)}
-    return {
-        name: replace(pattern, path=fixed + name, shown=shown + name)
-        for name in sorted(names - {""}, key=natural_order)
-        if names.isdisjoint(folders_above(name))
-    }
+    wild = pattern.path[len(fixed) :]
+    found = {} if pattern.local else pattern.store.glob(fixed, wild)
+    names = set(_match_local(fixed, wild.split("/"), "") if pattern.local else found)
+    matches = {}
+    for name in sorted(names - {""}, key=natural_order):
+        if names.isdisjoint(folders_above(name)):
+            match = Location(pattern.fs, fixed + name, shown + name)
+            root = Root.at(match) if pattern.local else Root.in_store(match, found[name])
+            if root is None:
+                raise FileNotFoundError(f"{match} went away while it was being listed")
+            matches[name] = root
+    return matches
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -72,6 +72,14 @@ def changed(subject: object) -> InputError:
     return InputError(f"{subject}: has changed since it was opened. Open it again.")
 
 
+def changed_while_read(subject: object) -> InputError:
+    """Return the error for a file that was written to between two reads of it."""
+    return InputError(
+        f"{subject}: changed while it was being read, or since it was opened, so the result would "
+        "not be of the data that was meant. Run again when nothing is writing to it."
+    )
+
+
 def without_credentials(text: str) -> str:
     """Remove the user, the password and the query from every URL in a text."""
     return _QUERY.sub(r"\1", _USER.sub("", text))
@@ -82,6 +90,10 @@ def _remedy_for_reading(error: Exception) -> str:
     # The name of a file must not be taken for a cause.
     words = re.sub(r"\S*[/\\]\S*", "", f"{type(error).__name__} {_reason(error)}")
     code = getattr(error, "errno", None)
+    if isinstance(error, ConnectionError):
+        return "Check the connection to its store, then run again."
+    if "certificate" in words.lower():
+        return "If its certificate is to be trusted, name the file of its issuer in SSL_CERT_FILE."
     if isinstance(error, PermissionError) or _NO_ACCESS.search(words):
         return "Check its permissions, or the credentials for its store."
     if isinstance(error, FileNotFoundError | NotADirectoryError) or code == errno.ELOOP:

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, cast
 
 from streampca.errors import InputError
-from streampca.fs.atomic import create_in_store, create_on_disk
-from streampca.fs.failures import without_credentials
+from streampca.fs.atomic import create_on_disk
+from streampca.fs.failures import changed_while_read, without_credentials
 from streampca.fs.paths import normal_path, resolve
 from streampca.fs.pool import REQUESTS_AT_ONCE as REQUESTS_AT_ONCE
 from streampca.fs.pool import at_once
+from streampca.fs.stores import protocol_of, store_of
+from streampca.fs.stores.remote_file import RemoteFile
+from streampca.fs.stores.store import Listed, Stat, Store
 from streampca.fs.walk import local_stat, walk_local
 
 PathLike = str | os.PathLike[str]
 
-# Long enough to outweigh a request's delay, and short enough that a part makes several.
-_REQUEST_BYTES = 4 << 20
-# The step of an HTTP date, and a little for the lag of the clock that dates files.
-_DATE_SECONDS = 1.02
-# What stores and servers call the thing that changes with a file's content, best first.
-_VERSION_KEYS = (
-    *("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "CRC", "sha"),
-    *("mtime", "Last-Modified", "last_modified", "modify", "modificationTime", "created"),
-)
+# What an open file fetches at a time: long enough to outweigh a request's delay.
+_BLOCK_BYTES = 8 << 20
+# What opening a file of unknown size fetches. Most models and summaries are smaller.
+_FIRST_BYTES = 1 << 20
+_DIGITS = re.compile(r"(\d+)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +38,8 @@ class Location:
     fs: Any
     path: str  # absolute, because a worker may have another working directory
     shown: str  # as the user wrote it, less any credentials
+    # The path, size and stamp of the remote file whose bytes are meant. See `as_seen`.
+    seen: Listed | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, path: PathLike, storage_options: Mapping[str, Any] | None = None) -> Location:
@@ -59,8 +60,12 @@ class Location:
     @property
     def protocol(self) -> str:
         """The usual name of its file system, such as "file", "s3" or "http"."""
-        names = self.fs.protocol
-        return str(names if isinstance(names, str) else names[0])
+        return protocol_of(self.fs)
+
+    @property
+    def store(self) -> Store:
+        """The requests that can be sent about a location that is not local."""
+        return store_of(self.fs)
 
     @property
     def local(self) -> bool:
@@ -90,13 +95,23 @@ class Location:
         """A text that is the same for every spelling of one place."""
         return self.real.path if self.local else str(self.fs.unstrip_protocol(self.path))
 
+    def as_seen(self, size: int, stamp: str) -> Location:
+        """Return the file as it was listed. Bytes of any other version of it are then refused."""
+        if self.local:
+            return self
+        return Location(self.fs, self.path, self.shown, (self.path, size, stamp))
+
     def exists(self) -> bool:
         """Tell whether a file or folder is there."""
-        return bool(self.fs.exists(self.path))
+        return os.path.exists(self.path) if self.local else self.is_file() or self.is_folder()
+
+    def is_file(self) -> bool:
+        """Tell whether a file is there."""
+        return os.path.isfile(self.path) if self.local else bool(self.store.stat(self.path))
 
     def is_folder(self) -> bool:
         """Tell whether it is a folder, or in a store the prefix of some keys."""
-        return os.path.isdir(self.path) if self.local else bool(self.fs.isdir(self.path))
+        return os.path.isdir(self.path) if self.local else self.store.is_folder(self.path)
 
     def overlaps(self, other: Location) -> bool:
         """Tell whether the two are one place, or one lies inside the other."""
@@ -106,37 +121,34 @@ class Location:
         mine, theirs = self.identity.rstrip("/") + "/", other.identity.rstrip("/") + "/"
         return mine.startswith(theirs) or theirs.startswith(mine)
 
-    def stat(self) -> tuple[int, str]:
+    def stat(self) -> Stat:
         """Return the size, and a stamp that changes when the file is written."""
         if self.local:
             return local_stat(os.stat(self.path))
-        return _size_and_stamp(self.fs.info(self.path))
+        if stat := self.store.stat(self.path):
+            return stat
+        raise FileNotFoundError(self.path)
 
-    def walk(self) -> Iterator[tuple[str, int, str]]:
+    def walk(self) -> Iterator[Listed]:
         """Yield the relative path, size and stamp of every file below a folder, in no order."""
-        if self.local:
-            yield from walk_local(self.path, "")
-            return
-        found = self.fs.find(self.path, detail=True)
-        files = {path: info for path, info in found.items() if not path.endswith("/")}
-        # A web server's index gives nothing but names.
-        bare = [path for path, info in files.items() if info["size"] is None]
-        files.update(zip(bare, at_once(self.fs.info, bare), strict=True))
-        for path, info in files.items():
-            yield path[len(self.path) :].lstrip("/"), *_size_and_stamp(info)
+        yield from walk_local(self.path, "") if self.local else self.store.walk(self.path)
+
+    def names(self) -> list[str]:
+        """Return the names of what lies directly in a folder, which need not exist."""
+        if not self.local:
+            return self.store.names_in(self.path)
+        with suppress(FileNotFoundError):
+            return os.listdir(self.path)
+        return []
 
     def children(self) -> list[Location]:
         """Return what lies directly in a folder, which need not exist."""
-        with suppress(FileNotFoundError):
-            paths = self.fs.ls(self.path, detail=False)
-            return [self / posixpath.basename(path.rstrip("/")) for path in paths]
-        return []
+        return [self / name for name in self.names()]
 
     def open(self, cache: bool = True) -> IO[bytes]:
         """Open a file for reading. Without `cache`, a store is asked for no more than is read."""
         if not self.local:
-            ahead = {"block_size": 2 * _REQUEST_BYTES} if cache else {"cache_type": "none"}
-            return cast(IO[bytes], self.fs.open(self.path, "rb", **ahead))
+            return self._open_remote(cache)
         if not os.path.isfile(self.path) and os.path.exists(self.path):
             if self.is_folder():
                 raise InputError(f"{self}: is a folder. Give the name of a file.")
@@ -147,17 +159,40 @@ class Location:
             )
         return open(self.path, "rb")
 
+    def download(self, start: int, stop: int | None) -> bytes:
+        """Return a range of a remote file, or with no `stop` the rest of it, in one request.
+
+        A failed request is tried again. A file that is no longer `as_seen` is refused.
+        """
+        if start == stop:
+            return b""
+        reply, seen = self.store.get(self.path, start, stop), self._seen_stat()
+        if seen and reply.stat and reply.stat != seen:
+            raise changed_while_read(self)
+        if stop is not None and len(reply.data) != stop - start:
+            raise EOFError("it is truncated, or was cut short while being read")
+        return reply.data
+
+    def read_bytes(self) -> bytes:
+        """Return all of a file."""
+        if not self.local:
+            return self.download(0, None)
+        with self.open() as file:
+            return file.read()
+
     def read(self, ranges: Iterable[tuple[int, int]]) -> bytes:
-        """Return byte ranges of the file, joined. A store gets several requests at once."""
+        """Return byte ranges of the file, joined."""
         if self.local:
             return b"".join(self.fs.cat_file(self.path, start, stop) for start, stop in ranges)
-        starts, stops = [], []
-        for start, stop in ranges:
-            for offset in range(start, stop, _REQUEST_BYTES):
-                starts.append(offset)
-                stops.append(min(offset + _REQUEST_BYTES, stop))
-        replies = self.fs.cat_ranges([self.path] * len(starts), starts, stops)
-        return b"".join(map(_requested_bytes, replies, starts, stops))
+        return b"".join(at_once(lambda span: self.download(*span), ranges))
+
+    def write_bytes(self, data: bytes, durable: bool = True) -> None:
+        """Write or replace a file, which appears whole or not at all."""
+        if not self.local:
+            self.store.put(self.path, data)
+            return
+        with self.create(durable) as file:
+            file.write(data)
 
     def create(
         self, durable: bool = True, *, may_replace: Callable[[], bool] = lambda: True
@@ -169,39 +204,39 @@ class Location:
         """
         if self.local:
             return create_on_disk(self.path, durable=durable, may_replace=may_replace)
-        return create_in_store(self.fs, self.path, may_replace=may_replace)
+        return self.store.upload(self.path, may_replace=may_replace)
 
     def remove(self) -> None:
         """Remove one file, if it is there. A folder is never removed with what it holds."""
         with suppress(FileNotFoundError):
-            self.fs.rm_file(self.path)
+            if self.local:
+                os.unlink(self.path)
+            else:
+                self.store.delete([self.path])
+
+    def _seen_stat(self) -> Stat | None:
+        """Return what `as_seen` was told, unless this is a copy with another path."""
+        return self.seen[1:] if self.seen and self.seen[0] == self.path else None
+
+    def _open_remote(self, cache: bool) -> IO[bytes]:
+        stat, start = self._seen_stat(), b""
+        if stat is None and cache:
+            reply = self.store.get(self.path, 0, _FIRST_BYTES)
+            stat, start = reply.stat, reply.data
+            if len(start) < _FIRST_BYTES:
+                return io.BytesIO(start)
+        size, stamp = stat or self.stat()
+        if size is None:  # a web server that does not tell it can only be read as a stream
+            return cast(IO[bytes], self.fs.open(self.path, "rb"))
+        file = RemoteFile(
+            self.as_seen(size, stamp).download,
+            size=size,
+            block_bytes=_BLOCK_BYTES if cache else 0,
+            start=start if stat else b"",
+        )
+        return cast(IO[bytes], file)
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     """Return a sort key that puts part.2 before part.10."""
-    return [(int(run), "") if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", name)]
-
-
-def _size_and_stamp(info: Mapping[str, Any]) -> tuple[int, str]:
-    """Read what a store says of a file. The stamp ends in "-" if that is only the size."""
-    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
-    if version == info.get("Last-Modified"):
-        _wait_out_the_second(version)
-    return info["size"], f"{info['size']}-{version}"
-
-
-def _wait_out_the_second(date: str) -> None:
-    """Wait while another write could still get the same HTTP date, which counts whole seconds."""
-    from email.utils import parsedate_to_datetime
-
-    with suppress(ValueError):
-        left = parsedate_to_datetime(date).timestamp() + _DATE_SECONDS - time.time()
-        if 0 < left <= _DATE_SECONDS:
-            time.sleep(left)
-
-
-def _requested_bytes(reply: bytes | BaseException, start: int, stop: int) -> bytes:
-    if isinstance(reply, BaseException):
-        raise reply
-    # A web server that knows no ranges sends the whole file.
-    return reply[start:stop] if len(reply) > stop - start else reply
+    return [(int(run), "") if run.isdecimal() else (-1, run) for run in _DIGITS.split(name)]

@@ -8,12 +8,10 @@ from urllib.parse import unquote
 
 from streampca.errors import InputError, MissingExtraError
 from streampca.fs.failures import needs_extra, without_credentials
-from streampca.fs.pool import REQUESTS_AT_ONCE
+from streampca.fs.stores.clients import EXTRAS, client_options
 
 _CACHE_LAYER = re.compile(r"(?:^|(?<=::))(filecache|simplecache|blockcache|cached)(?:://)?::")
 _FILE_URL = re.compile(r"(?:file|local)://(?:localhost(?=/))?(?:/(?=[A-Za-z]:))?")
-# These keep no listings, and hand every option that they do not know to the SSH client.
-_WITHOUT_LISTINGS_CACHE = ("sftp", "ssh")
 
 
 def resolve(text: str, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
@@ -51,28 +49,27 @@ def _unescaped(path: str) -> str:
 
 
 def _open_store(url: str, options: dict[str, Any]) -> tuple[Any, str]:
-    """Open the file system of a URL, or of a chain of them, with no cache of listings."""
+    """Open the file system of a URL, or of a chain of them."""
     from fsspec.config import conf
     from fsspec.core import url_to_fs
 
     protocols = re.findall(r"(?:^|::)([\w+.-]+)://", url)
+    shared = {name: value for name, value in options.items() if name not in protocols}
     for protocol in protocols:
-        if protocol not in _WITHOUT_LISTINGS_CACHE:
-            # A cached listing would hide a change.
-            options[protocol] = {**options.get(protocol, {}), "use_listings_cache": False}
-        if protocol in ("s3", "s3a"):
-            given = {**conf.get(protocol, {}), **options, **options[protocol]}
-            options.pop("config_kwargs", None)
-            options[protocol]["config_kwargs"] = {
-                "max_pool_connections": REQUESTS_AT_ONCE,
-                **(given.get("config_kwargs") or {}),
-            }
-    options.pop("use_listings_cache", None)
+        own = dict(options.get(protocol, {}))
+        # fsspec gives the options that name no protocol to the first file system of a chain.
+        is_first = protocol == protocols[0]
+        given = {**conf.get(protocol, {}), **own, **(shared if is_first else {})}
+        ours = client_options(protocol, given, is_direct=len(protocols) == 1)
+        options[protocol] = own | ours
+        if is_first:
+            options = {name: value for name, value in options.items() if name not in ours}
     shown = without_credentials(url)
     try:
         fs, path = url_to_fs(url, **options)
     except ImportError as error:
-        remedy = needs_extra("s3") if {"s3", "s3a"} & set(protocols) else error
+        extras = [EXTRAS[protocol] for protocol in protocols if protocol in EXTRAS]
+        remedy = needs_extra(extras[-1]) if extras else error
         raise MissingExtraError(f"{shown}: {remedy}") from error
     except (ValueError, TypeError, OSError) as error:
         raise InputError(f"{shown}: {without_credentials(str(error))}") from None

@@ -1,15 +1,23 @@
 """Stamps of files and folders, by which a change in them is noticed."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from streampca.fs.digests import digest_unordered
 from streampca.fs.failures import explain_read_errors
-from streampca.fs.locations import REQUESTS_AT_ONCE, Location
+from streampca.fs.locations import Location
+from streampca.fs.pool import at_once
+from streampca.fs.stores.store import Listed, Stat
+from streampca.fs.walk import local_stat
 
 # Ends the stamp of a file of which a server tells only the size, and of a folder that holds one.
 _SIZE_ONLY = "-"
+# A listing of more files than this takes too much memory to keep: about 250 bytes each.
+_MOST_MEMBERS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,13 +26,42 @@ class Dependency:
 
     location: Location
     stamp: str
-    # The input folder that it was found in. One listing of that stamps all of its files.
+    # The input folder that it was found in.
     listed_under: Location | None = None
+    # What was seen with the stamp, so that a reader need not ask again: a file's size, or the
+    # files of a folder by their relative paths. None where that is not known.
+    size: int | None = field(default=None, compare=False, repr=False)
+    members: Mapping[str, Stat] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def on(cls, location: Location) -> "Dependency":
         """Depend on a file or folder as it is now."""
-        return cls(location=location, stamp=stamp_of(location))
+        with explain_read_errors(location):
+            file, below = _look(location)
+            if below is not None:
+                return cls.on_folder(location, below)
+        if file is None:
+            return cls(location=location, stamp="")
+        return cls(location=location.as_seen(*file), stamp=file[1], size=file[0])
+
+    @classmethod
+    def on_folder(cls, location: Location, files: Iterable[Listed]) -> "Dependency":
+        """Depend on a folder, given its files as `Location.walk` yields them."""
+        members: dict[str, Stat] = {}
+
+        def noted() -> Iterator[Listed]:
+            for file in files:
+                if len(members) <= _MOST_MEMBERS:
+                    members[file[0]] = file[1:]
+                yield file
+
+        stamp = folder_stamp(noted())
+        is_whole = 0 < len(members) <= _MOST_MEMBERS
+        return cls(location=location, stamp=stamp, members=members if is_whole else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the listing, which no worker needs."""
+        return vars(self) | {"members": None}
 
     @property
     def is_verifiable(self) -> bool:
@@ -41,19 +78,17 @@ def stamp_of(location: Location) -> str:
     It is empty if nothing is there, so that a file that appears later counts as a change.
     """
     with explain_read_errors(location):
-        try:
-            if location.is_folder():
-                return folder_stamp(location.walk())
-            return location.stat()[1]
-        except FileNotFoundError:
-            return ""
+        file, below = _look(location)
+        if below is not None:
+            return folder_stamp(below)
+    return file[1] if file else ""
 
 
-def folder_stamp(files: Iterable[tuple[str, int, str]]) -> str:
+def folder_stamp(files: Iterable[Listed]) -> str:
     """Return the stamp of a folder, given its files as `Location.walk` yields them."""
     ending = ""
 
-    def watched() -> Iterator[tuple[str, int, str]]:
+    def watched() -> Iterator[Listed]:
         nonlocal ending
         for name, size, stamp in files:
             if stamp.endswith(_SIZE_ONLY):
@@ -66,31 +101,39 @@ def folder_stamp(files: Iterable[tuple[str, int, str]]) -> str:
 def first_changed(dependencies: Sequence[Dependency]) -> Location | None:
     """Return a file or folder that is no longer as it was, or None if all are."""
     listed = _stamps_from_listings(dependencies)
-
-    def current_stamp(dependency: Dependency) -> str:
-        return listed.get(dependency.location.path) or stamp_of(dependency.location)
-
-    if all(dependency.location.local for dependency in dependencies):
-        stamps = list(map(current_stamp, dependencies))
-    else:
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
-            stamps = list(requests.map(current_stamp, dependencies))
-    for dependency, stamp in zip(dependencies, stamps, strict=True):
+    unsure = [each for each in dependencies if listed.get(each.location.path) != each.stamp]
+    locations = [each.location for each in unsure]
+    stamps = at_once(stamp_of, locations, remote=not all(place.local for place in locations))
+    for dependency, stamp in zip(unsure, stamps, strict=True):
         if stamp != dependency.stamp:
             return dependency.location
     return None
 
 
+def _look(location: Location) -> tuple[Stat | None, Iterable[Listed] | None]:
+    """Return the size and stamp of a file, and the files of a folder. Either may be absent."""
+    if not location.local:
+        if location.seen and (file := location.store.stat(location.path)):
+            return file, None
+        found = location.store.look(location.path)
+        return found.file, found.below
+    try:
+        status = os.stat(location.path)
+    except FileNotFoundError:
+        return None, None
+    return (None, location.walk()) if stat.S_ISDIR(status.st_mode) else (local_stat(status), None)
+
+
 def _stamps_from_listings(dependencies: Sequence[Dependency]) -> dict[str, str]:
-    """Stamp remote files by listing their folders, which takes one request for a thousand."""
-    folders = {
-        dependency.listed_under.path: dependency.listed_under
-        for dependency in dependencies
-        if dependency.listed_under and not dependency.listed_under.local
-    }
-    stamps = {}
-    for folder in folders.values():
-        with explain_read_errors(folder):
-            for name, _, stamp in folder.walk():
-                stamps[(folder / name).path] = stamp
+    """Stamp remote files by listing them, which takes one request for hundreds."""
+    by_store: dict[int, list[Dependency]] = defaultdict(list)
+    for dependency in dependencies:
+        if dependency.location.seen:
+            by_store[id(dependency.location.fs)].append(dependency)
+    stamps: dict[str, str] = {}
+    for files in by_store.values():
+        first = files[0].listed_under or files[0].location
+        folders = {file.listed_under.path for file in files if file.listed_under}
+        with explain_read_errors(first):
+            stamps |= first.store.stamps([file.location.path for file in files], sorted(folders))
     return stamps

@@ -17,7 +17,6 @@ from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import OutputError
-from streampca.fs.atomic import UPLOAD_BYTES
 from streampca.fs.digests import digest
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
@@ -25,6 +24,7 @@ from streampca.fs.outputs import check_output
 from streampca.fs.outputs.journal import staging_folder
 from streampca.fs.outputs.publishing import Result, finish_publishing
 from streampca.fs.outputs.staging import Staging, staged
+from streampca.fs.stores.s3_upload import UPLOAD_BYTES
 from streampca.jobs.map_rows import Results, RowMap
 from streampca.jobs.project import reconstructing, scoring
 from streampca.results.model import FittedModel
@@ -161,8 +161,7 @@ def _sink_and_step(
         ", or write .npy or .zarr",
     )
     step = row_map.step(unbound, Written, sink.part_bytes)
-    # An upload holds a block, and a copy of it while that is sent.
-    upload_bytes = 0 if target.local else 2 * UPLOAD_BYTES
+    upload_bytes = 0 if target.local else UPLOAD_BYTES
     return sink, replace(step, work_bytes=step.work_bytes + sink.piece_memory + upload_bytes)
 
 

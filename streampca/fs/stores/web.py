@@ -1,0 +1,163 @@
+"""Web servers. fsspec takes any failure for a missing file, and lists what it can in silence."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from streampca.fs.pool import at_once
+from streampca.fs.stores.retries import retried, status_of
+from streampca.fs.stores.store import Found, Listed, Reply, Stat, Store, stat_from
+
+# The step of an HTTP date, and a little for the lag of the clock that dates files.
+_DATE_SECONDS = 1.02
+# A server follows a loop of links for ever.
+_DEEPEST = 64
+_PARTIAL, _RANGE_NOT_SATISFIABLE = 206, 416
+
+
+class WebStore(Store):
+    """Files by their URLs. A folder is a page with links to what lies below it."""
+
+    def stat(self, path: str) -> Stat | None:
+        info = self._info(path)
+        return _settled_stat(info) if info else None
+
+    def is_folder(self, path: str) -> bool:
+        return bool(self._links(path))
+
+    def look(self, path: str) -> Found:
+        info = self._info(path)
+        if info is None:
+            return Found()
+        if info.get("mimetype") == "text/html" and (below := self.walk(path)):
+            return Found(below=below)
+        return Found(file=_settled_stat(info))
+
+    def walk(self, folder: str) -> list[Listed]:
+        top = f"{folder.rstrip('/')}/"
+        files = [link for link in self._links_below(folder, _DEEPEST) if not link.endswith("/")]
+        # An index gives nothing but names.
+        stats = at_once(self._stat_of_link, files)
+        return [(url[len(top) :], *stat) for url, stat in zip(files, stats, strict=True)]
+
+    def glob(self, top: str, pattern: str) -> dict[str, Found]:
+        from fsspec.utils import glob_translate
+
+        links = self._links_below(top, _DEEPEST if "**" in pattern else pattern.count("/") + 1)
+        names = (link[len(top) :].rstrip("/") for link in links)
+        matches = list(filter(re.compile(glob_translate(pattern)).match, names))
+        found = at_once(self.look, [top + name for name in matches])
+        return dict(zip(matches, found, strict=True))
+
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        from fsspec.asyn import sync
+
+        with _statuses_as_errors(path):
+            return retried(sync, self.fs.loop, self._get, path, start, stop)
+
+    async def _get(self, url: str, start: int, stop: int | None) -> Reply:
+        options = dict(self.fs.kwargs)
+        headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
+        if start or stop:
+            headers["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
+        session = await self.fs.set_session()
+        async with session.get(self.fs.encode_url(url), headers=headers, **options) as reply:
+            if reply.status == _RANGE_NOT_SATISFIABLE:
+                return Reply(data=b"")
+            reply.raise_for_status()
+            if reply.status == _PARTIAL:
+                size = reply.headers.get("Content-Range", "").rpartition("/")[2]
+                data = await reply.read()
+            else:  # a simple server knows no ranges
+                size = reply.headers.get("Content-Length", "")
+                data = await _part_of(reply.content, start, stop)
+        if not size.isdecimal() or reply.headers.get("Content-Encoding", "identity") != "identity":
+            return Reply(data=data)
+        if len(data) < min(int(size), stop or int(size)) - start:
+            raise ConnectionError("the reply was cut short")
+        version = {name: reply.headers.get(name) for name in ("ETag", "Last-Modified")}
+        # The digests in these headers are of the reply, and so not those of the whole file.
+        is_comparable = version["ETag"] or not reply.headers.keys() & {"Content-MD5", "Digest"}
+        return Reply(
+            data=data, stat=stat_from({"size": int(size), **version}) if is_comparable else None
+        )
+
+    def _info(self, path: str) -> Mapping[str, Any] | None:
+        with suppress(FileNotFoundError), _statuses_as_errors(path):
+            return retried(self._info_once, path)
+        return None
+
+    def _info_once(self, url: str) -> Mapping[str, Any]:
+        try:
+            return dict(self.fs.info(url))
+        except FileNotFoundError as error:
+            raise error.__cause__ or error from None
+
+    def _stat_of_link(self, url: str) -> Stat:
+        if stat := self.stat(url):
+            return stat
+        raise FileNotFoundError(f"its index has a link to {url}, which is not there")
+
+    def _links_below(self, folder: str, depth: int) -> list[str]:
+        """Follow the indexes down so many levels, each level's side by side."""
+        links: set[str] = set()
+        pages = [folder]
+        for _ in range(depth):
+            new = {link for found in at_once(self._links, pages) for link in found} - links
+            links |= new
+            pages = [link for link in new if link.endswith("/")]
+        return sorted(links)
+
+    def _links(self, page: str) -> list[str]:
+        """Return the links of an index to what lies below it, but not those that sort it."""
+        top = f"{page.rstrip('/')}/"
+        with suppress(FileNotFoundError), _statuses_as_errors(page):
+            links = retried(self.fs.ls, page, detail=False)
+            names = (link[len(top) :] for link in links if link.startswith(top))
+            return [top + name for name in names if _leads_down(name)]
+        return []
+
+
+def _leads_down(name: str) -> bool:
+    return name[:1] not in ("", "?", "#") and not {".", ".."} & set(name.split("/"))
+
+
+async def _part_of(stream: Any, start: int, stop: int | None) -> bytes:
+    """Return a range of a whole file's stream, without holding what comes before it."""
+    pieces, position = [], 0
+    async for piece in stream.iter_any():
+        pieces.append(piece[max(start - position, 0) : None if stop is None else stop - position])
+        position += len(piece)
+        if stop is not None and position >= stop:
+            break
+    return b"".join(pieces)
+
+
+@contextmanager
+def _statuses_as_errors(url: str) -> Iterator[None]:
+    """Raise Python's own errors for a file that is missing or forbidden."""
+    try:
+        yield
+    except Exception as error:
+        status = status_of(error)
+        if status in (404, 410):
+            raise FileNotFoundError(url) from error
+        if status in (401, 403):
+            raise PermissionError(f"the server's status is {status}") from error
+        raise
+
+
+def _settled_stat(info: Mapping[str, Any]) -> Stat:
+    """Return a file's size and stamp, once no further write could get the same whole second."""
+    from email.utils import parsedate_to_datetime
+
+    size, stamp = stat_from(info)
+    date = info.get("Last-Modified")
+    if date and stamp.endswith(date):
+        with suppress(ValueError):
+            left = parsedate_to_datetime(date).timestamp() + _DATE_SECONDS - time.time()
+            if 0 < left <= _DATE_SECONDS:
+                time.sleep(left)
+    return size, stamp
