@@ -1,6 +1,7 @@
 """The code in the README and the docs, and every example."""
 
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -73,3 +74,12 @@ def test_the_job_array_example():
         subprocess.run(["bash", script], env=env | {"SLURM_ARRAY_TASK_ID": str(number)}, check=True)
     subprocess.run(["bash", script], env=env | {"SLURM_ARRAY_TASK_ID": ""}, check=True)
     assert_right(streampca.load("model.npz"), X)
+
+
+def test_every_dotted_name_in_the_architecture_exists():
+    packages = "|".join(module.name for module in pkgutil.iter_modules(streampca.__path__))
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    names = re.findall(rf"`((?:{packages})\.[\w.]+)`", page)
+    assert len(names) > 30
+    for name in names:
+        pkgutil.resolve_name(f"streampca.{name}")
