@@ -5,11 +5,13 @@ from dataclasses import asdict
 from functools import wraps
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from streampca.api.arguments import checked_input, options_of, resources_of
 from streampca.api.fitted_state import FittedState
 from streampca.api.moments import as_input
+from streampca.core.model.options import check_summable
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
 from streampca.errors import InputError, StreamPCAError
@@ -45,9 +47,10 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Divide each column by its standard deviation. A constant column keeps scale 1.
     whiten : bool, default=False
         Give the scores unit variance. It may be changed after the fit.
-    missing : {"error", "drop", "mean"}, default="error"
-        Refuse a gap, drop its row, or fill in its column's mean. A change after the fit applies
-        to the rows that are scored.
+    missing : {"error", "drop", "mean", "model"}, default="error"
+        Refuse a gap, drop its row, fill in its column's mean, or fit the components to the
+        observed cells and score each row from those, so that `inverse_transform` fills its gaps.
+        A change after the fit applies to the rows that are scored.
     solver : {"auto", "covariance", "gram", "iterative"}, default="auto"
         All keep the accuracy promise. "auto" takes the fastest that fits in memory.
     memory_limit : str, int or None, default=None
@@ -145,6 +148,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self : PCA
         """
         options, resources, sums = options_of(self), resources_of(self), self._sums
+        check_summable(options.missing, "partial_fit")
         if sums is not None:
             sums.add(self._checked(X), options, resources, sample_weight)
             self._options_at_fit = options
@@ -350,6 +354,8 @@ def _lazy_stays_lazy(with_set_output: Any) -> Any:
 
     @wraps(plain)
     def method(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(X, np.ndarray):  # a few rows take less time than the questions below
+            return with_set_output(self, X, *args, **kwargs)
         data = as_input(X).data
         chosen = with_set_output if is_in_memory(data) else plain
         result = chosen(self, X, *args, **kwargs)

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -16,6 +17,9 @@ from streampca.errors import InputError, StreamPCAError
 from streampca.jobs.partial_fit import RunningSums
 from streampca.results.model import FittedModel
 from streampca.results.moments import whole_if_possible
+
+# Each model under another `whiten` and `missing`, kept so that it is prepared for new rows once.
+_variants: WeakKeyDictionary[FittedModel, dict[tuple[bool, str], FittedModel]] = WeakKeyDictionary()
 
 
 class _NotSolvable(InputError, NotFittedError):
@@ -54,7 +58,7 @@ class FittedState:
     solver_ = _attribute("solver", "The solver that was used.")
     n_passes_ = _attribute("passes", "How often the data was read.")
     n_rows_dropped_ = _attribute("rows_dropped", 'The rows that missing="drop" left out.')
-    n_cells_filled_ = _attribute("cells_filled", 'The gaps that missing="mean" filled.')
+    n_cells_filled_ = _attribute("cells_filled", 'The gaps that missing="mean" or "model" filled.')
     empty_features_ = _attribute("empty", "Marks the features that are missing in every row.")
     _n_features_out = n_components_  # scikit-learn's name for it
 
@@ -71,7 +75,11 @@ class FittedState:
         if (self.whiten, missing) == (fitted.options.whiten, fitted.options.missing):
             return fitted
         _refuse_mixed_settings(fitted.options, options_of(self))
-        return fitted.for_new_rows(whiten=self.whiten, missing=missing)
+        variants = _variants.setdefault(fitted, {})
+        if (self.whiten, missing) not in variants:
+            variant = fitted.for_new_rows(whiten=self.whiten, missing=missing)
+            variants[self.whiten, missing] = variant
+        return variants[self.whiten, missing]
 
     @model_.setter
     def model_(self, fitted: FittedModel) -> None:

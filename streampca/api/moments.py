@@ -159,6 +159,8 @@ class Moments:
 def as_input(X: Any) -> Input:
     """Return what the user passed as the jobs take it, with any Moments merged and unwrapped."""
     given = Input.of(X)
+    if isinstance(X, np.ndarray):
+        return given
     items = given.data if isinstance(given.data, list | tuple) else [given.data]
     if items and all(isinstance(item, Moments) for item in items):
         return replace(given, data=reduce(Moments.__add__, items)._accumulated)

@@ -16,7 +16,8 @@ from streampca.engine.graph import run_fold
 from streampca.engine.plan import Task
 from streampca.errors import ClusterError
 
-Fold = Callable[[Sequence[Part]], Array]
+# From some parts to their results, which it writes to the keyword `out` unless that is None.
+Fold = Callable[..., Array]
 # Each chunk looks at this many local files again after reading. A folder, a store or more files
 # would cost more than the chunk, and are looked at once for each compute.
 _MOST_FILES_CHECKED_AGAIN = 64
@@ -26,17 +27,28 @@ def lazy_rows(
     source: Source, tasks: Sequence[Task], fold: Fold, width: int, dtype: np.dtype
 ) -> Any:
     """Return a Dask array with one chunk for each task. It refuses files that have changed."""
-    import dask.array
+    from streampca.engine.lazy_array import InPlaceArray
+
+    name, tasks = f"project-{uuid.uuid4().hex}", tasks or [()]
+    graph = partial(_graph, name, source, tasks, fold)
+    lengths = tuple(np.nan if rows is None else rows for rows in map(rows_of, tasks))
+    array = InPlaceArray(graph(), name, (lengths, (width,)), meta=np.empty((0, width), dtype))
+    if not np.isnan(lengths).any():
+        array.graph_writing_to = {name: graph}
+    return array
+
+
+def _graph(
+    name: str, source: Source, tasks: Sequence[Task], fold: Fold, out: Array | None = None
+) -> dict[Any, Any]:
+    """Return the graph of the array. With `out`, each chunk is written to its place in that."""
     from dask.task_spec import DataNode, TaskRef
     from dask.task_spec import Task as DaskTask
 
-    name = f"project-{uuid.uuid4().hex}"
     fold_key, check_key, tasks_key = (f"{role}-{name}" for role in ("recipe", "check", "parts"))
-    tasks = tasks or [()]
     watched = source.provenance.of_arrays_alone()
     if _is_cheap_to_check(watched):
         fold = partial(_fold_then_check, fold, watched)
-
     graph = {
         **source.graph,
         fold_key: DataNode(fold_key, fold),
@@ -44,20 +56,23 @@ def lazy_rows(
     }
     if not source.capabilities.travels:
         graph[tasks_key] = DataNode(tasks_key, _LocalTasks(source.name, tasks))
+    stop = 0
     for index, task in enumerate(tasks):
         key = (name, index, 0)
+        start, stop = stop, stop + (rows_of(task) or 0)
+        target = None if out is None else out[start:stop]
         parts: Any = task
         if not source.capabilities.travels:
             parts = DaskTask(None, _LocalTasks.get, TaskRef(tasks_key), index)
         chunks = [TaskRef(need) for part in task for need in part.needs]
-        graph[key] = DaskTask(key, _chunk, TaskRef(check_key), TaskRef(fold_key), parts, *chunks)
-    lengths = tuple(np.nan if rows is None else rows for rows in map(rows_of, tasks))
-    return dask.array.Array(graph, name, (lengths, (width,)), meta=np.empty((0, width), dtype))
+        shared = (TaskRef(check_key), TaskRef(fold_key))
+        graph[key] = DaskTask(key, _chunk, *shared, target, parts, *chunks)
+    return graph
 
 
-def _chunk(checked: None, fold: Fold, parts: Task, *chunks: Any) -> Any:
+def _chunk(checked: None, fold: Fold, out: Array | None, parts: Task, *chunks: Any) -> Any:
     """Compute one chunk. `checked` only makes it wait for the check of the files."""
-    return run_fold(fold, parts, *chunks)
+    return run_fold(partial(fold, out=out), parts, *chunks)
 
 
 def _is_cheap_to_check(watched: Provenance) -> bool:
@@ -66,8 +81,10 @@ def _is_cheap_to_check(watched: Provenance) -> bool:
     return all(file.location.local and os.path.isfile(file.location.path) for file in watched.files)
 
 
-def _fold_then_check(fold: Fold, watched: Provenance, parts: Sequence[Part]) -> Array:
-    rows = fold(parts)
+def _fold_then_check(
+    fold: Fold, watched: Provenance, parts: Sequence[Part], out: Array | None
+) -> Array:
+    rows = fold(parts, out=out)
     watched.check_unchanged()
     return rows
 

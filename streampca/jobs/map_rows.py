@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.cells import BadCell
+from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.model.fields import Field
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Mergeable, Summary
 from streampca.core.tiles import Array, cached_rows
 from streampca.data.bad_cells import named, placed
 from streampca.data.schema import Schema
-from streampca.data.source import WHOLE, Part, Source, rows_of
+from streampca.data.source import WHOLE, Block, Part, Source, rows_of
 from streampca.engine.graph import run_fold
 from streampca.engine.lazy import lazy_rows
 from streampca.engine.plan import Plan, Step, Task
@@ -29,6 +31,10 @@ UNBOUNDED = 1 << 40  # stands for a number of rows or bytes that nothing limits
 _LAZY_CHUNK_BYTES = 32 << 20  # of a lazy result; well inside what Dask advises for a chunk
 _MOST_PART_BYTES = 256 << 20  # so that a narrow result still leaves parts for every worker
 _SMALL_WORK = 1 << 22  # multiplications that take less time than planning them would
+_MOST_SMALL_ROWS = 1 << 14  # keeps the temporary copies of small work small, however narrow it is
+_SERIAL_WORK = 1 << 18  # multiplications for which BLAS starts no threads, and need not be told
+# A file of unknown length may be compressed, so a chunk takes only this share of its usual bytes.
+_UNKNOWN_LENGTH_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +43,8 @@ class RowMap:
 
     label: str  # for the progress bar
     source: Source
-    function: Callable[[Any], Array]  # from a block's values to a column for each field
+    function: Callable[..., Array]  # from a block's values to a column for each field
+    takes_out: bool = False  # whether `function` can write its results into an array `out`
     fields: Sequence[Field]
     dtype: np.dtype
     matrix_cells: int  # of the matrices that `function` multiplies by
@@ -54,8 +61,17 @@ class RowMap:
 
     def results(self) -> Results:
         """Return a picklable function that reads some parts and yields their results."""
-        rows = max(RESULT_BYTES // self.row_bytes, 1)
-        return partial(_results, self.function, self.source.schema, rows)
+        return self.mapper().pieces
+
+    def mapper(self) -> "_Mapper":
+        """Return all that a task needs, which leaves out the source."""
+        return _Mapper(
+            function=self.function,
+            takes_out=self.takes_out,
+            schema=self.source.schema,
+            width=len(self.fields),
+            dtype=self.dtype,
+        )
 
     def step(
         self, fold: Callable[[Sequence[Part]], Summary], summary: type[Summary], part_bytes: int
@@ -90,24 +106,35 @@ class RowMap:
         return Run(self.source, replace(resources, checkpoint=None))
 
 
+def apply_if_small(
+    function: Callable[[Array], Array], values: Array, matrix_cells: int
+) -> Array | None:
+    """Return the results of a few rows at once, or None if they must go through `apply`."""
+    work = len(values) * matrix_cells
+    if work >= _SMALL_WORK or len(values) > _MOST_SMALL_ROWS:
+        return None
+    try:
+        if work <= _SERIAL_WORK:
+            return function(values)
+        with one_blas_thread():
+            return function(values)
+    except BadCell:  # `apply` will meet it again, and knows the names with which to report it
+        return None
+
+
 def apply(row_map: RowMap, resources: Resources) -> Any:
     """Return the results without labels: a NumPy array, or a Dask array for stored data."""
-    source, width, dtype = row_map.source, len(row_map.fields), row_map.dtype
-    joined = partial(_joined, row_map.results(), width, dtype)
+    source, mapper = row_map.source, row_map.mapper()
     if source.capabilities.in_memory and (source.rows or 0) * row_map.matrix_cells < _SMALL_WORK:
-        return run_fold(joined, tuple(source.parts(WHOLE)))
-    step = row_map.step(partial(_collect, row_map.results()), _Pieces, _LAZY_CHUNK_BYTES)
+        return run_fold(mapper.joined, tuple(source.parts(WHOLE)))
+    step = row_map.step(mapper.collected, _Pieces, _LAZY_CHUNK_BYTES)
     if source.capabilities.in_memory:
         return _apply_in_memory(row_map, step, resources)
     if not source.capabilities.rereadable:
         with row_map.start(resources) as run:
-            return run.reduce(step).joined(width, dtype)
-    plan = Plan.of(source, step, resources.memory)
-    if source.graph or source.rows is None:  # their parts are large already
-        tasks: list[Task] = [(part,) for part in plan.parts()]
-    else:
-        tasks = list(replace(plan, task_bytes=min(plan.task_bytes, step.most_part_bytes)).tasks())
-    return lazy_rows(source, tasks, joined, width, dtype)
+            return run.reduce(step).joined(mapper.width, mapper.dtype)
+    tasks = _lazy_tasks(Plan.of(source, step, resources.memory))
+    return lazy_rows(source, tasks, mapper.joined, mapper.width, mapper.dtype)
 
 
 def summarise(row_map: RowMap, resources: Resources) -> Scatter:
@@ -116,16 +143,6 @@ def summarise(row_map: RowMap, resources: Resources) -> Scatter:
     step = row_map.step(partial(accumulate, new_accumulator, row_map.function), Scatter, UNBOUNDED)
     with row_map.start(resources) as run, named(row_map.source.schema):
         return run.reduce(step)
-
-
-def _results(
-    function: Callable[[Any], Array], schema: Schema, most_rows: int, parts: Sequence[Part]
-) -> Iterator[tuple[Array, Any]]:
-    for whole in blocks(parts):
-        for block in whole.split(most_rows):
-            with named(schema), placed(block):
-                values = function(block.values)
-            yield values, block.keep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,25 +161,61 @@ class _Pieces(Mergeable):
         return self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)
 
 
-def _collect(results: Results, parts: Sequence[Part]) -> _Pieces:
-    return _Pieces(pieces=tuple(values for values, _ in results(parts)))
+@dataclass(frozen=True, kw_only=True)
+class _Mapper:
+    """Reads parts and applies a RowMap's function to their rows. It can be sent to a worker."""
+
+    function: Callable[..., Array]
+    takes_out: bool
+    schema: Schema
+    width: int  # of the results
+    dtype: np.dtype
+
+    def pieces(self, parts: Sequence[Part]) -> Iterator[tuple[Array, Any]]:
+        """Yield the results and the kept columns, in pieces of at most RESULT_BYTES."""
+        for block in self._blocks(parts):
+            with named(self.schema), placed(block):
+                values = self.function(block.values)
+            yield values, block.keep
+
+    def collected(self, parts: Sequence[Part]) -> _Pieces:
+        """Return all the pieces of the results."""
+        return _Pieces(pieces=tuple(values for values, _ in self.pieces(parts)))
+
+    def joined(self, parts: Sequence[Part], out: Array | None = None) -> Array:
+        """Return the results as one array, which is the start of `out` if that is given."""
+        if out is None:
+            rows = rows_of(parts) or 0
+            if rows <= self._piece_rows:
+                return self.collected(parts).joined(self.width, self.dtype)
+            out = np.empty((rows, self.width), self.dtype)
+        stop = 0
+        for block in self._blocks(parts):
+            start, stop = stop, stop + block.values.shape[0]
+            with named(self.schema), placed(block):
+                if self.takes_out:
+                    self.function(block.values, out=out[start:stop])
+                else:
+                    out[start:stop] = self.function(block.values)
+        return out[:stop]
+
+    @property
+    def _piece_rows(self) -> int:
+        return max(RESULT_BYTES // (self.width * self.dtype.itemsize), 1)
+
+    def _blocks(self, parts: Sequence[Part]) -> Iterator[Block]:
+        for whole in blocks(parts):
+            yield from whole.split(self._piece_rows)
 
 
-def _fill(out: Array, results: Results, parts: Sequence[Part]) -> Array:
-    """Copy each piece of the results to its place in `out`, while it is still in cache."""
-    start = 0
-    for values, _ in results(parts):
-        out[start : start + len(values)] = values
-        start += len(values)
-    return out
-
-
-def _joined(results: Results, width: int, dtype: np.dtype, parts: Sequence[Part]) -> Array:
-    """Return the results of some parts as one array."""
-    rows = rows_of(parts) or 0
-    if rows * width * dtype.itemsize > RESULT_BYTES:
-        return _fill(np.empty((rows, width), dtype), results, parts)
-    return _collect(results, parts).joined(width, dtype)
+def _lazy_tasks(plan: Plan[_Pieces]) -> list[Task]:
+    """Return the parts of each chunk. Small files share a chunk, and are then fetched together."""
+    if plan.source.graph:  # the result keeps the chunks of the input
+        return [(part,) for part in plan.parts()]
+    most_bytes: float = plan.step.most_part_bytes
+    if plan.source.rows is None:
+        most_bytes *= _UNKNOWN_LENGTH_SHARE
+    return list(replace(plan, task_bytes=max(min(plan.task_bytes, most_bytes), 1)).tasks())
 
 
 def _apply_in_memory(row_map: RowMap, step: Step[_Pieces], resources: Resources) -> Array:
@@ -170,11 +223,11 @@ def _apply_in_memory(row_map: RowMap, step: Step[_Pieces], resources: Resources)
     with row_map.start(resources) as run:
         starts = np.cumsum([0, *(part.rows or 0 for part in run.plan(step).parts())])
         out = np.empty((starts[-1], len(row_map.fields)), row_map.dtype)
-        results = row_map.results()
+        mapper = row_map.mapper()
 
         def fill(parts: Sequence[Part]) -> _Pieces:
             if parts:
-                _fill(out[starts[parts[0].number] :], results, parts)
+                mapper.joined(parts, out[starts[parts[0].number] :])
             return _Pieces()
 
         run.reduce(replace(step, fold=fill))

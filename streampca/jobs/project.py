@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from streampca.core.model.fields import Field
-from streampca.core.model.projection import Projection, Reconstruction, score_dtype
-from streampca.core.row_statistics import registry
+from streampca.core.model.projection import score_dtype
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.core.tiles import Array
 from streampca.data.options import Input
@@ -20,25 +20,36 @@ from streampca.errors import InputError
 from streampca.formats.batches import each_batch
 from streampca.formats.opening import is_stream, open_as_fitted, open_scores
 from streampca.fs.failures import extra
-from streampca.jobs.map_rows import RowMap, apply
+from streampca.jobs.map_rows import RowMap, apply, apply_if_small
+from streampca.jobs.prepared import Prepared, prepared_for
 from streampca.results.model import FittedModel
 
 
 class Batches:
     """One result for each batch, computed as it is asked for. It can be read once."""
 
-    def __init__(self, results: Iterator[Any]) -> None:
-        self._results = results
+    def __init__(
+        self, given: Input, result_of: Callable[[Input], Any], *, narrow_width: int | None = None
+    ) -> None:
+        """`narrow_width` is the width of the batches, if their results are much wider."""
+        self._batches = (Input(batch, given.reading) for batch in each_batch(given.data))
+        self._result_of, self._narrow_width = result_of, narrow_width
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        return next(self._results)
+        return self._result_of(next(self._batches))
 
     def compute(self) -> Array:
         """Return the results of all the batches that are left, as one array."""
-        return np.concatenate([np.asarray(result) for result in self])
+        batches: Iterator[Input] = self._batches
+        if self._narrow_width:  # then joining the batches copies less than joining their results
+            batches = _with_matrices_joined(batches, self._narrow_width)
+        results = [np.asarray(self._result_of(batch)) for batch in batches]
+        if not results:
+            raise InputError("There are no batches left. The results can be read only once.")
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.compute(), dtype)
@@ -46,22 +57,12 @@ class Batches:
 
 def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     """Return the scores, labelled as the input is."""
-    prepare = cache(Projection.of_model)  # once for all the batches
-
-    def scores_of(rows: Input) -> Any:
-        return labelled(scoring(fitted, rows, prepare=prepare), resources)
-
-    return _whole_or_each(given, scores_of)
+    return _scores_of(prepared_for(fitted), resources, given)
 
 
 def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     """Return the rows that have these scores, labelled as the fitted features were."""
-    prepare = cache(Reconstruction.of_model)  # once for all the batches
-
-    def rows_of(scores: Input) -> Any:
-        return labelled(reconstructing(fitted, scores, prepare=prepare), resources, fitted.schema)
-
-    return _whole_or_each(given, rows_of)
+    return _rows_of(prepared_for(fitted), resources, given)
 
 
 def component_maps(fitted: FittedModel) -> Any:
@@ -83,59 +84,28 @@ def open_for(fitted: FittedModel, given: Input) -> Source:
     return open_as_fitted(given, fitted.schema, fitted.reading)
 
 
+def plain_fields(names: Sequence[str]) -> tuple[Field, ...]:
+    """Return a field of plain numbers for each name."""
+    return tuple(Field(name=name) for name in names)
+
+
 def scoring(
-    fitted: FittedModel,
-    given: Input,
-    alpha: float | None = None,
-    *,
-    statistics: Sequence[str] = (),
-    prepare: Callable[..., Projection] = Projection.of_model,
+    fitted: FittedModel, given: Input, alpha: float | None = None, *, statistics: Sequence[str] = ()
 ) -> RowMap:
     """Return the map from rows to their scores, followed by the fields of some statistics.
 
     `statistics` are names in the registry. With `alpha`, "outliers" at that rate comes first.
     """
-    source, model, options = open_for(fitted, given), fitted.model, fitted.options
-    dtype = score_dtype(source.dtype)
-    project = prepare(model, options.missing, options.whiten, dtype)
-    scores = RowMap(
-        label="scores",
-        source=source,
-        function=project,
-        fields=plain_fields(tuple(fitted.score_names)),
-        dtype=dtype,
-        matrix_cells=model.components.size,
-    )
+    prepared = prepared_for(fitted)
+    scores = _scoring(prepared, given)
     if alpha is not None:
-        return _with_statistics(scores, fitted, ["outliers", *statistics], alpha)
-    return _with_statistics(scores, fitted, statistics, DEFAULT_ALPHA) if statistics else scores
+        return _with_statistics(scores, prepared, ["outliers", *statistics], alpha)
+    return _with_statistics(scores, prepared, statistics, DEFAULT_ALPHA) if statistics else scores
 
 
-def reconstructing(
-    fitted: FittedModel,
-    given: Input,
-    *,
-    prepare: Callable[..., Reconstruction] = Reconstruction.of_model,
-) -> RowMap:
+def reconstructing(fitted: FittedModel, given: Input) -> RowMap:
     """Return the map from scores to the rows that they stand for."""
-    source = open_scores(given, tuple(fitted.score_names))
-    rebuild = prepare(fitted.model, fitted.options.whiten, score_dtype(source.dtype))
-    return RowMap(
-        label="reconstruction",
-        source=source,
-        function=rebuild,
-        fields=plain_fields(tuple(fitted.feature_labels)),
-        dtype=rebuild.dtype,
-        matrix_cells=fitted.model.components.size,
-    )
-
-
-# A service scores small batches with one model over and over, and making fields would then take
-# longer than the product.
-@lru_cache(maxsize=4)
-def plain_fields(names: tuple[str, ...]) -> tuple[Field, ...]:
-    """Return a field of plain numbers for each name."""
-    return tuple(Field(name=name) for name in names)
+    return _reconstructing(prepared_for(fitted), given)
 
 
 def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
@@ -144,13 +114,62 @@ def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None
     return label(values, row_map.names, schema) if label else values
 
 
+def _scores_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
+    if given.is_ready_for(prepared.schema, prepared.reading):
+        project = prepared.projection(score_dtype(given.data.dtype))
+        if (scores := apply_if_small(project, given.data, prepared.matrix_cells)) is not None:
+            return scores
+    if is_stream(given.data):
+        return Batches(given, partial(_scores_of, prepared, resources))
+    return labelled(_scoring(prepared, given), resources)
+
+
+def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
+    count = len(prepared.score_names)
+    if given.is_bare_matrix(count):
+        rebuild = prepared.reconstruction(score_dtype(given.data.dtype))
+        if (rows := apply_if_small(rebuild, given.data, prepared.matrix_cells)) is not None:
+            return rows
+    if is_stream(given.data):
+        narrow_width = count if 2 * count <= prepared.schema.width else None
+        return Batches(given, partial(_rows_of, prepared, resources), narrow_width=narrow_width)
+    return labelled(_reconstructing(prepared, given), resources, prepared.schema)
+
+
+def _scoring(prepared: Prepared, given: Input) -> RowMap:
+    source = open_as_fitted(given, prepared.schema, prepared.reading)
+    dtype = score_dtype(source.dtype)
+    return RowMap(
+        label="scores",
+        source=source,
+        function=prepared.projection(dtype),
+        fields=prepared.score_fields,
+        dtype=dtype,
+        matrix_cells=prepared.matrix_cells,
+    )
+
+
+def _reconstructing(prepared: Prepared, given: Input) -> RowMap:
+    source = open_scores(given, prepared.score_names)
+    dtype = score_dtype(source.dtype)
+    return RowMap(
+        label="reconstruction",
+        source=source,
+        function=prepared.reconstruction(dtype),
+        takes_out=True,
+        fields=prepared.feature_fields,
+        dtype=dtype,
+        matrix_cells=prepared.matrix_cells,
+    )
+
+
 def _with_statistics(
-    scores: RowMap, fitted: FittedModel, names: Iterable[str], alpha: float
+    scores: RowMap, prepared: Prepared, names: Iterable[str], alpha: float
 ) -> RowMap:
     """Return a map that puts the fields of these statistics after the scores."""
     fields, functions, cells = list(scores.fields), [scores.function], scores.matrix_cells
     for name in dict.fromkeys(names):
-        statistic = registry.find(name)(fitted.model, fitted.options, alpha)
+        statistic = prepared.statistic(name, alpha)
         taken = {field.name for field in fields} & {field.name for field in statistic.fields}
         if taken:
             raise InputError(f'The statistic "{name}" would give a second column "{min(taken)}".')
@@ -167,9 +186,14 @@ def _side_by_side(
     return np.hstack([function(values) for function in functions], dtype=dtype)
 
 
-def _whole_or_each(given: Input, result_of: Callable[[Input], Any]) -> Any:
-    """Return the result for the input, or for a stream of batches one result for each."""
-    if not is_stream(given.data):
-        return result_of(given)
-    batches = (Input(data=batch, reading=given.reading) for batch in each_batch(given.data))
-    return Batches(_whole_or_each(batch, result_of) for batch in batches)
+def _with_matrices_joined(batches: Iterator[Input], width: int) -> Iterator[Input]:
+    """Yield the same rows, with each run of bare matrices of one dtype as one batch."""
+
+    def kind(batch: Input) -> str | None:
+        return str(batch.data.dtype.str) if batch.is_bare_matrix(width) else None
+
+    for dtype, run in groupby(batches, kind):
+        if dtype is None:
+            yield from run
+        else:  # each is copied at once, since a producer may reuse its memory
+            yield Input(np.concatenate([batch.data.copy() for batch in run]))

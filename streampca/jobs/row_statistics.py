@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.row_statistics import registry
 from streampca.core.row_statistics.distances import Distances
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA, RowStatistic
 from streampca.data.options import Input
@@ -14,7 +13,8 @@ from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.jobs.map_rows import RowMap, apply, summarise
-from streampca.jobs.project import labelled, open_for, plain_fields
+from streampca.jobs.prepared import prepared_for
+from streampca.jobs.project import labelled, open_for
 from streampca.results.model import FittedModel
 
 
@@ -62,7 +62,7 @@ class Outliers:
         fitted = self._fitted
         distances = Distances.of_model(fitted.model, fitted.options.missing)
         shares = RowStatistic(
-            fields=plain_fields(tuple(fitted.feature_labels)),
+            fields=prepared_for(fitted).feature_fields,
             compute=partial(distances.contributions, statistic),
             matrix_cells=distances.matrix_cells,
         )
@@ -100,7 +100,7 @@ def _measuring(
     name: str, fitted: FittedModel, given: Input, alpha: float = DEFAULT_ALPHA
 ) -> RowMap:
     """Return the map from rows to one registered statistic."""
-    statistic = registry.find(name)(fitted.model, fitted.options, alpha)
+    statistic = prepared_for(fitted).statistic(name, alpha)
     return _map_of(statistic, open_for(fitted, given))
 
 

@@ -1,5 +1,6 @@
 """Rows to scores and back, a tile at a time."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,11 +19,12 @@ _WEAK_SHARE = 1e-2
 _FLOAT32_RANGE = 1e15
 # With a scale above this, a tiny factor belongs to large values and cannot be neglected.
 _LARGE_SCALE = 1e10
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def score_dtype(dtype: np.dtype) -> np.dtype:
     """Return the dtype of the scores for input of this dtype."""
-    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+    return _FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else _FLOAT64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,23 +63,13 @@ class Projection:
         if centred := self.centring.of_sparse(values, NEAR_ZERO if self.may_round else 1.0):
             return np.asarray(centred.times(self.matrix), self.dtype)
         scores = np.empty((values.shape[0], self.width), self.dtype)
-        cheap = self.may_round and self.dtype == score_dtype(values.dtype)
-        shift, matrix, offset = self._rounded if cheap else self._exact
-        has_empty = self.centring.empty.any()
-        step, buffer = cached_rows(len(matrix)), Buffer()
-        as_it_is = cheap and values.dtype == np.float64 and suits_blas(values)
-        projected_mean = self._projected_mean if as_it_is else None
-        if projected_mean is not None:
-            offset = projected_mean
+        operands, step, buffer = self._operands_for(values), self._tile_rows, Buffer()
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
-                shifted = shift.subtract(tile, buffer) if projected_mean is None else tile
-                if has_empty:
-                    np.copyto(shifted, 0.0, where=self.centring.empty)
-                np.subtract(shifted @ matrix, offset, out=out)
+                operands.project(tile, out, buffer)
                 # A NaN or inf in a row reaches every score of that row.
-                if not np.isfinite(out.sum()):
+                if not math.isfinite(np.vdot(out, out)):
                     out[:] = self.centring.centre(tile, start, buffer) @ self.matrix
                     if np.isinf(out).any():
                         raise InputError(
@@ -85,58 +77,93 @@ class Projection:
                         )
         return scores
 
+    def _operands_for(self, values: Array) -> "_Operands":
+        """Return the cheapest arithmetic that is accurate enough for this block."""
+        if not (self.may_round and self.dtype == score_dtype(values.dtype)):
+            return self._exact
+        if values.dtype == _FLOAT64 and self._unshifted and suits_blas(values):
+            return self._unshifted
+        return self._rounded
+
     @cached_property
-    def _projected_mean(self) -> Array | None:
-        """The mean's own scores, or None where rows must be centred before the product."""
+    def _tile_rows(self) -> int:
+        return cached_rows(len(self.matrix))
+
+    @cached_property
+    def _unshifted(self) -> "_Operands | None":
+        """Centres after the product. None where the mean is too far from zero for that."""
         centring = self.centring
         if centring.empty.any() or (centring.offsets > NEAR_ZERO).any():
             return None
-        return np.asarray(centring.mean @ self.matrix)
+        return _Operands(matrix=self.matrix, offset=centring.mean @ self.matrix)
 
     @cached_property
-    def _exact(self) -> tuple[Shift, Array, Array]:
-        return self._operands(np.dtype(np.float64))
+    def _exact(self) -> "_Operands":
+        return self._shifting_in(_FLOAT64)
 
     @cached_property
-    def _rounded(self) -> tuple[Shift, Array, Array]:
-        return self._operands(self.dtype)
+    def _rounded(self) -> "_Operands":
+        return self._shifting_in(self.dtype)
 
-    def _operands(self, dtype: np.dtype) -> tuple[Shift, Array, Array]:
-        """Return the shift, the matrix, and the scores of what the shift leaves of the mean."""
+    def _shifting_in(self, dtype: np.dtype) -> "_Operands":
+        centring = self.centring
         with np.errstate(all="ignore"):
-            shift = Shift(self.centring.mean, dtype)
-            rest = (self.centring.mean - shift.row) + self.centring.mean_rest
-            return shift, self.matrix.astype(dtype, copy=False), (rest @ self.matrix).astype(dtype)
+            shift = Shift(centring.mean, dtype)
+            rest = (centring.mean - shift.row) + centring.mean_rest
+            return _Operands(
+                shift=shift,
+                empty=centring.empty if centring.empty.any() else None,
+                matrix=self.matrix.astype(dtype, copy=False),
+                offset=(rest @ self.matrix).astype(dtype),
+            )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Operands:
+    """One way to project complete rows: (x - shift) @ matrix - offset."""
+
+    shift: Shift | None = None
+    empty: Array | None = None  # marks the features to ignore, if there are any
+    matrix: Array
+    offset: Array  # the scores of what the shift leaves of the mean
+
+    def project(self, tile: Array, out: Array, buffer: Buffer) -> None:
+        """Write the scores of a tile to `out`."""
+        if self.shift:
+            tile = self.shift.subtract(tile, buffer)
+            if self.empty is not None:
+                np.copyto(tile, 0.0, where=self.empty)
+        np.subtract(tile @ self.matrix, self.offset, out=out)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reconstruction:
     """A function from scores to rows. Features that were always missing come back as NaN."""
 
+    # The components, and below them the mean. With a column of ones beside the scores, one product
+    # gives the rows, and the result is written only once.
     matrix: Array
-    mean: Array
     dtype: np.dtype
 
     @classmethod
     def of_model(cls, model: Model, whiten: bool, dtype: np.dtype) -> "Reconstruction":
         """Return the inverse of a model's projection."""
-        matrix = model.components * model.finite_scale
+        axes = model.components * model.finite_scale
         if whiten:
-            matrix *= np.sqrt(model.explained_variance)[:, None]
-        return cls(matrix=matrix, mean=np.where(model.empty, np.nan, model.mean), dtype=dtype)
-
-    def __call__(self, scores: Any) -> Array:
-        scores = densify(scores)
-        refuse(np.isinf(scores), np.arange(len(scores)), infinite=True)
-        matrix, mean = self._operands
-        rows = np.dot(scores.astype(matrix.dtype, copy=False), matrix)
-        rows += mean
-        return np.asarray(rows, self.dtype)
-
-    @cached_property
-    def _operands(self) -> tuple[Array, Array]:
-        """The matrix and the mean: in float32 if the result is, unless beyond its range."""
-        sizes = np.abs(self.matrix).max(axis=0)
+            axes *= np.sqrt(model.explained_variance)[:, None]
+        sizes = np.abs(axes).max(axis=0)
         ordinary = ((sizes < _FLOAT32_RANGE) & ((sizes > 1 / _FLOAT32_RANGE) | (sizes == 0))).all()
-        dtype = self.dtype if ordinary else np.float64
-        return self.matrix.astype(dtype), self.mean.astype(dtype)
+        mean = np.where(model.empty, np.nan, model.mean)
+        matrix = np.vstack([axes, mean], dtype=dtype if ordinary else _FLOAT64)
+        return cls(matrix=matrix, dtype=dtype)
+
+    def __call__(self, scores: Any, out: Array | None = None) -> Array:
+        """Return the rows of a block of scores, in `out` if it is given."""
+        scores = densify(scores)
+        infinite = np.isinf(scores)
+        if np.count_nonzero(infinite):
+            refuse(infinite, np.arange(len(scores)), infinite=True)
+        with_ones = np.empty((len(scores), len(self.matrix)), self.matrix.dtype)
+        with_ones[:, :-1] = scores
+        with_ones[:, -1] = 1.0
+        return np.asarray(np.matmul(with_ones, self.matrix, out=out), self.dtype)
