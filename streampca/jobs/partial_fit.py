@@ -4,6 +4,7 @@ Small batches wait to be multiplied together, and solving waits until someone as
 """
 
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from streampca.data.derived.weights import with_row_weights
 from streampca.data.gathered import Gathered
 from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
-from streampca.data.source import WHOLE, Source
+from streampca.data.source import WHOLE, Block, Source, row_place
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import InputError
@@ -89,6 +90,14 @@ class RunningSums:
         _check_settings(options, resources)
         if options.missing != self._missing:
             raise InputError(f'Earlier rows were read with missing="{self._missing}". Keep to it.')
+        if (
+            sample_weight is None
+            and given.is_ready_for(self.schema, self.reading)
+            and len(given.data)
+        ):
+            block = Block(values=given.data, place=row_place("X", 0))
+            if self._let_wait([block], given.data.nbytes, resources):
+                return
         given = listed_input(given)
         moments = already_accumulated(given, options.missing, sample_weight)
         if moments is not None:
@@ -131,16 +140,18 @@ class RunningSums:
         self._waiting = Gathered(_MOST_WAITING_BYTES)
 
     def _add_source(self, source: Source, resources: Resources) -> None:
-        if not self._let_wait(source, resources):
-            self._add_scatter(self._accumulate(source, resources))
+        if source.capabilities.in_memory:
+            blocks = (block for part in source.parts(WHOLE) for block in part.read())
+            if self._let_wait(blocks, source.nbytes or 0, resources):
+                return
+        self._add_scatter(self._accumulate(source, resources))
 
-    def _let_wait(self, source: Source, resources: Resources) -> bool:
+    def _let_wait(self, blocks: Iterable[Block], nbytes: int, resources: Resources) -> bool:
         """Copy a batch to the waiting ones if it is small and sound, and tell whether it was."""
         room = min(_MOST_WAITING_BYTES, int(_WAITING_SHARE * resources.memory))
-        nbytes = source.nbytes or 0
-        if not source.capabilities.in_memory or nbytes >= room // 2:
+        if nbytes >= room // 2:
             return False
-        blocks = [block for part in source.parts(WHOLE) for block in part.read()]
+        blocks = list(blocks)
         with self._lock:
             if not all(self._will_be_accepted(block.values) for block in blocks):
                 return False
