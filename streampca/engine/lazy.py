@@ -12,8 +12,8 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.provenance import Provenance
 from streampca.data.source import Part, Source, rows_of
-from streampca.engine.graph import run_fold
 from streampca.engine.plan import Task
+from streampca.engine.stretches import run_fold
 from streampca.errors import ClusterError
 
 # From some parts to their results, which it writes to the keyword `out` unless that is None.

@@ -16,11 +16,11 @@ from streampca.core.tiles import Array, cached_rows
 from streampca.data.bad_cells import named, placed
 from streampca.data.schema import Schema
 from streampca.data.source import WHOLE, Block, Part, Source, rows_of
-from streampca.engine.graph import run_fold
 from streampca.engine.lazy import lazy_rows
 from streampca.engine.plan import Plan, Step, Task
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
+from streampca.engine.stretches import run_fold
 from streampca.solvers.steps import accumulate, accumulator_for_tasks, blocks
 
 # Yields the results and the kept columns of some parts, in pieces of at most RESULT_BYTES.

@@ -11,7 +11,7 @@ from streampca.core.cells import refuse
 from streampca.core.kernels.sparse import CentredSparse
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
-from streampca.core.tiles import Array, Buffer, Shift, cached_rows, densify, is_sparse
+from streampca.core.tiles import Array, Buffer, Shift, cached_rows, is_sparse
 
 
 def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
@@ -74,10 +74,13 @@ class Centring:
 
     def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
         """Yield the rows of each tile and their centred values, which last until the next."""
-        step, buffer = step or cached_rows(len(self.mean)), Buffer()
+        step, buffer, dense = step or cached_rows(len(self.mean)), Buffer(), Buffer()
         for start in range(0, values.shape[0], step):
             rows = slice(start, start + step)
-            yield rows, self.centre(densify(values[rows]), start, buffer)
+            tile = values[rows]
+            if not isinstance(tile, np.ndarray):
+                tile = tile.toarray(out=dense.take(tile.shape, tile.dtype))
+            yield rows, self.centre(tile, start, buffer)
 
     def centre(self, tile: Array, start: int, buffer: Buffer) -> Array:
         """Centre the tile that begins at row `start` of its block. A dropped row is all NaN."""
