@@ -1,6 +1,5 @@
 """What a chunk means that was never written, or is lost. The two cannot be told apart."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.errors import InputError
-from streampca.formats.arrays.boxes import Box, Fetch
+from streampca.formats.arrays.boxes import Box
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +27,6 @@ class AbsentChunks:
         if reading.absent in (None, "gap") and declared.overruled_by(reading).marks_gap(fill):
             rule = "fill"
         return cls(subject=subject, rule=rule, fill=fill)
-
-    def fetch(self, fetch: Fetch, boxes: Sequence[Box]) -> Iterator[Array]:
-        """Fetch the boxes, and apply the rule to each."""
-        for values, box in zip(fetch(boxes), boxes, strict=True):
-            yield self.apply(values, box)
 
     def apply(self, values: Array, box: Box) -> Array:
         """Return a box's values, which stay masked only where absent chunks are gaps."""

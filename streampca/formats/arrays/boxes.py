@@ -1,6 +1,6 @@
 """Boxes, which are rectangular pieces of an array, and the chunks that they touch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -9,9 +9,8 @@ from streampca.core.tiles import Array
 
 # One slice for each axis, each with a start and a stop.
 Box = tuple[slice, ...]
-# Yields the stored values of each box in turn, perhaps in one reused buffer. Where chunks are
-# absent it yields a masked array, with the fill value under the mask.
-Fetch = Callable[[Sequence[Box]], Iterator[Array]]
+# The number of a chunk along each axis.
+Index = tuple[int, ...]
 
 
 def whole_box(shape: Sequence[int]) -> Box:
@@ -34,12 +33,22 @@ def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> tuple[int, ...]
     return tuple(-(-length // max(size, 1)) for length, size in zip(shape, chunks, strict=True))
 
 
-def chunks_in(box: Box, chunks: Sequence[int]) -> list[tuple[int, ...]]:
-    """Return the index of each chunk that a box touches."""
-    sides = zip(box, chunks, strict=True)
-    return list(
-        product(*(range(side.start // size, -(-side.stop // size)) for side, size in sides))
+def grid_of(box: Box, chunks: Sequence[int]) -> Box:
+    """Return the chunks that a box touches, as a box that counts in chunks."""
+    return tuple(
+        slice(side.start // size, -(-side.stop // size)) if side.stop > side.start else slice(0, 0)
+        for side, size in zip(box, chunks, strict=True)
     )
+
+
+def indexes_in(grid: Box) -> list[Index]:
+    """Return the index of each chunk of a grid, in C order."""
+    return list(product(*(range(side.start, side.stop) for side in grid)))
+
+
+def chunks_in(box: Box, chunks: Sequence[int]) -> list[Index]:
+    """Return the index of each chunk that a box touches."""
+    return indexes_in(grid_of(box, chunks))
 
 
 def overlap(box: Box, index: Sequence[int], chunks: Sequence[int]) -> tuple[Box, Box]:
@@ -55,7 +64,7 @@ def overlap(box: Box, index: Sequence[int], chunks: Sequence[int]) -> tuple[Box,
 
 def chunks_filled_with(
     fill: Array, values: Array, box: Box, chunks: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], Box]]:
+) -> Iterator[tuple[Index, Box]]:
     """Yield the index, and the place in `values`, of each chunk that holds only `fill`.
 
     One cell of each chunk is looked at first, so ordinary data costs next to nothing.

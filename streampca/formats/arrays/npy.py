@@ -1,6 +1,5 @@
 """NumPy's .npy files."""
 
-from dataclasses import replace
 from math import prod
 from typing import IO
 
@@ -12,7 +11,9 @@ from streampca.data.source import Source
 from streampca.data.values import check_real
 from streampca.errors import InputError
 from streampca.formats.arrays.axes import Axes
-from streampca.formats.arrays.raw import RawArray
+from streampca.formats.arrays.readers.headers import open_for_parsing
+from streampca.formats.arrays.readers.raw import RawArray
+from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
@@ -21,18 +22,16 @@ from streampca.fs.stamps import Dependency
 def open_npy(file: Location, reading: ReadOptions, listed: Dependency | None = None) -> Source:
     """Open a .npy file. `listed` is its stamp, if a listing has taken it already."""
     reading.refuse(file, "a .npy file", "key")
-    provenance = Provenance.of_files([listed or Dependency.on(file)])
-    with explain_read_errors(file), file.open() as stream:
+    dependency = listed or Dependency.on(file)
+    with explain_read_errors(file), open_for_parsing(file, dependency.size) as stream:
         raw, by_column = _read_header(file, stream)
         check_real(raw.dtype, file)
         _check_length(raw, stream)
-    stored = raw.stored(str(file))
+    stored = StoredArray(name=str(file), shape=raw.shape, dtype=raw.dtype, reader=raw)
     if by_column:
-        stored = replace(stored.transposed(), copies=stored.copies)
+        stored = stored.transposed()
     axes = Axes.of(stored.shape, reading, file)
-    row_axis = len(raw.shape) - 1 - axes.row_axes[0] if by_column else axes.row_axes[0]
-    stored = replace(stored, least_bytes=raw.least_bytes(row_axis))
-    return stored.source(axes, reading, provenance=provenance)
+    return stored.source(axes, reading, provenance=Provenance.of_files([dependency]))
 
 
 def _read_header(file: Location, stream: IO[bytes]) -> tuple[RawArray, bool]:

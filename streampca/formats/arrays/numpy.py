@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from streampca.data.values import as_numbers, exact_float_type
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.boxes import Box
+from streampca.formats.arrays.readers.reader import Reader
 from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.digests import content_digest
 from streampca.fs.locations import Location
@@ -38,14 +39,16 @@ def open_array(
     if isinstance(data, np.memmap) and data.filename is not None:
         pages = _releasable_pages(data)
         provenance = replace(provenance, unwatched=(Location.of(str(data.filename)),))
-    stored = StoredArray(
-        name=name,
-        shape=values.shape,
-        dtype=values.dtype,
-        fetch=partial(_views, values, pages),
-        capabilities=IN_MEMORY,
-    )
+    stored = in_memory(values, name, pages)
     return stored.source(axes, reading, provenance=provenance, coding=coding)
+
+
+def in_memory(values: Array, name: str, pages: mmap.mmap | None = None) -> StoredArray:
+    """Describe an array in memory. `pages` is a map behind it, whose pages may be given back."""
+    reader = _Views(values=values, pages=pages)
+    return StoredArray(
+        name=name, shape=values.shape, dtype=values.dtype, reader=reader, capabilities=IN_MEMORY
+    )
 
 
 def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
@@ -127,8 +130,19 @@ def _releasable_pages(array: Any) -> mmap.mmap | None:
     return array if isinstance(array, mmap.mmap) else None
 
 
-def _views(values: Array, pages: mmap.mmap | None, boxes: Sequence[Box]) -> Iterator[Array]:
-    for count, box in enumerate(boxes, 1):
-        yield values[box]
-        if pages is not None and (count % _BLOCKS_BETWEEN_RELEASES == 0 or count == len(boxes)):
-            pages.madvise(mmap.MADV_DONTNEED)
+@dataclass(frozen=True, kw_only=True)
+class _Views(Reader):
+    """Gives boxes as views. See Reader for its methods."""
+
+    values: Array
+    pages: mmap.mmap | None
+
+    def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        for count, box in enumerate(boxes, 1):
+            yield self.values[box]
+            is_due = count % _BLOCKS_BETWEEN_RELEASES == 0 or count == len(boxes)
+            if self.pages is not None and is_due:
+                self.pages.madvise(mmap.MADV_DONTNEED)
+
+    def memory(self, box: Box) -> int:
+        return int(self.values[box].nbytes)

@@ -32,7 +32,7 @@ def open_array_object(
         return _open_anndata(data, reading)
     reading.refuse(name, "an array", "key")
     if library == "scipy":
-        from streampca.formats.arrays.sparse import open_scipy
+        from streampca.formats.arrays.sparse.matrix import open_scipy
 
         return open_scipy(data, reading, name)
     if library == "dask":

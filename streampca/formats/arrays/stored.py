@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.tiles import Array
 from streampca.data.derived.gaps import AS_STORED, Coding, with_gaps
 from streampca.data.derived.slabs import trimmed
 from streampca.data.limits import check_declared
@@ -29,17 +28,16 @@ from streampca.data.source import (
 from streampca.data.values import check_real
 from streampca.formats.arrays.absent import AbsentChunks, refuse_absent
 from streampca.formats.arrays.axes import Axes
-from streampca.formats.arrays.boxes import (
-    Box,
-    Fetch,
-    chunk_counts,
-    shape_of,
-    whole_box,
-    with_side,
-)
+from streampca.formats.arrays.boxes import Box, chunk_counts, shape_of, whole_box, with_side
+from streampca.formats.arrays.readers.reader import Reader, Transposed, WithLeadingAxis
+from streampca.fs.fetch.wanted import Wanted
 
 # A block of values that need no decoding is doubled while it stays under this share of the room.
 _SMALL_BLOCK_SHARE = 1 / 16
+# A band of chunks is shared among several parts if it is this many parts long, and this large.
+_SHARED_BAND_PARTS, _SHARED_BAND_BYTES = 12, 16 << 20
+# This many bands keep cores busy by themselves, and so do this many chunks in one band.
+_SEVERAL = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,15 +47,10 @@ class StoredArray:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    fetch: Fetch  # picklable, if the capabilities say that it travels
+    reader: Reader  # picklable, if the capabilities say that it travels
     capabilities: Capabilities = IN_FILES
     chunks: tuple[int, ...] | None = None  # what is decoded as a whole
     fill: Any = None  # what an absent chunk reads as; None if nothing can be absent
-    fetch_filled: Fetch | None = None  # a quicker fetch, which does not look for absent chunks
-    # Reading a box takes this many copies of it, and this many bytes beside.
-    copies: int = 1
-    overhead: int = 0
-    least_bytes: int = 0  # of a box, where each costs a request
     bands: Callable[[Axes], list[Band]] | None = None
 
     def source(
@@ -74,15 +67,15 @@ class StoredArray:
         if self.chunks:
             check_declared(self.name, chunks=prod(chunk_counts(self.shape, self.chunks)))
             chunk_width *= self.chunks[axes.feature_axes[0]]
-        array = self
+        array, absent = self, None
         if self.fill is None:
             refuse_absent(reading, self.name)
         else:
             absent = AbsentChunks.of(self.name, self.fill, coding, reading)
-            fetch = (self.fetch_filled or self.fetch) if absent.rule == "fill" else self.fetch
-            array = replace(self, fetch=partial(absent.fetch, fetch))
             coding = replace(coding, masked=absent.rule == "gap")
-        cutter = _Cutter(array=array, axes=axes)
+            if absent.rule == "fill":
+                array = replace(self, reader=self.reader.unmasked())
+        cutter = _Cutter(array=array, axes=axes, absent=absent)
         source = Source(
             name=self.name,
             schema=axes.schema(),
@@ -100,24 +93,15 @@ class StoredArray:
 
     def with_leading_axis(self) -> StoredArray:
         """Return the array with a new first axis of length 1."""
-        return replace(
-            self._fetched_through(_fetch_with_leading_axis),
-            shape=(1, *self.shape),
-            chunks=(1, *self.chunks) if self.chunks else None,
-        )
+        chunks = (1, *self.chunks) if self.chunks else None
+        reader = WithLeadingAxis(self.reader)
+        return replace(self, shape=(1, *self.shape), chunks=chunks, reader=reader, bands=None)
 
     def transposed(self) -> StoredArray:
         """Return the array with its axes in reverse order."""
-        return replace(
-            self._fetched_through(_fetch_transposed),
-            shape=self.shape[::-1],
-            chunks=self.chunks[::-1] if self.chunks else None,
-            copies=self.copies + 1,
-        )
-
-    def _fetched_through(self, adapter: Callable[..., Iterator[Array]]) -> StoredArray:
-        filled = partial(adapter, self.fetch_filled) if self.fetch_filled else None
-        return replace(self, fetch=partial(adapter, self.fetch), fetch_filled=filled, bands=None)
+        chunks = self.chunks[::-1] if self.chunks else None
+        reader = Transposed(self.reader)
+        return replace(self, shape=self.shape[::-1], chunks=chunks, reader=reader, bands=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,10 +110,19 @@ class _Cutter:
 
     array: StoredArray
     axes: Axes
+    absent: AbsentChunks | None
 
     def parts(self, sizing: PartSizing) -> Iterator[Part]:
         """Yield parts that hold whole rows."""
-        return self._parts_of(whole_box(self.axes.shape), sizing)
+        whole = whole_box(self.axes.shape)
+        if not self._shares_bands(sizing):
+            yield from self._parts_of(whole, sizing)
+            return
+        for band in self._cut(whole, self._chunk_layers, sizing):
+            if reader := self.array.reader.shared(band):
+                yield from self._even_parts(band, reader, self._wanted_layers(sizing), sizing)
+            else:
+                yield from self._even_parts(band, self.array.reader, self._chunk_layers, sizing)
 
     def narrowed(self, sizing: PartSizing, columns: slice) -> Iterator[Part]:
         """Yield parts that hold some of the features, and read little else."""
@@ -139,64 +132,120 @@ class _Cutter:
         return (trimmed(part, inside) for part in self._parts_of(box, sizing))
 
     def _parts_of(self, box: Box, sizing: PartSizing) -> Iterator[Part]:
-        axis = self.axes.row_axes[0]
-        layer_bytes = max(self._bytes(with_side(box, axis, 0, 1)), 1)
-        block_layers = self._block_layers(layer_bytes, sizing)
-        block_bytes = block_layers * layer_bytes
+        block_layers = self._block_layers(self._layer_bytes(box), sizing)
+        return self._even_parts(box, self.array.reader, block_layers, sizing)
+
+    def _even_parts(
+        self, box: Box, reader: Reader, block_layers: int, sizing: PartSizing
+    ) -> Iterator[Part]:
+        """Yield parts of a whole number of blocks."""
+        block_bytes = block_layers * self._layer_bytes(box)
         part_layers = block_layers * max(round(sizing.part_bytes / block_bytes), 1)
         # Longer blocks spare the interpreter.
         if not self.array.chunks and 2 * block_bytes <= sizing.room * _SMALL_BLOCK_SHARE:
             block_layers *= 2
-        extent = sizing.span or range(self.axes.shape[axis] if self.axes.rows else 0)
-        for start in extent[::part_layers]:
-            stop = min(start + part_layers, extent.stop)
-            yield self._part(with_side(box, axis, start, stop), block_layers)
+        for piece in self._cut(box, part_layers, sizing):
+            yield self._part(piece, reader.within(piece), block_layers)
+
+    def _cut(self, box: Box, layers: int, sizing: PartSizing) -> Iterator[Box]:
+        """Cut what a box shares with the span that is asked for into pieces of so many layers."""
+        axis = self.axes.row_axes[0]
+        start, stop = box[axis].start, box[axis].stop if self.axes.rows else 0
+        if sizing.span:
+            start, stop = max(start, sizing.span.start), min(stop, sizing.span.stop)
+        for first in range(start, stop, layers):
+            yield with_side(box, axis, first, min(first + layers, stop))
+
+    def _shares_bands(self, sizing: PartSizing) -> bool:
+        """Tell whether a band of chunks fits in memory, and is too much work for one core."""
+        array, axis = self.array, self.axes.row_axes[0]
+        if not array.chunks or sizing.span or not self.axes.rows:
+            return False
+        counts = chunk_counts(array.shape, array.chunks)
+        bands, band_chunks = counts[axis], prod(counts) // counts[axis]
+        # While one thread decodes a lone chunk the others wait, unless they take other bands.
+        pays = bands == 1 or bands < _SEVERAL <= band_chunks
+        chunk_bytes = prod(array.chunks) * array.dtype.itemsize
+        least = max(_SHARED_BAND_PARTS * sizing.part_bytes, _SHARED_BAND_BYTES)
+        return pays and least <= band_chunks * chunk_bytes <= max(sizing.room, chunk_bytes)
+
+    def _wanted_layers(self, sizing: PartSizing) -> int:
+        return max(sizing.block_rows // max(self.axes.layer_rows, 1), 1)
 
     def _block_layers(self, layer_bytes: int, sizing: PartSizing) -> int:
         """Return the layers in one block: whole chunks, unless there is no room for them."""
-        chunks = self.array.chunks
-        wanted = max(sizing.block_rows // max(self.axes.layer_rows, 1), 1)
-        wanted *= max(self.array.least_bytes // (wanted * layer_bytes), 1)
-        chunk_layers = chunks[self.axes.row_axes[0]] if chunks else 1
-        layers = chunk_layers * max(wanted // chunk_layers, 1)
-        if layers * layer_bytes <= max(sizing.room, self._chunk_bytes):
+        array, wanted = self.array, self._wanted_layers(sizing)
+        wanted *= max(array.reader.least_bytes(self.axes.row_axes[0]) // (wanted * layer_bytes), 1)
+        layers = self._chunk_layers * max(wanted // self._chunk_layers, 1)
+        chunk_bytes = prod(array.chunks or (1,)) * array.dtype.itemsize
+        if layers * layer_bytes <= max(sizing.room, chunk_bytes):
             return layers
         # A band of column-wise chunks can be the whole array. It is then read in several goes.
         fitting = max(sizing.room // layer_bytes, 1)
         return 1 << (fitting.bit_length() - 1)
 
-    def _part(self, box: Box, block_layers: int) -> Part:
-        axes, array, lengths = self.axes, self.array, shape_of(box)
-        axis = axes.row_axes[0]
-        block_bytes = self._bytes(with_side(box, axis, 0, min(block_layers, lengths[axis])))
+    def _part(self, box: Box, reader: Reader, block_layers: int) -> Part:
+        axes, lengths = self.axes, shape_of(box)
+        blocks = _Blocks(
+            name=self.array.name,
+            reader=reader,
+            axes=axes,
+            absent=self.absent,
+            box=box,
+            block_layers=block_layers,
+        )
+        first = next(blocks.boxes())
+        memory = reader.memory(first)
         rows_lead = axes.row_axes == tuple(range(len(axes.row_axes)))
-        copies = array.copies if rows_lead or len(box) == 2 else array.copies + 1
-        memory = block_bytes * copies + array.overhead
-        if array.chunks and prod(array.chunks[side] for side in axes.feature_axes) < axes.width:
-            memory += self._chunk_bytes  # a chunk is decoded beside the block that it joins
-        read = partial(_read, array.fetch, axes, name=array.name, box=box, step=block_layers)
+        is_view = rows_lead and not self.array.chunks and not isinstance(reader, Transposed)
+        if len(box) > 2 and not is_view:  # flattening may copy
+            memory += self._bytes(first)
         rows = prod(lengths[side] for side in axes.row_axes)
-        return Part(read=read, nbytes=self._bytes(box), memory=memory, rows=rows)
+        return Part(
+            read=blocks.read,
+            wanted=blocks.wanted,
+            nbytes=self._bytes(box),
+            memory=memory,
+            rows=rows,
+        )
 
     @property
-    def _chunk_bytes(self) -> int:
-        return prod(self.array.chunks or (1,)) * self.array.dtype.itemsize
+    def _chunk_layers(self) -> int:
+        return self.array.chunks[self.axes.row_axes[0]] if self.array.chunks else 1
+
+    def _layer_bytes(self, box: Box) -> int:
+        return max(self._bytes(with_side(box, self.axes.row_axes[0], 0, 1)), 1)
 
     def _bytes(self, box: Box) -> int:
         return prod(shape_of(box)) * self.array.dtype.itemsize
 
 
-def _read(fetch: Fetch, axes: Axes, *, name: str, box: Box, step: int) -> Iterator[Block]:
-    axis = axes.row_axes[0]
-    starts = range(box[axis].start, box[axis].stop, step)
-    boxes = [with_side(box, axis, start, min(start + step, starts.stop)) for start in starts]
-    for values, start in zip(fetch(boxes), starts, strict=True):
-        yield Block(values=axes.flatten(values), place=row_place(name, start * axes.layer_rows))
+@dataclass(frozen=True, kw_only=True)
+class _Blocks:
+    """The recipe of one part."""
 
+    name: str
+    reader: Reader
+    axes: Axes
+    absent: AbsentChunks | None
+    box: Box
+    block_layers: int
 
-def _fetch_with_leading_axis(fetch: Fetch, boxes: Sequence[Box]) -> Iterator[Array]:
-    return (values[np.newaxis] for values in fetch([box[1:] for box in boxes]))
+    def boxes(self) -> Iterator[Box]:
+        """Yield the box of each block."""
+        axis = self.axes.row_axes[0]
+        side = self.box[axis]
+        for start in range(side.start, side.stop, self.block_layers):
+            yield with_side(self.box, axis, start, min(start + self.block_layers, side.stop))
 
+    def wanted(self) -> list[Wanted]:
+        """Name the bytes that `read` will fetch."""
+        return self.reader.wanted(list(self.boxes()))
 
-def _fetch_transposed(fetch: Fetch, boxes: Sequence[Box]) -> Iterator[Array]:
-    return (values.T for values in fetch([box[::-1] for box in boxes]))
+    def read(self) -> Iterator[Block]:
+        """Yield the blocks."""
+        axes, boxes = self.axes, list(self.boxes())
+        for values, box in zip(self.reader.read(boxes), boxes, strict=True):
+            settled = self.absent.apply(values, box) if self.absent else values
+            first_row = box[axes.row_axes[0]].start * axes.layer_rows
+            yield Block(values=axes.flatten(settled), place=row_place(self.name, first_row))

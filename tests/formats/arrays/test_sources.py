@@ -116,7 +116,7 @@ def test_masked_cells_are_missing():
 def test_a_truncated_chunk_is_an_error(kind, size):
     path = SOURCES[kind]()
     os.truncate(f"{path}/{'2.0' if kind == 'zarr 2' else 'c/2/0'}", size)
-    with pytest.raises(StreamPCAError, match="x.zarr, .*chunk"):
+    with pytest.raises(StreamPCAError, match="x.zarr, (chunk|shard) "):
         PCA(2).fit(path)
 
 

@@ -55,22 +55,20 @@ def open_matrix(
         )
     if not is_sparse_group(node):
         raise InputError(f"{name}: is a table, not a matrix. Choose another with key (--key).")
-    from streampca.formats.arrays.sparse import StoredSparse
+    from streampca.formats.arrays.sparse.matrix import ARRAY_NAMES, StoredSparse
 
     reading.refuse(name, "a sparse matrix", "sample_dims")
     layout = text_of(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
     rows, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
     Axes.of((rows, width), ReadOptions(), name)
     provenance = group.provenance(node, *labels)
-    opener, capabilities = group.sparse_opener(node)
-    fill = group.stored(node["data"], name).fill
+    arrays = {key: group.stored(node[key], f"{name}, {key}") for key in ARRAY_NAMES}
     matrix = StoredSparse(
         name=name,
         shape=(rows, width),
-        open_arrays=opener,
+        **arrays,
         by_column=layout.startswith("csc"),
-        capabilities=capabilities,
-        absent=AbsentChunks.of(f"{name}, data", fill, AS_STORED, reading),
+        absent=AbsentChunks.of(f"{name}, data", arrays["data"].fill, AS_STORED, reading),
     )
     return matrix.source(reading, provenance)
 

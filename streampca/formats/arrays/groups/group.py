@@ -2,8 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,12 @@ from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
-from streampca.data.source import Capabilities
 from streampca.errors import InputError, listed
 from streampca.formats.arrays.groups.cf import Attributes, text_of
 from streampca.formats.arrays.stored import StoredArray
 
 # The names of variables that give the edges of cells, and are no data.
 BOUNDS = re.compile(r"(^|[/_])(bounds|bnds)($|_)")
-Opener = Callable[[], AbstractContextManager[Mapping[str, Any]]]
 
 
 class Group(ABC):
@@ -56,9 +53,9 @@ class Group(ABC):
         """Tell, without reading its values, whether any of an array is unwritten or lost."""
         return False
 
-    def sparse_opener(self, node: Any) -> tuple[Opener, Capabilities]:
-        """Return how a task gets at the three arrays of a sparse matrix, and where it can."""
-        raise InputError(f"{self.name}: this format holds no sparse matrices.")
+    def fill(self, array: Any) -> Any:
+        """Return what an absent chunk reads as, or None if nothing can be absent."""
+        return None
 
     def variable_name(self, array: Any) -> str:
         """Return an array's name within its parent."""

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -17,9 +16,6 @@ from streampca.formats.arrays.grids import with_labels
 from streampca.formats.arrays.groups.cf import quantity_of
 from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.groups.row_dims import choose_rows
-
-# Boxes that are cut across the stored order take many reads, so each is at least this large.
-_SCATTERED_BOX_BYTES = 16 << 20
 
 
 def open_variable(
@@ -44,8 +40,6 @@ def open_variable(
         if rows.new_dim in coords:
             coords[rows.new_dim] = coords[rows.new_dim].set_dims(rows.new_dim)
     axes = Axes.of(stored.shape, rows.reading, name, dims)
-    if axes.row_axes[0] != 0 and not stored.chunks:
-        stored = replace(stored, least_bytes=_SCATTERED_BOX_BYTES)
     source = stored.source(axes, reading, provenance=provenance, coding=group.coding(array, name))
     is_found_by_name = reading.key is None and group.parent(array) is not None
     quantity = quantity_of(group.variable_name(array) if is_found_by_name else None, array.attrs)

@@ -3,8 +3,6 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from math import prod
 from typing import Any
 
 import h5py
@@ -23,19 +21,16 @@ from streampca.formats.arrays.groups.cf import (
     netcdf_fill,
     text_of,
 )
-from streampca.formats.arrays.groups.group import Group, Opener, is_array
+from streampca.formats.arrays.groups.group import Group, is_array
+from streampca.formats.arrays.hdf5.direct import direct_reader
 from streampca.formats.arrays.hdf5.elsewhere import OtherFiles, is_provided, other_files
 from streampca.formats.arrays.hdf5.handles import NodeOpener, file_of, load_filters, path_of
-from streampca.formats.arrays.hdf5.reader import fetch_boxes, opened_members
+from streampca.formats.arrays.hdf5.reader import LibraryReader
 from streampca.formats.arrays.hdf5.unwritten import has_unwritten
 from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
 
-# HDF5's caches of chunks and of metadata, for one open file.
-_CACHE_BYTES = 8 << 20
-# Each read takes h5py's global lock, so a box is at least this large.
-_LEAST_BOX_BYTES = 4 << 20
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _BOOKKEEPING = ("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
@@ -76,18 +71,20 @@ class Hdf5Group(Group):
         others, dtype = self._other_files(array), np.dtype(array.dtype)
         if others.incomplete:
             self._check_incomplete_source(array, name, others)
-        fetch = partial(fetch_boxes, opener=opener, name=name, provided=others.provided)
+        shape, reader = _shape(array), None
+        if capabilities.travels and opener.file and shape == array.shape:
+            reader = direct_reader(array, name, opener.file)
+        through_h5py = LibraryReader(
+            name=name, opener=opener, dtype=dtype, chunks=array.chunks, provided=others.provided
+        )
         stored = StoredArray(
             name=name,
-            shape=_shape(array),
+            shape=shape,
             dtype=dtype,
-            fetch=fetch,
-            fetch_filled=partial(fetch, masks_absent=False),
+            reader=reader or through_h5py,
             capabilities=capabilities,
             chunks=array.chunks,
-            fill=array.fillvalue,
-            overhead=2 * prod(array.chunks or (0,)) * dtype.itemsize + _CACHE_BYTES,
-            least_bytes=_LEAST_BOX_BYTES,
+            fill=self.fill(array),
         )
         # MATLAB writes its arrays column by column, and HDF5 takes that for the transpose.
         return stored.transposed() if "MATLAB_class" in array.attrs else stored
@@ -147,12 +144,8 @@ class Hdf5Group(Group):
     def has_absent(self, array: Any) -> bool:
         return has_unwritten(array) or not is_provided(array, self._other_files(array))
 
-    def sparse_opener(self, node: Any) -> tuple[Opener, Capabilities]:
-        opener, capabilities = self._opener(node)
-        provided = {
-            key: self._other_files(node[key]).provided for key in ("data", "indices", "indptr")
-        }
-        return partial(opened_members, opener, provided), capabilities
+    def fill(self, array: Any) -> Any:
+        return array.fillvalue
 
     def choose(self, reading: ReadOptions) -> tuple[Any, str]:
         if reading.key and not is_array(self.node):
@@ -164,7 +157,8 @@ class Hdf5Group(Group):
         file = self._file_of(node) if path else None
         if self.dependency is None or file is None:
             return NodeOpener(file=file, path=path, handle=node), IN_THIS_PROCESS
-        return NodeOpener(file=file, path=path), IN_FILES
+        size = self.dependency.size if file == self.file else None
+        return NodeOpener(file=file, path=path, size=size), IN_FILES
 
     def _file_of(self, node: Any) -> Location | None:
         """Return the file that holds a node, which is another behind an external link."""

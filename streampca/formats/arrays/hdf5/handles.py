@@ -2,26 +2,32 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import h5py
 
 from streampca.errors import InputError, MissingExtraError
+from streampca.formats.arrays.readers.headers import open_for_parsing
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 
 @contextmanager
-def opened(file: Location, inside: str = "/") -> Iterator[Any]:
+def opened(file: Location, inside: str = "/", size: int | None = None) -> Iterator[Any]:
     """Open a file for reading, and give one of its nodes."""
-    with explain_read_errors(file), ExitStack() as stack:
-        if file.local:
-            root = _open_local(file.path)
-        else:
-            root = h5py.File(stack.enter_context(file.open()), "r")
-        yield stack.enter_context(root)[inside]
+    with (
+        explain_read_errors(file),
+        open_for_parsing(file, size) as stream,
+        open_root(file, stream) as root,
+    ):
+        yield root[inside]
+
+
+def open_root(file: Location, stream: IO[bytes]) -> Any:
+    """Open a remote file through its stream. A local one goes by name, so that links are found."""
+    return _open_local(file.path) if file.local else h5py.File(stream, "r")
 
 
 def opened_if_possible(file: Location) -> AbstractContextManager[Any]:
@@ -39,6 +45,7 @@ class NodeOpener:
 
     file: Location | None
     path: str
+    size: int | None = None  # of the file, if it is known
     handle: Any = None
     # Whether the process that sent it is writing to the file, and so holds the file's lock.
     held_by_sender: bool = False
@@ -49,7 +56,7 @@ class NodeOpener:
             return nullcontext(self.handle)
         if self.held_by_sender:
             return _opened_unlocked(self.file, self.path)
-        return opened(self.file, self.path)
+        return opened(self.file, self.path, self.size)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the handle behind, once all that was written through it is in the file."""

@@ -52,8 +52,7 @@ def provenance_behind(
             with explain_read_errors(group.name):
                 found.append(group.provenance(stored))
                 decoded = _markers_decoded(group, stored, coding) if through_xarray else AS_STORED
-                fill = group.stored(stored, group.name).fill
-                absent = AbsentChunks.of(subject, fill, decoded, reading)
+                absent = AbsentChunks.of(subject, group.fill(stored), decoded, reading)
                 if absent.rule != "fill" and group.has_absent(stored):
                     raise absent.error_in_unknown_place(group.name)
     if not has_chunks:

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import IN_THIS_PROCESS, Source
 from streampca.formats.arrays.axes import Axes
-from streampca.formats.arrays.boxes import Box
+from streampca.formats.arrays.boxes import Box, shape_of
 from streampca.formats.arrays.grids import with_labels
 from streampca.formats.arrays.groups import cf
 from streampca.formats.arrays.groups.group import BOUNDS, choose_key
@@ -23,7 +23,9 @@ from streampca.formats.arrays.groups.row_dims import choose_rows
 from streampca.formats.arrays.lazy.behind import lazily_indexed, provenance_behind
 from streampca.formats.arrays.lazy.undecoded import NAME, markers_seen, remaining_coding
 from streampca.formats.arrays.numpy import open_array
+from streampca.formats.arrays.readers.reader import Reader
 from streampca.formats.arrays.stored import StoredArray
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 # xarray holds a box as it is read, masked, unpacked and indexed, and each call is slow.
@@ -95,16 +97,29 @@ def _open_values(data: Any, axes: Axes, reading: ReadOptions, coding: Coding) ->
         name=NAME,
         shape=data.shape,
         dtype=data.dtype,
-        fetch=partial(_slices, data.variable),
+        reader=_Slices(data.variable),
         capabilities=IN_THIS_PROCESS,
         chunks=tuple(int(np.max(size)) for size in sizes) if preferred else None,
-        copies=_COPIES,
-        least_bytes=_LEAST_BOX_BYTES,
     )
     if is_one_row:
         stored = stored.with_leading_axis()
     return stored.source(axes, replace(reading, absent=None), provenance=provenance, coding=coding)
 
 
-def _slices(variable: Any, boxes: Sequence[Box]) -> Iterator[Array]:
-    return (np.asarray(variable[box]) for box in boxes)
+@dataclass(frozen=True)
+class _Slices(Reader):
+    """Has xarray read the boxes of a lazy variable. See Reader for its methods."""
+
+    variable: Any
+
+    def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        for box in boxes:
+            with explain_read_errors(NAME):
+                values = self.variable[box].values
+            yield values
+
+    def memory(self, box: Box) -> int:
+        return int(_COPIES * prod(shape_of(box)) * self.variable.dtype.itemsize)
+
+    def least_bytes(self, row_axis: int) -> int:
+        return _LEAST_BOX_BYTES

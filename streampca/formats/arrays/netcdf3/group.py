@@ -1,8 +1,10 @@
 """A NetCDF-3 file as a Group."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
@@ -23,6 +25,7 @@ class Netcdf3Group(Group):
     node: Variables
     name: str
     file: Dependency
+    stream: IO[bytes]  # from which the header was read
 
     def arrays(self) -> Mapping[str, Variable]:
         return self.node
@@ -33,7 +36,7 @@ class Netcdf3Group(Group):
                 f"{name}: is truncated: the file has {self.node.file_bytes:,} bytes and needs "
                 f"{array.raw.end:,}. Copy or write it again."
             )
-        return replace(array.raw.stored(name), least_bytes=array.raw.least_bytes(row_axis=0))
+        return StoredArray(name=name, shape=array.shape, dtype=array.dtype, reader=array.raw)
 
     def coding(self, array: Variable, name: str) -> Coding:
         return coding_of(array.attrs, array.dtype, name, netcdf_fill(array.attrs, array.dtype))
@@ -48,7 +51,10 @@ class Netcdf3Group(Group):
         return Provenance.of_files([self.file])
 
     def label_values(self, array: Variable) -> Array:
-        fetch = self.stored(array, f"{self.name}, {array.name}").fetch
-        native = array.dtype.newbyteorder("=")
-        (values,) = (each.astype(native) for each in fetch([whole_box(array.shape)]))
-        return values
+        stored, raw = self.stored(array, f"{self.name}, {array.name}"), array.raw
+        if raw.record_bytes:
+            values = stored.reader.read_one(whole_box(array.shape))
+        else:  # such labels mostly follow the header, and have come with it
+            self.stream.seek(raw.offset)
+            values = np.frombuffer(self.stream.read(raw.end - raw.offset), raw.dtype)
+        return values.reshape(array.shape).astype(array.dtype.newbyteorder("="))

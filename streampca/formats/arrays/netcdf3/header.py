@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from streampca.formats.arrays.raw import RawArray
+from streampca.formats.arrays.readers.raw import RawArray
 from streampca.fs.locations import Location
 
 _TYPES = dict(

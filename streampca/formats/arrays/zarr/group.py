@@ -2,10 +2,8 @@
 
 import base64
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,20 +11,18 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
 from streampca.data.provenance import Provenance
-from streampca.data.source import IN_FILES, IN_THIS_PROCESS, Capabilities
+from streampca.data.source import IN_FILES, IN_THIS_PROCESS
 from streampca.data.values import check_real
 from streampca.errors import InputError
 from streampca.formats.arrays.groups.cf import Attributes, coding_of
-from streampca.formats.arrays.groups.group import Group, Opener
+from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.stored import StoredArray
 from streampca.formats.arrays.zarr import layout, stores
-from streampca.formats.arrays.zarr.chunks import PREFETCH_BYTES, ChunkReader
+from streampca.formats.arrays.zarr.chunks import chunk_reader
+from streampca.formats.arrays.zarr.files import Members, members_below
 from streampca.formats.arrays.zarr.pipeline import PipelineReader
+from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
-
-# zarr holds a box as stored bytes, decoded chunks, shards and the result, and each call is slow.
-_PIPELINE_COPIES = 4
-_PIPELINE_BOX_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +32,7 @@ class ZarrGroup(Group):
     node: Any
     name: str
     listed: Dependency | None = None  # the stamp of all of it, if a listing has taken that
+    _stamped: dict[str, Dependency] = field(default_factory=dict)
     _parents: dict[int, Any] = field(default_factory=dict)
 
     def arrays(self) -> dict[str, Any]:
@@ -51,27 +48,25 @@ class ZarrGroup(Group):
         layout.check_no_pickle(array, name)
         check_real(np.dtype(array.dtype), name)
         array = stores.with_absolute_path(array)
-        folder, chunks = stores.folder_of(array), layout.chunk_shape(array)
-        chunk_bytes = prod(chunks) * np.dtype(array.dtype).itemsize
-        reader = ChunkReader.of(array, folder) if folder else None
-        stored = StoredArray(
+        folder, reader, bands = stores.folder_of(array), None, None
+        if folder:
+            members = self._members(folder)
+            reader = chunk_reader(array, name, folder, members)
+            if layout.is_regular(array) and (self.listed is None or self.listed.is_verifiable):
+                bands = partial(layout.bands_of, array, folder, members)
+        return StoredArray(
             name=name,
             shape=array.shape,
             dtype=np.dtype(array.dtype),
-            fetch=(reader or PipelineReader(array, name)).fetch,
-            capabilities=_capabilities(array),
-            chunks=chunks,
-            fill=layout.fill_of(array),
-            overhead=chunk_bytes,
+            reader=reader or PipelineReader(array, name),
+            capabilities=IN_FILES if stores.location_of(array) else IN_THIS_PROCESS,
+            chunks=layout.chunk_shape(array),
+            fill=self.fill(array),
+            bands=bands,
         )
-        shows_changes = self.listed is None or self.listed.is_verifiable
-        if folder and layout.is_regular(array) and shows_changes:
-            stored = replace(stored, bands=partial(layout.bands_of, array, folder))
-        if reader is None:
-            return replace(stored, copies=_PIPELINE_COPIES, least_bytes=_PIPELINE_BOX_BYTES)
-        if not reader.folder.local:
-            return replace(stored, overhead=chunk_bytes + 2 * max(PREFETCH_BYTES, chunk_bytes))
-        return stored
+
+    def fill(self, array: Any) -> Any:
+        return layout.fill_of(array)
 
     def coding(self, array: Any, name: str) -> Coding:
         dtype, fill = np.dtype(array.dtype), array.fill_value
@@ -113,9 +108,7 @@ class ZarrGroup(Group):
         places = [stores.location_of(array) for array in arrays]
         found = {place.path: place for place in places if place}
         files = [self.listed] if self.listed else []
-        for path, place in found.items():
-            if not (self.listed and f"{path}/".startswith(f"{self.listed.location.path}/")):
-                files.append(Dependency.on(place))
+        files += [self._stamp(place) for place in found.values() if not self._is_listed(place)]
         # An array may be a link out of its store, so an output must keep clear of each by itself.
         unwatched = list(found.values())
         return Provenance(
@@ -123,17 +116,24 @@ class ZarrGroup(Group):
         )
 
     def has_absent(self, array: Any) -> bool:
-        return layout.has_absent_chunks(array)
+        folder = stores.folder_of(array)
+        members = self._members(folder) if folder else None
+        return layout.has_absent_chunks(array, self.name, folder, members)
 
-    def sparse_opener(self, node: Any) -> tuple[Opener, Capabilities]:
-        readers = {}
-        for key in ("data", "indices", "indptr"):
-            array, name = node[key], f"{self.name}, {key}"
-            layout.check_no_pickle(array, name)
-            readers[key] = PipelineReader(stores.with_absolute_path(array), name)
-        opener: Any = partial(nullcontext, readers)
-        return opener, _capabilities(node)
+    def _is_listed(self, place: Location) -> bool:
+        return bool(self.listed and f"{place.path}/".startswith(f"{self.listed.location.path}/"))
 
+    def _stamp(self, place: Location) -> Dependency:
+        """Return the stamp of the listed store, or of the outermost folder stamped so far."""
+        if self.listed and self._is_listed(place):
+            return self.listed
+        for path, dependency in self._stamped.items():
+            if f"{place.path}/".startswith(f"{path}/"):
+                return dependency
+        return self._stamped.setdefault(place.path, Dependency.on(place))
 
-def _capabilities(node: Any) -> Capabilities:
-    return IN_FILES if stores.location_of(node) else IN_THIS_PROCESS
+    def _members(self, folder: Location) -> Members | None:
+        """Return an array's files, from the one listing that stamps it."""
+        stamped = self._stamp(folder)
+        inside = folder.path.removeprefix(stamped.location.path).strip("/")
+        return members_below(stamped.members, inside) if stamped.members else None

@@ -1,4 +1,4 @@
-"""Reading through zarr itself, for shards, zip files and rarer codecs, with absent chunks masked.
+"""Reading through zarr itself, for zip files and rarer codecs, with absent chunks masked.
 
 zarr gives an absent chunk the fill value and does not say so. So the array is read with an
 unlikely fill value in place of its own. Only a box with a whole chunk of that value is read again,
@@ -8,36 +8,47 @@ with the true one, and the cells that differ are those that are absent.
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 import zarr
 
 from streampca.core.tiles import Array
-from streampca.formats.arrays.boxes import Box, chunks_filled_with, chunks_in, equals_fill
-from streampca.formats.arrays.zarr.layout import fill_of, is_regular
+from streampca.formats.arrays.boxes import Box, chunks_filled_with, chunks_in, equals_fill, shape_of
+from streampca.formats.arrays.readers.reader import Reader
+from streampca.formats.arrays.zarr.files import ArrayFiles
+from streampca.formats.arrays.zarr.layout import chunk_shape, fill_of, is_regular
 from streampca.formats.arrays.zarr.stores import folder_of, uneven_chunks_allowed
 from streampca.fs.failures import explain_read_errors
 
 # Repeated, either byte gives a finite number of any type that is rare in data.
 _UNLIKELY_BYTES = (0xA5, 0x5A)
+# zarr holds a box as stored bytes, decoded chunks, shards and the result, and each call is slow.
+_COPIES = 4
+_LEAST_BOX_BYTES = 8 << 20
 
 
-class PipelineReader:
-    """An open Zarr array, indexed by boxes."""
+class PipelineReader(Reader):
+    """Reads an open Zarr array. See Reader for its methods."""
 
     def __init__(self, array: Any, name: str) -> None:
-        self.shape, self.dtype = array.shape, np.dtype(array.dtype)
         self._array, self._name, self._fill = array, name, fill_of(array)
         self._chunks = array.chunks if is_regular(array) else None
         self._probe_fill = _another_value(self._fill)
         self._probe = _with_fill_value(array, self._probe_fill)
 
-    def fetch(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        """Yield the values of each box."""
-        return (self[box] for box in boxes)
+    def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        return map(self._read_box, boxes)
 
-    def __getitem__(self, box: Box) -> Array:
+    def memory(self, box: Box) -> int:
+        cells = _COPIES * prod(shape_of(box)) + 2 * prod(chunk_shape(self._array))
+        return int(cells * self._fill.itemsize)
+
+    def least_bytes(self, row_axis: int) -> int:
+        return _LEAST_BOX_BYTES
+
+    def _read_box(self, box: Box) -> Array:
         corner = [side.start for side in box]
         with explain_read_errors(f"{self._name}, the chunks from index {corner}"):
             probed = np.asarray(self._probe[box])
@@ -60,8 +71,7 @@ class PipelineReader:
         folder, array = folder_of(self._array), self._array
         if folder is None:
             return
-        if not (folder / (".zarray" if array.metadata.zarr_format == 2 else "zarr.json")).exists():
-            raise FileNotFoundError("the array is no longer there")
+        ArrayFiles.of(array, folder).check_still_there()
         if self._chunks and array.shards:
             for index in chunks_in(box, array.shards):
                 shard = folder / array.metadata.encode_chunk_key(index)

@@ -9,26 +9,25 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from streampca.errors import InputError, listed
+from streampca.formats.arrays.zarr.files import Members
+from streampca.formats.arrays.zarr.listed import ListedStore
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
-def open_node(location: Location) -> Any:
-    """Open the array or group at a path, read-only: any other mode would create a mistyped one."""
+def open_node(location: Location, members: Members | None = None) -> Any:
+    """Open the array or group at a path. `members` is its listing, if that has been taken."""
     with explain_read_errors(location):
         inside = ""
         if location.local and not location.is_folder() and zipfile.is_zipfile(location.path):
             inside = _root_in_zip(location)
             store: Any = ZipStore(location.path, mode="r")
-        elif location.local:
-            store = LocalStore(location.path, read_only=True)
-        elif location.name.lower().endswith(".zip"):
+        elif not location.local and location.name.lower().endswith(".zip"):
             raise InputError(f"{location}: a zipped Zarr store must be local. Download it.")
         else:
-            url = location.fs.unstrip_protocol(location.path)
-            store = FsspecStore.from_url(url, location.fs.storage_options, read_only=True)
+            store = ListedStore(location, members)
         try:
             # Consolidated metadata can be stale, and some writers' cannot be parsed.
             return zarr.open(store, path=inside, mode="r", use_consolidated=False)
@@ -53,7 +52,7 @@ def member_arrays(group: Any) -> dict[str, Any]:
         members: Any = ()
         with suppress(FileNotFoundError):
             members = group.members(max_depth=None)
-        if not members and isinstance(group.store, FsspecStore):
+        if not members and isinstance(group.store, FsspecStore | ListedStore):
             consolidated = zarr.open_group(group.store, path=group.path, mode="r")
             if consolidated.metadata.consolidated_metadata:
                 members = [(key, group[key]) for key, _ in consolidated.members(max_depth=None)]
@@ -68,7 +67,7 @@ def parent_of(array: Any) -> Any:
             return zarr.open_group(array.store, path=above, mode="r", use_consolidated=False)
         folder = folder_of(array)
         group_file = ".zgroup" if array.metadata.zarr_format == 2 else "zarr.json"
-        if folder and (folder.parent / group_file).exists():
+        if folder and (folder.parent / group_file).is_file():
             return open_node(folder.parent)
     return None
 
@@ -76,6 +75,8 @@ def parent_of(array: Any) -> Any:
 def folder_of(node: Any) -> Location | None:
     """Return the folder of an array or group, or None for a store that has no folders."""
     store = node.store
+    if isinstance(store, ListedStore):
+        return store.folder / node.path if node.path else store.folder
     if isinstance(store, LocalStore):
         return Location.of(store.root / node.path)
     if isinstance(store, FsspecStore):

@@ -1,0 +1,1 @@
+"""Readers of boxes that several formats share. All get their bytes from fs.fetch."""

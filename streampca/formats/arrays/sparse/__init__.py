@@ -1,0 +1,1 @@
+"""Compressed sparse matrices: SciPy's in memory, and AnnData's in files."""
