@@ -73,8 +73,9 @@ dry_run = switch("--dry-run", help="Print the solver, passes and memory, and sto
 keep = _name_list("--keep", "Columns to copy beside the scores; never features.")
 missing = click.option(
     "--missing",
-    type=click.Choice(["error", "drop", "mean"], case_sensitive=False),
-    help="Refuse a gap (the default), drop its row, or fill in the column's mean.",
+    type=click.Choice(["error", "drop", "mean", "model"], case_sensitive=False),
+    help="Refuse a gap (the default), drop its row, fill in the column's mean, or model the "
+    "observed cells alone.",
 )
 model_options = _group(
     click.option(

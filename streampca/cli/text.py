@@ -127,9 +127,10 @@ def _how_read(result: Result) -> list[str]:
     lines = []
     if result.get("sample_dims"):
         lines.append(f"Dimensions taken as rows: {listed(result['sample_dims'])}")
+    modelled = result.get("options", {}).get("missing") == "model"
     gaps = {
-        "rows_dropped": "Rows dropped for a gap",
-        "cells_filled": "Cells filled with their column's mean",
+        "rows_dropped": "Rows with no observed cell" if modelled else "Rows dropped for a gap",
+        "cells_filled": "Gaps modelled" if modelled else "Cells filled with their column's mean",
         "empty_features": "Features left out because they are missing in every row",
     }
     return lines + [f"{note}: {result[key]:,}" for key, note in gaps.items() if result[key]]

@@ -26,7 +26,8 @@ class BadCell(InputError):
             )
         return (
             f"{place}: column {column} is missing (NaN). "
-            'Use missing="drop" or missing="mean" (--missing), or exclude the column.'
+            'Use missing="drop" or missing="mean" (--missing), or exclude the column. '
+            'With many gaps, missing="model" is the more accurate.'
         )
 
 

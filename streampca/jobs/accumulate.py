@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.model.options import check_summable
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Tree
 from streampca.data.bad_cells import named
@@ -24,6 +25,7 @@ from streampca.results.moments import Accumulated
 from streampca.solvers.steps import accumulating
 from streampca.store.moments import read_moments, write_moments
 
+_WHO = "Moments and accumulate"
 _KIND = "moments"
 # Starts the origin of an input file that is the same however often the file is rewritten.
 _ANY_VERSION = "path "
@@ -43,6 +45,7 @@ def accumulate(
     output: OutputFile | None = None,
 ) -> Accumulated:
     """Sum an input's rows in one pass. Checkpoints last until `output` is written."""
+    check_summable(missing, _WHO)
     given = listed_input(given)
     moments = already_accumulated(given, missing, sample_weight)
     if moments is not None:
@@ -74,6 +77,7 @@ def accumulate(
 
 def estimate(given: Input, missing: str, resources: Resources) -> dict[str, Any]:
     """Return what accumulating would take, without reading any rows."""
+    check_summable(missing, _WHO)
     moments = already_accumulated(given, missing, None)
     if moments is not None:
         merging = 3 * moments.scatter.products.nbytes  # two sides and their sum

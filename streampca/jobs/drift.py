@@ -92,12 +92,14 @@ def _current(reference: FittedModel, other: FittedModel | Input, resources: Reso
         as_fitted = replace(moments, schema=reference.schema, reading=reference.reading)
         scatter = moments.scatter_aligned_with(as_fitted, "the moments", "the model")
         moments = Accumulated(scatter=scatter, schema=schema, reading=reference.reading)
-        fitted = fit_moments(moments, _options(reference, moments.count), resources, passes=0)
+        # Summed rows bring their own policy for gaps.
+        options = _options(reference, moments.count, missing="error")
+        fitted = fit_moments(moments, options, resources, passes=0)
         return _Current(fitted=fitted, moments=moments)
 
     source = replace(open_for(reference, given), schema=schema)
     weighted = given.reading.weights is not None or reference.reading.weights is not None
-    options = _options(reference, source.rows)
+    options = _options(reference, source.rows, missing=reference.options.missing)
     fitted, moments = fit_source(source, given.reading, options, resources, weighted=weighted)
     return _Current(fitted=fitted, moments=moments, source=source)
 
@@ -118,15 +120,17 @@ def _in_reference_scale(reference: FittedModel) -> Schema:
     return replace(reference.schema, weights=np.where(model.empty, 0.0, 1 / model.scale))
 
 
-def _options(reference: FittedModel, rows: float | None) -> Options:
+def _options(reference: FittedModel, rows: float | None, *, missing: str) -> Options:
     """Return the options for a model of the new rows."""
     model, width = reference.model, reference.schema.width
     most = min(int(np.count_nonzero(~model.empty)), int(rows or width))
-    count = max(min(len(model.components) + _SPARE_COMPONENTS, most), 1)
+    # What missing="model" expects in a gap depends on the count, so both fits take the same.
+    spare = 0 if missing == "model" else _SPARE_COMPONENTS
+    count = max(min(len(model.components) + spare, most), 1)
     return Options(
-        n_components=None if width <= _FEW_FEATURES else count,
+        n_components=None if spare and width <= _FEW_FEATURES else count,
         center=reference.options.center,
-        missing=reference.options.missing,
+        missing=missing,
     )
 
 

@@ -2,6 +2,7 @@
 
 from streampca.errors import InputError
 from streampca.solvers.covariance import CovarianceSolver
+from streampca.solvers.em import EMSolver
 from streampca.solvers.gram import GramSolver
 from streampca.solvers.iterative import IterativeSolver
 from streampca.solvers.protocol import AUTO, Solver
@@ -19,3 +20,4 @@ def register_solver(solver: Solver) -> None:
 register_solver(CovarianceSolver())
 register_solver(GramSolver())
 register_solver(IterativeSolver())
+register_solver(EMSolver())

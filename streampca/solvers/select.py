@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from streampca.core.model.options import Options, check_choice
+from streampca.core.model.options import Options, check_choice, check_summable
 from streampca.engine.progress import log
 from streampca.engine.resources import require
 from streampca.engine.run import Run
@@ -29,6 +29,7 @@ def check_solver(options: Options) -> None:
 def require_one_pass(options: Options, what: str) -> None:
     """Refuse a solver that would read `what` a second time."""
     check_solver(options)
+    check_summable(options.missing, what)
     if options.solver != AUTO and SOLVERS[options.solver].needs_rereading:
         raise InputError(
             f'{what} cannot be read again, as solver="{options.solver}" needs. Use "auto".'

@@ -11,6 +11,7 @@ from streampca.core.cells import refuse
 from streampca.core.kernels.sparse import CentredSparse
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
+from streampca.core.observed.completion import Completion
 from streampca.core.tiles import Array, Buffer, Shift, cached_rows, is_sparse
 
 
@@ -31,6 +32,7 @@ class Centring:
     missing: str
     offsets: Array  # each mean over its column's spread; NaN for a column of zeros
     dtype: type = np.float64
+    completion: Completion | None = None  # what fills a gap under missing="model"
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
@@ -42,6 +44,7 @@ class Centring:
             empty=model.empty,
             missing=missing,
             offsets=_offsets(model.mean, model.scale, model.column_variance),
+            completion=Completion.of_model(model) if missing == "model" else None,
         )
 
     @classmethod
@@ -99,6 +102,8 @@ class Centring:
             refuse(gaps, positions)
         elif self.missing == "mean":
             np.copyto(centred, self.column_mean - self.mean, where=gaps)
+        elif self.completion:
+            self.completion.fill(centred, gaps)
         else:
             centred[gaps.any(axis=1)] = np.nan
         return centred

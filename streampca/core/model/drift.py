@@ -238,8 +238,9 @@ def _angles(cosines: Array) -> Array:
 
 
 def _independent_rows(model: Model) -> float:
-    """Return the number of draws behind a model. A heavy row is still one draw."""
-    return min(model.n_samples, model.n_rows)
+    """Return the number of draws behind a model. A heavy row is one draw, and a gap is none."""
+    cells = model.n_rows * int(np.count_nonzero(~model.empty))
+    return min(model.n_samples, model.n_rows) * (1 - model.cells_filled / cells)
 
 
 def _share_error(model: Model) -> float:

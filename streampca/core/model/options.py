@@ -67,7 +67,7 @@ def check_summable(missing: str, what: str) -> None:
     if missing == "model":
         raise InputError(
             f'{what} cannot be used with missing="model" (--missing model), which reads the rows '
-            'many times. Give stored data or an array to fit, or use missing="mean" or "drop".'
+            'many times. Give all the rows to fit, or use missing="mean" or "drop".'
         )
 
 

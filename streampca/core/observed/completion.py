@@ -29,18 +29,30 @@ class Completion:
         varying = model.column_variance > 0
         left = np.count_nonzero(varying) - np.count_nonzero(model.explained_variance)
         share = max(float(model.residual[0]) / max(int(left), 1), LEAST_NOISE)
-        return cls(model=model, noise=share * (model.total_variance or 1.0), used=varying)
+        return cls.with_noise(model, share * (model.total_variance or 1.0), used=varying)
+
+    @classmethod
+    def with_noise(cls, model: Model, noise: float, *, used: Array) -> "Completion":
+        """Describe the `used` features, with variance `noise` away from the components."""
+        variances = model.explained_variance[model.explained_variance > 0]
+        if 0 < len(variances) == np.count_nonzero(used):
+            # No direction is left, so any noise below the least variance gives the same Gaussian.
+            noise = float(variances[-1]) / 2
+        return cls(model=model, noise=noise, used=used)
 
     def fill(self, centred: Array, gaps: Array) -> None:
         """Fill the gaps of rows from which the mean has been taken, in place."""
+        clear_gaps(centred, ~gaps)
         for rows, posterior in self.posteriors(centred, gaps):
             filled = posterior.predicted()
             filled *= self.model.finite_scale
-            centred[rows] = np.where(gaps[rows], filled, centred[rows])
+            filled *= gaps[rows]
+            centred[rows] += filled
 
     def posteriors(self, centred: Array, gaps: Array) -> Iterator[tuple[Array, Posterior]]:
         """Yield the positions of the rows that have gaps, in batches, with their posterior."""
-        with_gaps, step = np.flatnonzero(gaps.any(axis=1)), batch_length(len(self._loadings))
+        with_gaps = np.flatnonzero((gaps & self.used).any(axis=1))
+        step = batch_length(len(self._loadings))
         for start in range(0, len(with_gaps), step):
             rows = with_gaps[start : start + step]
             values, observed = centred[rows] / self.model.scale, ~gaps[rows] & self.used

@@ -70,8 +70,24 @@ class Posterior:
         deviates = (np.cbrt(squares / (self.noise * freedom)) - 1 + variance) / np.sqrt(variance)
         return np.where(self.freedom > _LEAST_FREEDOM, deviates, 0.0)
 
-    def log_likelihood(self, squares: Array) -> Array:
-        """Return the log-density of each row's observed cells, given its squared residuals' sum."""
+    def residuals_as_if_complete(self, freedom: int) -> Array:
+        """Return the residuals, scaled to be as unusual for complete rows as they are for these.
+
+        `freedom` is the number of directions that a complete row has away from the factors.
+        """
+        residuals = self.residuals()
+        squares, variance = np.einsum("ij,ij->i", residuals, residuals), 2 / (9 * freedom)
+        root = np.maximum(1 - variance + self.misfit(squares) * np.sqrt(variance), 0.0)
+        telling = (self.freedom > _LEAST_FREEDOM) & (squares > 0)
+        wanted = self.noise * freedom * root**3
+        ratios = np.divide(wanted, squares, out=np.ones(len(root)), where=telling)
+        residuals *= np.sqrt(ratios)[:, None]
+        return residuals
+
+    def log_likelihood(self) -> Array:
+        """Return the log-density of each row's observed cells."""
+        residuals = self.residuals()
+        squares = np.einsum("ij,ij->i", residuals, residuals)
         distance = squares / self.noise + np.einsum("in,in->n", self.factors, self.factors)
         volume = self._systems.log_determinants()
         volume += (self.cells - len(self.loadings)) * np.log(self.noise)
@@ -97,7 +113,7 @@ def groups_of_pairs(pairs: int, width: int) -> Iterator[slice]:
 
 
 def clear_gaps(values: Array, observed: Array) -> None:
-    """Put 0 in the float64 cells that are not observed, whatever they hold."""
+    """Put 0 in the cells that are not observed, whatever they hold."""
     # On the bits, since NaN times 0 is NaN, and a masked copy is slow where gaps are scattered.
-    bits = values.view(np.int64)
+    bits = values.view(f"i{values.itemsize}")
     np.multiply(bits, observed, out=bits)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, Buffer, densify
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,13 +49,25 @@ class Distances:
         return self.model.components[: np.count_nonzero(self.model.explained_variance)]
 
     def _split(self, values: Any) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield, for each tile, its rows, its whitened scores and its residual."""
-        directions = self._directions
+        """Yield each tile's rows, whitened scores and residual, which lasts until the next."""
+        directions, completion = self._directions, self.centring.completion
         whiten = self.model.inverse_deviation[: len(directions)]
         nothing_left = len(directions) == np.count_nonzero(~self.model.empty)
-        for rows, scaled in self.centring.tiles(values):
-            scaled /= self.model.scale
+        freedom = int(np.count_nonzero(self.model.column_variance)) - len(directions)
+        scaled_buffer, residual_buffer = Buffer(), Buffer()
+        for rows, centred in self.centring.tiles(values):
+            scaled = scaled_buffer.take(centred.shape, np.float64)
+            np.divide(centred, self.model.scale, out=scaled)
             scores = scaled @ directions.T
-            # Multiplying by zero keeps the NaN of a row that is dropped.
-            residual = scaled * 0.0 if nothing_left else scaled - scores @ directions
+            residual = residual_buffer.take(scaled.shape, np.float64)
+            if nothing_left:  # multiplying by zero keeps the NaN of a row that is dropped
+                np.multiply(scaled, 0.0, out=residual)
+            else:
+                np.subtract(scaled, np.matmul(scores, directions, out=residual), out=residual)
+            if completion and freedom:
+                # A filled cell fits too well, so the observed ones stand in for the whole row.
+                gaps = np.isnan(densify(values[rows]))
+                for some, posterior in completion.posteriors(centred, gaps):
+                    as_if_complete = posterior.residuals_as_if_complete(freedom)
+                    residual[some] = np.where(completion.used, as_if_complete, residual[some])
             yield rows, scores * whiten, residual

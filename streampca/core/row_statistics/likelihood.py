@@ -1,16 +1,19 @@
 """The log-likelihood of each scaled row under probabilistic PCA (Tipping and Bishop)."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from streampca.core.model.centring import Centring
 from streampca.core.model.fields import Field
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
+from streampca.core.observed.completion import Completion
 from streampca.core.row_statistics.distances import Distances
 from streampca.core.row_statistics.statistic import RowStatistic
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, densify
 
 
 def prepare(model: Model, options: Options, alpha: float) -> RowStatistic:
@@ -22,9 +25,15 @@ def prepare(model: Model, options: Options, alpha: float) -> RowStatistic:
     log_determinant = np.log(variances).sum() + (size - len(variances)) * np.log(noise)
     constant = log_determinant + size * np.log(2 * np.pi)
     distances = Distances.of_model(model, options.missing)
+    compute = partial(_log_likelihood, distances, constant, noise)
+    if options.missing == "model":
+        completion = Completion.with_noise(model, noise, used=~model.empty)
+        plain = Distances.of_model(model, "drop")
+        of_complete_rows = partial(_log_likelihood, plain, constant, noise)
+        compute = partial(_of_observed_cells, completion, of_complete_rows)
     return RowStatistic(
         fields=[Field(name="log_likelihood")],
-        compute=partial(_log_likelihood, distances, constant, noise),
+        compute=compute,
         matrix_cells=distances.matrix_cells,
     )
 
@@ -32,3 +41,14 @@ def prepare(model: Model, options: Options, alpha: float) -> RowStatistic:
 def _log_likelihood(distances: Distances, constant: float, noise: float, values: Any) -> Array:
     t2, q = distances.t2_and_q(values)
     return np.asarray(-(constant + t2 + q / noise) / 2)[:, None]
+
+
+def _of_observed_cells(
+    completion: Completion, of_complete_rows: Callable[[Any], Array], values: Any
+) -> Array:
+    """Return the log-likelihood of what each row holds: its gaps are integrated out."""
+    result = of_complete_rows(values)
+    for rows, centred in Centring.of_model(completion.model, "mean").tiles(values):
+        for some, posterior in completion.posteriors(centred, np.isnan(densify(values[rows]))):
+            result[rows][some, 0] = posterior.log_likelihood()
+    return result
