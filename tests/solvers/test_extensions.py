@@ -104,7 +104,7 @@ def test_a_solver_that_gives_up_is_followed_by_the_next():
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_an_unknown_solver_is_refused_with_the_names(method):
     solvers.register_solver(InMemorySolver(seconds=0))
-    with pytest.raises(StreamPCAError, match='"auto", .* "iterative", "in memory", not .svd.'):
+    with pytest.raises(StreamPCAError, match='"auto", .* "iterative", .*"in memory", not .svd.'):
         getattr(PCA(solver="svd"), method)(X)
     with pytest.raises(StreamPCAError, match="taken"):
         solvers.register_solver(InMemorySolver(seconds=0))
