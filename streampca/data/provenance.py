@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from streampca.errors import InputError
 from streampca.fs.digests import digest
+from streampca.fs.failures import changed_while_read
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency, first_changed
 
@@ -108,8 +108,4 @@ class Provenance:
     def check_unchanged(self) -> None:
         """Refuse to go on if a file is no longer as it was when the source was opened."""
         if changed := first_changed(self.files):
-            raise InputError(
-                f"{changed}: changed while it was being read, or since it was opened, so the "
-                "result would not be of the data that was meant. Run again when nothing is "
-                "writing to it."
-            )
+            raise changed_while_read(changed)

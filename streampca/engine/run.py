@@ -176,9 +176,10 @@ class Run:
         with closing(progress):
             try:
                 total = self._finish_pass(plan, reached, progress)
-            except InputError:
-                # A change is the likelier cause of what looks like damage.
-                self.source.provenance.check_unchanged()
+            except InputError as error:
+                # A change is the likelier cause of what looks like damage, unless the link is dead.
+                if not isinstance(error.__cause__, ConnectionError):
+                    self.source.provenance.check_unchanged()
                 raise
         if not self._keeping:  # which checks once, after its last pass
             self.source.provenance.check_unchanged()

@@ -8,7 +8,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import IO, Any
 
-from streampca.fs.fetch.requests import download
 from streampca.fs.locations import Location
 
 
@@ -79,7 +78,7 @@ class Downloaded(Fetched):
         left = memoryview(out).cast("B")
         while len(left):
             stop = start + len(left)
-            data = self._longest_from(start, stop) or download(self._location, start, stop)
+            data = self._longest_from(start, stop) or self._location.download(start, stop)
             left[: len(data)] = data
             left, start = left[len(data) :], start + len(data)
 
@@ -111,7 +110,7 @@ class OnScratch(Fetched):
             index = bisect_right(self._starts, start) - 1
             length = min(self._stops[index] - start, len(left)) if index >= 0 else 0
             if length <= 0:
-                left[:] = download(self._location, start, start + len(left))
+                left[:] = self._location.download(start, start + len(left))
                 return
             self._disk.read_into(start, left[:length])
             left, start = left[length:], start + length
