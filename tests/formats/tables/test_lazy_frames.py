@@ -7,6 +7,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 from deltalake import DeltaTable, write_deltalake
@@ -14,7 +15,7 @@ from pyarrow import fs
 
 import streampca
 from streampca import PCA, StreamPCAError
-from tests.reference import correlated
+from tests.reference import assert_right, correlated
 
 FRAME = pd.DataFrame(correlated(50, 3), columns=list("abc"))
 READERS = {
@@ -72,3 +73,29 @@ def test_kept_columns_are_in_the_lazy_scores():
     computed = scores.compute()
     assert computed["user_id"].equals(frame["user_id"])
     np.testing.assert_allclose(computed[["pc1", "pc2"]], pca.transform(FRAME), atol=1e-12)
+
+
+def test_a_delta_table_that_polars_scans():
+    write_deltalake("delta", FRAME.assign(day=np.arange(50) // 20), partition_by=["day"])
+    pca = PCA(2).fit(pl.scan_delta("delta"))
+    assert_right(pca, FRAME.to_numpy())
+    with pytest.raises(StreamPCAError, match="input"):
+        pca.write_scores(pl.scan_delta("delta"), "delta/scores.parquet")
+
+
+def test_a_word_past_the_rows_that_dask_looked_at():
+    store(pd.concat([FRAME] * 4), "x.csv")
+    assert_right(PCA(2).fit(dd.read_csv("x.csv", blocksize=3000)), np.tile(FRAME, (4, 1)))
+    Path("x.csv").write_text(Path("x.csv").read_text() + "1,oops,3\n")
+    with pytest.raises(StreamPCAError, match="(?s)Pass the path itself.*oops"):
+        PCA(2).fit(dd.read_csv("x.csv", blocksize=3000))
+
+
+def test_a_category_that_looks_like_a_partition_key_is_not_left_out_silently(caplog):
+    frame = FRAME.assign(dose=pd.Categorical(np.arange(50, dtype=np.int32) // 20 * 50))
+    assert PCA(2).fit(streampca.open(frame, exclude="dose")).n_features_in_ == 3
+    assert not caplog.records
+    assert PCA(2).fit(pa.Table.from_pandas(frame)).n_features_in_ == 3
+    assert '"dose" looks like a partition key' in caplog.text
+    frame["dose"] = frame["dose"].cat.as_ordered()
+    assert PCA(2).fit(pa.Table.from_pandas(frame)).n_features_in_ == 4

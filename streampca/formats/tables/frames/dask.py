@@ -1,6 +1,6 @@
 """Dask DataFrames. Each partition is a part, and results come back as a lazy frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +12,7 @@ from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import COMPUTED_BY_DASK, Part, PartSizing, Place, Source
 from streampca.errors import InputError
+from streampca.formats.registry import kind_by_name
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
@@ -52,7 +53,35 @@ def open_dask_frame(lazy: Any, reading: ReadOptions, expected: Schema | None) ->
     # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
     kept = frame.names[len(frame.selection.numeric) :] if reading.given("keep") else []
     label = partial(_as_lazy_frame, needed, partitions, kept)
-    return replace(source, graph=partitions[0].dask, label=label)
+    graph = partitions[0].dask
+    if any(kind_by_name(file.name) == "text" for file in files):
+        graph = _explaining_guessed_types(graph)
+    return replace(source, graph=graph, label=label)
+
+
+def _explaining_guessed_types(graph: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return the graph with each task wrapped in `_run_explained`."""
+    from dask.task_spec import Task, TaskRef
+
+    wrapped = dict(graph)
+    for key, task in wrapped.items():
+        if isinstance(task, Task):
+            needed = list(task.dependencies)
+            wrapped[key] = Task(key, partial(_run_explained, task, needed), *map(TaskRef, needed))
+    return wrapped
+
+
+def _run_explained(task: Any, keys: list[Any], *values: Any) -> Any:
+    """Run a task, and refuse text whose later rows do not fit the types that Dask guessed."""
+    try:
+        return task(dict(zip(keys, values, strict=True)))
+    except ValueError as error:
+        if not str(error).startswith("Mismatched dtypes"):
+            raise
+        raise InputError(
+            f"{_NAME}: later rows of its text do not fit the types of the first. Pass the path "
+            f"itself, which reads whole numbers as floats and names a bad line. Dask says: {error}"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -157,7 +186,7 @@ def _indexed(columns: list[str], kept: list[str], values: Any, partition: Any) -
 
     if values.ndim == 1:
         return pandas.Series(values, partition.index, name=columns[0])
-    results = pandas.DataFrame(values, partition.index, columns)
+    results = pandas.DataFrame(values, partition.index, columns, copy=False)
     stored = {str(column): column for column in partition.columns}
     # A kept name that is not stored is the index, which the results have already.
     for position, name in enumerate(filter(stored.__contains__, kept)):

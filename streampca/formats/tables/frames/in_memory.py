@@ -11,7 +11,7 @@ import pyarrow as pa
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
-from streampca.data.source import IN_MEMORY, Part, PartSizing, Source
+from streampca.data.source import IN_MEMORY, Part, PartSizing, Source, log
 from streampca.errors import InputTypeError
 from streampca.formats.tables.columns import is_vector
 from streampca.formats.tables.frames.batched import Frame
@@ -31,15 +31,24 @@ def open_in_memory(
     """Open a frame, an Arrow table or batch, or an Arrow array of vectors."""
     with explain_read_errors(name):
         table, index = as_table(data)
+    keys = list(_partition_keys(table))
     header = Header.of_arrow(
         table.schema,
         name=name,
-        labels=[*index, *_partition_keys(table)],
+        labels=[*index, *keys],
         peek=partial(peek_table, table),
         scan=partial(scan_table, table, name),
         more_to_come=is_batch,
     )
     frame = Frame.of(header, reading, expected)
+    settled = {*frame.names, *header.pick(reading.exclude, required=False)} if keys else set()
+    if expected is None and reading.columns is None and (unsure := set(keys) - settled):
+        log.warning(
+            '%s: column "%s" looks like a partition key, and is no feature. '
+            "Name it in columns to use it, or in exclude to confirm this.",
+            name,
+            min(unsure),
+        )
     table, row_bytes = table.select(frame.names), frame.selection.row_bytes
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
@@ -108,11 +117,11 @@ def _partition_keys(table: Any) -> Iterator[str]:
     """Yield the columns that Arrow or pandas made of folder names when they read the table.
 
     Nothing marks them but their form: they come last, as dictionaries of int32 or text, and
-    keep one value for many rows.
+    keep one value for many rows. They are never ordered.
     """
     for position in reversed(range(table.num_columns)):
         field = table.field(position)
-        if not pa.types.is_dictionary(field.type):
+        if not pa.types.is_dictionary(field.type) or field.type.ordered:
             return
         if field.type.value_type == pa.int32():
             values = table.column(position)[:_KEY_SAMPLE_ROWS].to_pylist()

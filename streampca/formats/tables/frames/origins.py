@@ -1,5 +1,6 @@
 """The files behind lazy frames, so that they are not written over and their changes are seen."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,8 @@ from streampca.fs.failures import without_credentials
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
 from streampca.fs.stamps import Dependency
+
+_SCANNED_PATH = re.compile(r"SCAN \[(.+?)(?:, |\]$)", re.MULTILINE)
 
 
 def watching(files: Iterable[Location], unwatched: Sequence[Location] = ()) -> Provenance:
@@ -108,8 +111,31 @@ def dask_files(frame: Any) -> Iterator[Location]:
             unvisited += node.operands
 
 
+def polars_tables(frame: Any) -> list[str]:
+    """Upstream: return a file of each Delta or Iceberg table that a LazyFrame scans.
+
+    The printed plan names one once it is optimised.
+    """
+    if not _scans_table(frame):
+        return []
+    named = set(_SCANNED_PATH.findall(frame.explain(optimized=False)))
+    return [path for path in _SCANNED_PATH.findall(frame.explain()) if path not in named]
+
+
+def _scans_table(frame: Any) -> bool:
+    return "PythonDataset SCAN" in frame.explain(optimized=False)
+
+
 def polars_paths(frame: Any) -> Iterator[str]:
-    """Upstream: yield the paths and URLs that a LazyFrame scans, from the nodes of its plan."""
+    """Upstream: yield the paths and URLs that a LazyFrame scans, from the nodes of its plan.
+
+    Visiting a plan with a Delta or Iceberg table never returns, as it keeps the GIL from the
+    thread that lists the table. Such a plan gives only the first path of each other scan.
+    """
+    if _scans_table(frame):
+        printed = _SCANNED_PATH.findall(frame.explain(optimized=False))
+        yield from (path for path in printed if "/" in path or "." in path)
+        return
     plan = frame._ldf.visit()
     unvisited = [plan.get_node()]
     while unvisited:

@@ -12,6 +12,7 @@ from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
 from streampca.formats.tables.frames.conversion import from_polars
 from streampca.formats.tables.frames.in_memory import peek_table
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
+from streampca.fs import hive
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 
@@ -23,14 +24,17 @@ def open_lazy_polars(lazy: Any, reading: ReadOptions, expected: Schema | None) -
     with explain_read_errors(_NAME):
         arrow_schema = from_polars(lazy.clear().collect()).schema
         paths = list(origins.polars_paths(lazy))
+        folders = [path.rpartition("/")[0] for path in origins.polars_tables(lazy)]
+    tables = list(map(hive.table_folder, folders))
+    below = [folder.removeprefix(table) for folder, table in zip(folders, tables, strict=True)]
     # Polars keeps its credentials to itself, so what it reads from a store cannot be watched.
     urls = [path for path in paths if "://" in path and not path.startswith("file://")]
     on_disk = map(Location.of, sorted(set(paths).difference(urls)))
-    provenance = origins.watching(on_disk, unwatched=origins.protected(urls))
+    provenance = origins.watching(on_disk, unwatched=origins.protected([*urls, *tables]))
     header = Header.of_arrow(
         arrow_schema,
         name=_NAME,
-        labels=origins.varying_keys(paths),
+        labels=origins.varying_keys(paths).union(*map(hive.folder_keys, below)),
         peek=partial(_peek, lazy),
         scan=partial(_scan, lazy),
     )

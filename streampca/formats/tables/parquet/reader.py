@@ -16,7 +16,7 @@ from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
 from streampca.data.source import Block, Place, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
-from streampca.formats.tables.columns import feature_dtype, is_text
+from streampca.formats.tables.columns import is_text
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
@@ -43,15 +43,18 @@ class Reader:
     any_stored: str  # read for its length if nothing but keys is wanted
     batch_rows: int
     columns_at_once: int  # how many columns' readers fit in memory
+    # The type of the blocks, if all the columns to read are stored floats and are features.
+    plain_dtype: np.dtype | None
 
     def __call__(self) -> Iterator[Block]:
-        with self.groups.opened() as file:
-            if len(self.names) > self.columns_at_once:
-                yield from self._through_scratch(file)
-            elif self._suits_whole_columns(file):
-                yield from self._by_whole_columns(file)
-            else:
-                yield from self._by_batches(file)
+        if len(self.names) > self.columns_at_once:
+            read, whole_chunks = self._through_scratch, False
+        elif self._suits_whole_columns():
+            read, whole_chunks = self._by_whole_columns, True
+        else:
+            read, whole_chunks = self._by_batches, False
+        with self.groups.opened(whole_chunks=whole_chunks) as file:
+            yield from read(file)
 
     def _by_batches(self, file: OpenFile) -> Iterator[Block]:
         start = 0
@@ -59,25 +62,17 @@ class Reader:
             yield from decode(self.selection, batch, self._place(start))
             start += len(batch)
 
-    def _suits_whole_columns(self, file: OpenFile) -> bool:
+    def _suits_whole_columns(self) -> bool:
         """One column at a time decodes twice as fast, and takes no more memory at this length."""
         rows = self.groups.rows
-        if not _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8:
-            return False
-        if self.unstored or len(self.names) > len(self.selection.columns):
-            return False
-        arrow_schema = file.reader(self.names).arrow.schema_arrow
-        floats = (pa.float32(), pa.float64())
-        plain = not any(self.selection.shapes)
-        return plain and all(arrow_schema.field(name).type in floats for name in self.names)
+        is_plain = self.plain_dtype is not None
+        return is_plain and _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8
 
     def _by_whole_columns(self, file: OpenFile) -> Iterator[Block]:
         parquet, start = file.reader(self.names), 0
-        arrow_schema = parquet.arrow.schema_arrow
-        dtype = feature_dtype([arrow_schema.field(name).type for name in self.names])
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
-                values = buffer.take((rows, len(self.names)), dtype, by_column=True)
+                values = buffer.take((rows, len(self.names)), self.plain_dtype, by_column=True)
                 targets = list(zip(self.names, values.T, strict=True))
                 across_cores(partial(self._fill_columns, parquet, group), _shares(targets))
                 yield Block(values=values, place=self._place(start))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from streampca.fs.locations import Location
 
 # What each column reads at a time. Bytes from a store come through Python, so in longer steps.
 _DISK_STEP_BYTES, _FETCHED_STEP_BYTES = 64 << 10, 512 << 10
+_FIRST_PAGES_BYTES = 3 << 20  # a column's dictionary and its first page
 # Each run of a small file reads all of it, so it is cut only if it holds more values than this.
 _SMALL_FILE_CELLS = 1 << 20
 
@@ -58,14 +59,25 @@ class RowGroups:
         ranges = np.vstack([self.chunks.reshape(-1, 2), *footer]).clip(0, self.file_size)
         return [Wanted.of(self.file, *_joined(ranges))]
 
+    def beginnings(self) -> "RowGroups":
+        """Return the same for a reader that may stop early. It fetches the rest as it goes."""
+        if self.chunks is None:
+            return self
+        limits = self.chunks[..., :1] + _FIRST_PAGES_BYTES
+        return replace(self, chunks=np.minimum(self.chunks, limits))
+
     @contextmanager
-    def opened(self) -> Iterator["OpenFile"]:
-        """Open the file, and refuse it if it no longer has these row groups."""
+    def opened(self, *, whole_chunks: bool = False) -> Iterator["OpenFile"]:
+        """Open the file, and refuse it if it no longer has these row groups.
+
+        With `whole_chunks`, each column of a row group is read in one go.
+        """
         with explain_read_errors(self.file), ExitStack() as stack:
             source, step = self._source(stack)
             if source.size() != self.file_size:
                 raise changed(self.file)
-            yield OpenFile(self, source, footer=self._footer_pieces(source), step=step)
+            footer = self._footer_pieces(source)
+            yield OpenFile(self, source, footer=footer, step=0 if whole_chunks else step)
 
     def _source(self, stack: ExitStack) -> tuple[Any, int]:
         """Return a file for Arrow, and the step in which to read it: 0 if it is in memory."""

@@ -19,7 +19,7 @@ from streampca.formats.tables.columns import feature_dtype, is_untyped
 from streampca.formats.tables.decoding import KEPT_BYTES
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.formats.tables.hive import Keys
-from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Footer
+from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Columns, Footer
 from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
 from streampca.formats.tables.parquet.row_groups import cut_row_groups
 from streampca.formats.tables.parquet.tails import read_footers
@@ -112,6 +112,7 @@ def _parts(
     stored, row_bytes = alike[0].footer.columns.names, selection.row_bytes
     unstored = frozenset(alike[0].keys.kinds).difference(stored).intersection(names)
     positions = _positions(stored, names) or [0]
+    plain_dtype = _plain_dtype(alike[0].footer.columns, selection, names)
     # The selected columns are taken to be up to four times as large as the average one.
     sharing = min(len(stored), 4 * len(names))
     # From a store, a part's bytes come all at once.
@@ -135,6 +136,7 @@ def _parts(
                     any_stored=stored[0],
                     batch_rows=batch_rows,
                     columns_at_once=at_once,
+                    plain_dtype=plain_dtype,
                 ),
                 wanted=groups.wanted,
                 nbytes=rows * row_bytes,
@@ -153,6 +155,15 @@ def _columns_at_once(count: int, column_bytes: int, room: int) -> int:
     if count * column_bytes > 5 * room:
         count = max(3 * room // column_bytes, 1)
     return min(count, MOST_COLUMNS_AT_ONCE)
+
+
+def _plain_dtype(stored: Columns, selection: Selection, names: list[str]) -> np.dtype | None:
+    """Return the type that holds the columns to read, if all are stored floats and features."""
+    kind_of = dict(zip(stored.names, stored.kinds, strict=True))
+    kinds, floats = [kind_of.get(name) for name in names], (pa.float32(), pa.float64())
+    if len(names) > len(selection.columns) or any(selection.shapes):
+        return None
+    return feature_dtype(kinds) if all(kind in floats for kind in kinds) else None
 
 
 def _positions(stored: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -182,7 +193,7 @@ def _batches(
     """Yield some columns of a file, reading no more row groups than are asked for."""
     positions = _positions(footer.columns.names, names)
     for groups in cut_row_groups(footer, positions, _SCAN_ROWS, int96_unit):
-        with groups.opened() as file:
+        with groups.beginnings().opened() as file:
             yield from file.reader(names).batches(names, groups.numbers, rows)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
 
 from streampca.errors import InputError
 from streampca.formats.listing import File
@@ -13,51 +14,60 @@ from streampca.formats.tables.parquet.footer import (
     Footer,
     FooterParser,
 )
-from streampca.formats.tables.parquet.held import MOST_HELD_BYTES, HeldTails
+from streampca.formats.tables.parquet.held import HeldTails
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.fetch.ahead import fetch_present
-from streampca.fs.fetch.fetched import Fetched
+from streampca.fs.fetch.fetched import Fetched, OnDisk
 from streampca.fs.fetch.wanted import Wanted
 
 # A guess at what holds the footer. That of a large file is worth some more bytes, as it may have
 # many row groups and a wrong guess costs a round trip.
 _USUAL_TAIL_BYTES, _LONG_TAIL_BYTES = 64 << 10, 512 << 10
 _FILE_BYTES_PER_TAIL_BYTE = 512
+_LONGEST_HELD_TAIL = 2 << 20  # a longer footer is mapped
 # A footer of the most chunks that are allowed is shorter than this.
 _LARGEST_FOOTER = 1 << 30
 
 
 def read_footers(files: Sequence[File]) -> list[Footer]:
     """Return each file's footer. It takes one request, or two if the footer is unusually long."""
-    footers: dict[int, Footer] = {}
-    parser = FooterParser()
-    for is_local in {file.location.local for file in files}:
-        alike = {index: file for index, file in enumerate(files) if file.location.local == is_local}
-        lengths = dict(zip(alike, _first_guesses(list(alike.values())), strict=True))
-        held = HeldTails(0 if is_local else sum(lengths.values()))
-        while lengths:
-            asked, lengths = lengths, {}
-            wanted = [_last_bytes(files[index], length) for index, length in asked.items()]
-            with closing(fetch_present(wanted)) as tails:
-                for index, length in asked.items():
-                    file = files[index]
-                    with explain_read_errors(file.location):
-                        fetched = next(tails)
-                        needed = _footer_length(file, fetched) + TRAILER_BYTES
-                        if needed > length and not is_local:
-                            lengths[index] = needed
-                            continue
-                        data = fetched.read(file.size - needed, file.size - TRAILER_BYTES)
-                        footer = parser.describe(file.location, file.size, bytes(data))
-                        if not is_local:
-                            footer = _with_tail(footer, fetched, held, is_whole=length == file.size)
-                    footers[index] = footer
+    parser, footers = FooterParser(), []
+    for is_local, run in groupby(files, lambda file: file.location.local):
+        read = _from_disk if is_local else _from_store
+        footers += read(list(run), parser)
+    return footers
+
+
+def _from_disk(files: Sequence[File], parser: FooterParser) -> Iterator[Footer]:
+    for file in files:
+        with explain_read_errors(file.location), open(file.location.path, "rb", 0) as stream:
+            yield _footer(file, OnDisk(stream), parser)
+
+
+def _from_store(files: Sequence[File], parser: FooterParser) -> list[Footer]:
+    """Fetch the files' tails side by side, and then those again that were too short."""
+    held = HeldTails(sum(min(file.size, _LONGEST_HELD_TAIL) for file in files))
+    lengths = dict(enumerate(_first_guesses(files, room=held.room)))
+    footers = {}
+    while lengths:
+        asked, lengths = lengths, {}
+        wanted = [_last_bytes(files[index], length) for index, length in asked.items()]
+        with closing(fetch_present(wanted)) as tails:
+            for index, length in asked.items():
+                file = files[index]
+                with explain_read_errors(file.location):
+                    fetched = next(tails)
+                    needed = _footer_length(file, fetched) + TRAILER_BYTES
+                    if needed > length:
+                        lengths[index] = needed
+                        continue
+                    footer = _footer(file, fetched, parser)
+                    footers[index] = _with_tail(footer, fetched, held, is_whole=length == file.size)
     return [footers[index] for index in range(len(files))]
 
 
-def _first_guesses(files: Sequence[File]) -> Iterator[int]:
+def _first_guesses(files: Sequence[File], *, room: int) -> Iterator[int]:
     """Yield how many of each file's last bytes to ask for: all of a small one that can be held."""
-    room = MOST_HELD_BYTES
     for file in files:
         if file.size <= min(SMALL_FILE_BYTES, room):
             room -= file.size
@@ -67,8 +77,14 @@ def _first_guesses(files: Sequence[File]) -> Iterator[int]:
             yield min(max(guess, _USUAL_TAIL_BYTES), file.size)
 
 
+def _footer(file: File, fetched: Fetched, parser: FooterParser) -> Footer:
+    stop = file.size - TRAILER_BYTES
+    data = bytes(fetched.read(stop - _footer_length(file, fetched), stop))
+    return parser.describe(file.location, file.size, data)
+
+
 def _last_bytes(file: File, length: int) -> Wanted:
-    return Wanted(location=file.location, ranges=((file.size - length, file.size),), nbytes=length)
+    return Wanted.of(file.location, (file.size - length, file.size))
 
 
 def _footer_length(file: File, fetched: Fetched) -> int:

@@ -1,0 +1,64 @@
+"""What saves time on tables changes no result: spare cores, footers taken as alike, late gaps."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from streampca import PCA, StreamPCAError
+from streampca.core.cores import lending_cores
+from streampca.data.options import ReadOptions
+from streampca.data.source import PartSizing
+from streampca.formats.listing import list_inputs
+from streampca.formats.tables.parquet import open_parquet
+from tests.reference import assert_right, correlated
+
+X = correlated(40_000, 5)
+TABLE = pa.table(list(X.T), names=list("abcde"))
+
+
+@pytest.mark.parametrize("keep", [None, ["note"], ["kind"]])
+@pytest.mark.parametrize("group_rows", [40_000, 7000])
+def test_blocks_are_the_same_on_any_number_of_cores(keep, group_rows):
+    notes = pa.array(np.arange(len(X)).astype(str))
+    table = TABLE.append_column("note", notes).append_column("kind", notes.dictionary_encode())
+    pq.write_table(table, "x.parquet", row_group_size=group_rows, use_dictionary=["kind"])
+    source = open_parquet(list_inputs(["x.parquet"], None).files, ReadOptions(keep=keep), None)
+    parts = list(source.parts(PartSizing(part_bytes=1 << 30, block_rows=1, room=1 << 20)))
+
+    def read(cores):
+        with lending_cores(cores):
+            blocks = (block for part in parts for block in part.read())
+            return [(block.values.tobytes("A"), block.keep) for block in blocks]
+
+    assert read(3) == read(1)
+
+
+def test_small_files_that_differ_in_any_way_are_read_as_they_are():
+    Path("data").mkdir()
+    pieces = [
+        (TABLE[:100], {}),
+        (TABLE[100:130], {}),
+        (TABLE[:0], {}),
+        (TABLE[130:400], {"row_group_size": 100}),
+        (TABLE[400:500].select(list("edcba")), {}),
+        (TABLE[500:600], {"store_schema": False}),
+        (TABLE[600:20_000], {"compression": "zstd"}),
+    ]
+    for number, (table, options) in enumerate(pieces):
+        pq.write_table(table, f"data/{number}.parquet", **options)
+    pca = PCA(2).fit("data")
+    assert_right(pca, X[:20_000])
+    assert pca.transform("data").shape == (20_000, 2)
+    pq.write_table(TABLE[:100].rename_columns(list("abcdf")), "data/9.parquet")
+    with pytest.raises(StreamPCAError, match=r'9\.parquet: lacks the column "e"'):
+        PCA(2).fit("data")
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "nan", "-"])
+def test_a_first_gap_far_down_a_text_file(gap):
+    lines = [f"{a},{b}" for a, b in X[:5000, :2]]
+    Path("x.csv").write_text("\n".join(["a,b", *lines, f"1e6,{gap}", ""]))
+    assert_right(PCA(missing="drop").fit("x.csv"), X[:5000, :2])
