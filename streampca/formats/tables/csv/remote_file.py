@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streampca.fs.fetch.fetched import Fetched
-from streampca.fs.fetch.requests import download
 from streampca.fs.fetch.wanted import Range, Wanted
 from streampca.fs.locations import Location
 
@@ -53,7 +52,7 @@ class Steps:
                 return self._named[1][position - start :]
         stop = min(position + self._unnamed_bytes, self.size)
         self._unnamed_bytes = _STEP_BYTES
-        self._unnamed = position, memoryview(download(self._file, position, stop))
+        self._unnamed = position, memoryview(self._file.download(position, stop))
         return self._unnamed[1]
 
 
