@@ -11,6 +11,7 @@ from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
+from streampca.formats.arrays.numpy import frame_values
 from streampca.formats.opening import is_frame
 
 
@@ -44,6 +45,9 @@ def checked_input(pca: Any, X: Any, schema: Schema, reading: ReadOptions) -> Inp
     # Their check is slow beside a small batch, and an unnamed array of the right width passes it.
     if isinstance(X, np.ndarray) and not schema.names and X.shape[1:] == (schema.width,):
         return Input.of(X)
+    # So does a frame with just the fitted columns, and its values are then all that counts.
+    if is_frame(X) and reading.leaves_a_matrix_alone and _has_columns(X, schema):
+        return Input.of(frame_values(X))
     plain = is_frame(X) or isinstance(X, np.ndarray) or hasattr(X, "tocsr")
     reshaped = schema.subset or reading.columns or reading.exclude or reading.preprocess
     if plain and not reshaped and len(X.shape) == 2:
@@ -52,3 +56,10 @@ def checked_input(pca: Any, X: Any, schema: Schema, reading: ReadOptions) -> Inp
         except ValueError as error:
             raise InputError(str(error)) from None
     return as_input(X)
+
+
+def _has_columns(frame: Any, schema: Schema) -> bool:
+    """Tell whether a frame's columns are the features, in their order."""
+    columns = frame.columns
+    names = columns.tolist() if hasattr(columns, "tolist") else columns  # quicker, for pandas
+    return tuple(names) == schema.names

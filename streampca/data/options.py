@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,7 +46,7 @@ _NOT_STORED = ("feature_weights", "storage_options", "inherited")
 _FUNCTION = "function "
 # What a model may remember without effect on a bare matrix of its width. Any option that is not
 # listed, a new one too, sends such a matrix through the readers.
-_IDLE_ON_A_MATRIX = ("columns", "exclude", "keep", "key", "absent", "inherited", *TEXT_OPTIONS)
+_IDLE_ON_A_MATRIX = {"columns", "exclude", "keep", "key", "absent", "inherited", *TEXT_OPTIONS}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -96,11 +95,11 @@ class ReadOptions:
         """Whether rows are normalised by totals that include the columns that are not chosen."""
         return self.preprocess_name == "lognorm" and not self.totals_over_chosen
 
-    @cached_property
+    @property
     def leaves_a_matrix_alone(self) -> bool:
         """Whether a model that remembers these options takes a matrix of its features as it is."""
-        names = (each.name for each in fields(self) if each.name not in _IDLE_ON_A_MATRIX)
-        return all(getattr(self, name) is None for name in names)
+        are_set = {name for name, value in vars(self).items() if value is not None}
+        return are_set <= _IDLE_ON_A_MATRIX
 
     @property
     def preprocess_name(self) -> str | None:

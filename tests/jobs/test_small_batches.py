@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import streampca
@@ -63,6 +64,19 @@ def test_dtypes_and_bits_are_those_of_the_readers(dtype, rows):
         np.testing.assert_array_equal(method(X), through_readers(method, X), strict=True)
 
 
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("options", [{}, {"na_values": [4]}, {"exclude": ["b"]}])
+def test_a_few_rows_of_a_frame(frame_of, options):
+    columns = dict(zip("abcdef", COUNTS.T, strict=True))
+    columns["c"] = columns["c"].astype(np.int64)
+    frame = frame_of(columns)
+    whole = streampca.open(frame, **options)
+    pca = PCA(2, missing="mean").fit(whole)
+    np.testing.assert_allclose(pca.transform(frame[:3]), pca.transform(whole)[:3], atol=1e-12)
+    with pytest.raises(InputError, match='"c" holds'):
+        pca.transform(frame_of(columns | {"c": ["text"] * len(COUNTS)}))
+
+
 def test_bad_cells_are_named_and_masks_are_gaps():
     frame = pd.DataFrame(COUNTS, columns=list("abcdef"))
     pca, bad = PCA(2).fit(frame), COUNTS[:3].copy()
@@ -97,7 +111,7 @@ def test_what_is_prepared_is_not_pickled_and_goes_with_the_model():
     before = pickle.dumps(pca)
     pca.inverse_transform(pca.transform(COUNTS))
     pca.outlier_scores(COUNTS)
-    assert len(pickle.dumps(pca)) < len(before) + 100
+    assert pickle.dumps(pca) == before
     prepared = weakref.ref(prepared_for(pca.model_))
     del pca
     gc.collect()

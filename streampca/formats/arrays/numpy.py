@@ -26,6 +26,8 @@ from streampca.fs.locations import Location
 
 # Mapped pages count as the process's memory. Giving them back after every block would be slow.
 _BLOCKS_BETWEEN_RELEASES = 8
+# Columns of these types need no look at each, which would take longer than scoring a few rows.
+_PLAIN_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 def open_array(
@@ -58,8 +60,7 @@ def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
     """
     markers = ReadOptions(na_values=reading.na_values if reading else None)
     names = list(frame.columns)
-    values = _pandas_values(frame) if hasattr(frame, "iloc") else _polars_values(frame)
-    source = open_array(values, markers)
+    source = open_array(frame_values(frame), markers)
     if not all(isinstance(name, str) for name in names):
         return replace(source, schema=replace(source.schema, layout=Table()))
     if len(set(names)) < len(names):
@@ -69,7 +70,14 @@ def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
     return replace(source, schema=schema)
 
 
+def frame_values(frame: Any) -> Array:
+    """Return every column of a pandas or Polars frame as numbers, with NaN for a gap."""
+    return _pandas_values(frame) if hasattr(frame, "iloc") else _polars_values(frame)
+
+
 def _pandas_values(frame: Any) -> Array:
+    if set(frame.dtypes.tolist()) <= _PLAIN_FLOATS:
+        return np.asarray(frame.to_numpy())
     integers = {}
     for position, (name, dtype) in enumerate(frame.dtypes.items()):
         if dtype == np.object_:  # often numbers, with None for a gap
@@ -90,6 +98,9 @@ def _pandas_values(frame: Any) -> Array:
 
 
 def _polars_values(frame: Any) -> Array:
+    kinds: set[Any] = set(map(type, frame.dtypes))
+    if all(kind.is_float() for kind in kinds):
+        return np.asarray(frame.to_numpy())
     for name, dtype in frame.schema.items():
         if not dtype.is_numeric() and str(dtype) != "Boolean":
             raise _not_numbers(name, dtype)
