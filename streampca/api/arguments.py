@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from streampca.api.moments import as_input
+from streampca.api.moments import with_moments_merged
 from streampca.core.model.options import Options
 from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
@@ -35,6 +35,12 @@ def resources_of(pca: Any) -> Resources:
         checkpoint=pca.checkpoint,
         progress=pca.progress,
     )
+
+
+def as_input(X: Any) -> Input:
+    """Return what the user passed as the jobs take it."""
+    given = Input.of(X)
+    return given if isinstance(X, np.ndarray) else with_moments_merged(given)
 
 
 def checked_input(pca: Any, X: Any, schema: Schema, reading: ReadOptions) -> Input:

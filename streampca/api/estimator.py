@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import wraps
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streampca.api.arguments import checked_input, options_of, resources_of
+from streampca.api.arguments import as_input, checked_input, options_of, resources_of
 from streampca.api.fitted_state import FittedState
-from streampca.api.moments import as_input
+from streampca.api.set_output import set_output_only_in_memory
 from streampca.core.model.options import check_summable
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
 from streampca.errors import InputError, StreamPCAError
-from streampca.formats.opening import is_frame, is_in_memory, is_stream
+from streampca.formats.opening import is_stream
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs import project, row_statistics
 from streampca.jobs.fit import fit
@@ -24,11 +22,11 @@ from streampca.jobs.write import Request, write
 from streampca.report import markup
 from streampca.results.moments import Accumulated
 from streampca.store.model import read_model, save_model
-from streampca.upstream import without_set_output
 
 _NOTEBOOK_COMPONENTS = 10  # as many as fit on a screen with the cell that made them
 
 
+@set_output_only_in_memory
 class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Exact principal component analysis, for data of any size.
 
@@ -176,6 +174,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             The scores: in memory for data in memory, lazy for data that is stored or lazy, and
             an iterator of results for an iterable of batches.
         """
+        # scikit-learn's `set_output` goes around this method: see api/set_output.py.
         return project.transform(self.model_, self._checked(X), resources_of(self))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -310,7 +309,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         xarray.DataArray
             One map for each component, with NaN where a cell never had a value.
         """
-        return project.component_maps(self._solved())
+        return project.component_maps(self._as_fitted())
 
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as one .npz file, all or nothing.
@@ -325,7 +324,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         save_model(self.model_, Location.of(path, storage_options))
 
     def _checked(self, X: Any) -> Input:
-        learned = self._latest()
+        learned = self._learned()
         return checked_input(self, X, learned.schema, learned.reading)
 
     def _repr_html_(self) -> str:
@@ -346,29 +345,6 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         tags.input_tags.allow_nan = self.missing != "error"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _lazy_stays_lazy(with_set_output: Any) -> Any:
-    """Apply scikit-learn's `set_output` only to data in memory, since it computes lazy results."""
-    plain = without_set_output(with_set_output)
-
-    @wraps(plain)
-    def method(self: PCA, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(X, np.ndarray):  # a few rows take less time than the questions below
-            return with_set_output(self, X, *args, **kwargs)
-        data = as_input(X).data
-        chosen = with_set_output if is_in_memory(data) else plain
-        result = chosen(self, X, *args, **kwargs)
-        if hasattr(result, "iloc") and hasattr(data, "iloc") and is_frame(data):
-            result.index = data.index  # scikit-learn cannot see it inside streampca.open
-        return result
-
-    return method
-
-
-# scikit-learn wraps these two while the class is made, so ours can go around its only afterwards.
-PCA.transform = _lazy_stays_lazy(PCA.transform)  # type: ignore[method-assign]
-PCA.fit_transform = _lazy_stays_lazy(PCA.fit_transform)  # type: ignore[method-assign]
 
 
 def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> PCA:

@@ -29,11 +29,15 @@ class _NotSolvable(InputError, NotFittedError):
 def _attribute(read: Callable[[Model], Any] | str, doc: str) -> Any:
     """Return a property that is read from the model, so that partial_fit need not solve."""
     getter = attrgetter(read) if isinstance(read, str) else read
-    return property(lambda self: getter(self._solved().model), doc=doc)
+    return property(lambda self: getter(self._as_fitted().model), doc=doc)
 
 
 class FittedState:
     """The part of `PCA` that holds its model, and the sums from which partial_fit goes on.
+
+    The model is reached in three steps, each built on the one before. `_learned` is the last fit,
+    or the sums if batches have come since. `_as_fitted` solves those sums. `model_` then applies
+    a `whiten` or `missing` that was changed afterwards.
 
     Reading never assigns to the estimator, and a fit assigns all of its state in one step. With
     the lock inside the sums, that lets threads share it.
@@ -68,7 +72,7 @@ class FittedState:
 
         Assigning a model makes this estimator fitted with it.
         """
-        fitted = self._solved()
+        fitted = self._as_fitted()
         # Moments bring their own `missing`, which holds until the parameter says otherwise.
         untouched = self.missing == self._options_at_fit.missing == "error"
         missing = fitted.options.missing if untouched else self.missing
@@ -88,7 +92,7 @@ class FittedState:
     @property
     def n_samples_seen_(self) -> float:
         """The number of rows, or the total of their weights."""
-        learned = self._latest()
+        learned = self._learned()
         if isinstance(learned, RunningSums):
             return learned.moments().count
         return whole_if_possible(learned.model.n_samples)
@@ -96,12 +100,12 @@ class FittedState:
     @property
     def n_features_in_(self) -> int:
         """The number of features."""
-        return self._latest().schema.width
+        return self._learned().schema.width
 
     @property
     def feature_names_in_(self) -> Any:
         """The names of the features. There is no such attribute if they had none."""
-        names = self._latest().schema.names
+        names = self._learned().schema.names
         if names is None:
             raise AttributeError("The fitted data had no feature names.")
         return np.array(names, dtype=object)
@@ -126,7 +130,7 @@ class FittedState:
         if held is not sums:
             held.add_moments(sums.moments())
 
-    def _latest(self) -> FittedModel | RunningSums:
+    def _learned(self) -> FittedModel | RunningSums:
         """Return the sums if batches have come since the last fit, and else its model."""
         state = vars(self).copy()
         sums: RunningSums | None = state.get("_sums")
@@ -137,22 +141,29 @@ class FittedState:
             raise NotFittedError("This PCA instance is not fitted yet. Call fit or partial_fit.")
         return fitted
 
-    def _solved(self) -> FittedModel:
+    def _as_fitted(self) -> FittedModel:
         """Return the model of all the rows so far, with the parameters that they came under."""
-        learned = self._latest()
+        learned = self._learned()
         if isinstance(learned, FittedModel):
             return learned
         try:
-            try:
-                return learned.solved(self._options_at_fit, resources_of(self))
-            except StreamPCAError:
-                # The remedy for a refusal is often another parameter, such as fewer components.
-                now = replace(options_of(self), missing=self._options_at_fit.missing)
-                if now == self._options_at_fit:
-                    raise
-                return learned.solved(now, resources_of(self))
+            return self._solve(learned)
         except InputError as error:
             raise _NotSolvable(str(error)) from None
+
+    def _solve(self, sums: RunningSums) -> FittedModel:
+        """Solve the sums as was asked, or if that is refused, as the parameters now ask.
+
+        The remedy for a refusal is often another parameter, such as fewer components.
+        """
+        asked, resources = self._options_at_fit, resources_of(self)
+        try:
+            return sums.solved(asked, resources)
+        except StreamPCAError:
+            now = replace(options_of(self), missing=asked.missing)
+            if now == asked:
+                raise
+        return sums.solved(now, resources)
 
 
 def _refuse_mixed_settings(fitted: Options, now: Options) -> None:

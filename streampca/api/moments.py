@@ -61,7 +61,8 @@ class Moments:
             memory_limit=memory_limit, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
         )
         missing = Options(missing=missing).missing
-        return cls(accumulate(as_input(X), missing, resources, sample_weight))
+        given = with_moments_merged(Input.of(X))
+        return cls(accumulate(given, missing, resources, sample_weight))
 
     @classmethod
     def load(cls, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Moments:
@@ -156,11 +157,8 @@ class Moments:
         return f"Moments(count={self.count:,}, features={self._accumulated.schema.width:,})"
 
 
-def as_input(X: Any) -> Input:
-    """Return what the user passed as the jobs take it, with any Moments merged and unwrapped."""
-    given = Input.of(X)
-    if isinstance(X, np.ndarray):
-        return given
+def with_moments_merged(given: Input) -> Input:
+    """Return the input with any Moments, or list of them, as the sums that the jobs take."""
     items = given.data if isinstance(given.data, list | tuple) else [given.data]
     if items and all(isinstance(item, Moments) for item in items):
         return replace(given, data=reduce(Moments.__add__, items)._accumulated)

@@ -1,0 +1,40 @@
+"""Keeping scikit-learn's `set_output` away from lazy results, which it would compute."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streampca.data.options import Input
+from streampca.formats.opening import is_frame, is_in_memory
+from streampca.upstream import without_set_output
+
+Transformer = TypeVar("Transformer", bound=type)
+
+
+def set_output_only_in_memory(transformer: Transformer) -> Transformer:
+    """Make a class's `transform` and `fit_transform` obey `set_output` only for data in memory.
+
+    scikit-learn wraps the two while the class is made, so this can go around them only afterwards.
+    """
+    for name in ("transform", "fit_transform"):
+        setattr(transformer, name, _only_in_memory(getattr(transformer, name)))
+    return transformer
+
+
+def _only_in_memory(with_set_output: Callable[..., Any]) -> Callable[..., Any]:
+    plain = without_set_output(with_set_output)
+
+    @wraps(plain)
+    def method(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(X, np.ndarray):  # a few rows take less time than the questions below
+            return with_set_output(self, X, *args, **kwargs)
+        data = Input.of(X).data
+        chosen = with_set_output if is_in_memory(data) else plain
+        result = chosen(self, X, *args, **kwargs)
+        if hasattr(result, "iloc") and hasattr(data, "iloc") and is_frame(data):
+            result.index = data.index  # scikit-learn cannot see it inside streampca.open
+        return result
+
+    return method
