@@ -19,7 +19,7 @@ def as_numbers(data: Any, name: str) -> Array:
         values = np.asanyarray(data)
         if values.dtype.kind == "O":
             values = _from_objects(values)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputTypeError(f"{name}: is not an array of numbers ({error}).") from error
     check_real(values.dtype, name)
     if not hasattr(values, "mask"):
@@ -39,6 +39,17 @@ def exact_float_type(values: Array, where: Any = True) -> np.dtype:
     return np.dtype(np.float64)
 
 
+def exact_floats(objects: Array) -> Array:
+    """Return Python numbers as float64, or as long double if that keeps some integers unrounded."""
+    values = objects.astype(np.float64)
+    large = np.flatnonzero(np.abs(values) >= _LARGEST_EXACT_INTEGER)
+    rounded = [place for place in large if isinstance(objects.flat[place], int | np.integer)]
+    if rounded:
+        values = values.astype(np.longdouble)
+        values.flat[rounded] = [np.longdouble(objects.flat[place]) for place in rounded]
+    return values
+
+
 def check_real(dtype: np.dtype, origin: object) -> None:
     """Refuse any dtype but booleans, integers and floats."""
     if dtype.kind == "c":
@@ -51,5 +62,5 @@ def _from_objects(objects: Array) -> Array:
     """Convert Python numbers, or a vector for each row as a pandas Series holds them."""
     if objects.ndim == 1 and len(objects) and np.ndim(objects[0]) == 1:
         rows = np.stack(list(objects))
-        return rows.astype(np.float64) if rows.dtype.kind == "O" else rows
-    return objects.astype(np.float64)
+        return exact_floats(rows) if rows.dtype.kind == "O" else rows
+    return exact_floats(objects)

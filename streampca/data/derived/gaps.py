@@ -15,7 +15,7 @@ import numpy as np
 
 from streampca.core.tiles import Array, is_sparse
 from streampca.data.options import ReadOptions
-from streampca.data.source import Band, Block, Part, PartSizing, Source
+from streampca.data.source import Band, Block, Part, PartSizing, Place, Source
 from streampca.data.values import exact_float_type
 from streampca.errors import InputError
 from streampca.fs.digests import digest
@@ -66,28 +66,41 @@ class Coding:
         """Tell whether one stored value, a NumPy scalar, stands for a gap."""
         return bool(np.isnan(self.decode(np.array([value]))[0]))
 
+    def describe(self) -> str:
+        """Word what marks a gap, such as "a stored -9999 or a value above 350"."""
+        ways = [f"a stored {marker:.10g}" for marker in self.markers]
+        for side, bound in (("below", self.valid_min), ("above", self.valid_max)):
+            if bound is not None:
+                ways.append(f"a value {side} {bound:.10g}")
+        return " or ".join(ways)
+
     def decode(self, stored: Array) -> Array:
         """Return the numbers that dense values stand for, with NaN at gaps.
 
         The argument is never changed. Floats with nothing to decode are returned as they are.
         """
+        return self.decode_and_tell(stored)[0]
+
+    def decode_and_tell(self, stored: Array) -> tuple[Array, bool]:
+        """Return what `decode` does, and whether a marker or the range made any gap."""
         values = np.asarray(stored).view(self._meant_dtype(stored.dtype))
         gaps = self._find_gaps(values, stored.dtype)
+        any_marked = has_gaps = bool(gaps.any())
         if hasattr(stored, "mask"):
-            gaps = gaps | stored.mask
+            gaps, has_gaps = gaps | stored.mask, True
         dtype = self.decoded_dtype(stored.dtype)
-        if dtype == values.dtype and not self.packed and not gaps.any():
-            return values
+        if dtype == values.dtype and not self.packed and not has_gaps:
+            return values, False
         if dtype == np.float64 and not self.packed:
             dtype = exact_float_type(values, where=~gaps)
         numbers = values.astype(dtype)
-        if gaps.any():
+        if has_gaps:
             np.copyto(numbers, np.nan, where=gaps)
         if self.scale is not None:
             numbers *= self.scale
         if self.offset is not None:
             numbers += self.offset
-        return numbers
+        return numbers, any_marked
 
     def _meant_dtype(self, stored: np.dtype) -> np.dtype:
         if self.integer_kind is None or stored.kind not in "iu":
@@ -129,7 +142,7 @@ def with_gaps(source: Source, reading: ReadOptions, declared: Coding = AS_STORED
             f"{source.name}: na_values (--na-values) cannot hold 0 for a sparse matrix, which "
             "does not store its zeros. Make it dense, or mark the gaps with another value."
         )
-    decoder = _Decoder(source=source, coding=coding)
+    decoder = _Decoder(source=source, coding=coding, is_declared=reading.na_values is None)
     return replace(
         source,
         dtype=coding.decoded_dtype(source.dtype),
@@ -145,6 +158,7 @@ class _Decoder:
 
     source: Source
     coding: Coding
+    is_declared: bool  # whether the input gave the markers, so that the user may not know them
 
     def parts(self, sizing: PartSizing) -> Iterator[Part]:
         """Yield parts of whole rows."""
@@ -173,7 +187,7 @@ class _Decoder:
             extra = min(rows, part.rows or rows) * width * cell_bytes
         else:
             extra = int(part.memory * _SPARSE_VALUES_SHARE)
-        read = partial(_read_decoded, self.coding, rows, part.read)
+        read = partial(_read_decoded, self.coding, self.is_declared, rows, part.read)
         return replace(part, read=read, memory=part.memory + extra)
 
 
@@ -194,7 +208,11 @@ def _in_type(number: float, meant: np.dtype, stored: np.dtype) -> Any:
 
 
 def _read_decoded(
-    coding: Coding, piece_rows: int, read: Callable[..., Iterator[Block]], *chunks: Any
+    coding: Coding,
+    is_declared: bool,
+    piece_rows: int,
+    read: Callable[..., Iterator[Block]],
+    *chunks: Any,
 ) -> Iterator[Block]:
     for block in read(*chunks):
         values = block.values
@@ -203,4 +221,16 @@ def _read_decoded(
             yield replace(block, values=type(values)(arrays, values.shape))
         else:
             for piece in block.split(piece_rows):
-                yield replace(piece, values=coding.decode(piece.values))
+                numbers, any_marked = coding.decode_and_tell(piece.values)
+                place = piece.place
+                if any_marked and is_declared:
+                    place = partial(_place_among_markers, place, coding)
+                yield replace(piece, values=numbers, place=place)
+
+
+def _place_among_markers(place: Place, coding: Coding, row: int) -> str:
+    """Word a row for a message about a gap, which the user would look for in vain as NaN."""
+    return (
+        f"{place(row)} (by the input's own metadata {coding.describe()} is a gap; to read that as "
+        "a number, pass na_values=[] or --na-values=)"
+    )

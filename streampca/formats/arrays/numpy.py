@@ -15,7 +15,7 @@ from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema, Table
 from streampca.data.source import IN_MEMORY, Source
-from streampca.data.values import as_numbers, exact_float_type
+from streampca.data.values import as_numbers, exact_float_type, exact_floats
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.boxes import Box
@@ -37,10 +37,10 @@ def open_array(
     values = as_numbers(data, name)
     axes = Axes.of(values.shape, reading, name)
     provenance = Provenance.of_memory(partial(content_digest, values))
-    pages = None
-    if isinstance(data, np.memmap) and data.filename is not None:
-        pages = _releasable_pages(data)
-        provenance = replace(provenance, unwatched=(Location.of(str(data.filename)),))
+    pages, mapped = None, _memmap_behind(data if isinstance(data, np.ndarray) else values)
+    if mapped is not None:
+        pages = _releasable_pages(mapped)
+        provenance = replace(provenance, unwatched=(Location.of(str(mapped.filename)),))
     stored = in_memory(values, name, pages)
     return stored.source(axes, reading, provenance=provenance, coding=coding)
 
@@ -81,7 +81,7 @@ def _pandas_values(frame: Any) -> Array:
     integers = {}
     for position, (name, dtype) in enumerate(frame.dtypes.items()):
         if dtype == np.object_:  # often numbers, with None for a gap
-            with suppress(TypeError, ValueError):
+            with suppress(TypeError, ValueError, OverflowError):
                 dtype = frame.iloc[:, position].astype(np.float64).dtype
         if dtype.kind not in "biuf":
             raise _not_numbers(name, dtype)
@@ -89,7 +89,7 @@ def _pandas_values(frame: Any) -> Array:
             integers[position] = f"{dtype.kind}8"
     values = frame.to_numpy()
     if values.dtype.kind == "O":
-        values = frame.to_numpy(np.float64, na_value=np.nan)
+        values = exact_floats(np.where(frame.isna(), np.nan, values))
     if values.dtype.kind == "f":
         for position, dtype in integers.items():
             column = frame.iloc[:, position].to_numpy(dtype, na_value=0)
@@ -130,6 +130,13 @@ def _not_numbers(name: object, dtype: object) -> InputTypeError:
         f'X: column "{name}" holds {dtype}, not numbers. To leave such columns out, or to '
         "expand embeddings, pass streampca.open(X)."
     )
+
+
+def _memmap_behind(array: Any) -> Any:
+    """Return the memmap of a file that an array is, or is a view of. None if there is none."""
+    while array is not None and not (isinstance(array, np.memmap) and array.filename):
+        array = getattr(array, "base", None)
+    return array
 
 
 def _releasable_pages(array: Any) -> mmap.mmap | None:

@@ -2,8 +2,10 @@
 
 import anndata
 import dask.array as da
+import dask.dataframe as dd
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -121,3 +123,22 @@ def test_update_notices_a_change_in_the_coordinates_beside_a_variable():
     zarr.open_array("g.zarr/lat")[:] = [10.0, 30, 50, 70]
     with pytest.raises(StreamPCAError, match='"lat" coordinates differ'):
         streampca.update("state", data, PCA(2))
+
+
+def test_files_behind_views_and_dask_frames_are_not_written_over(tmp_path):
+    np.save("x.npy", X)
+    frame = pd.DataFrame(X).add_prefix("x")
+    frame.to_parquet("x.parquet"), frame.to_csv("x.csv", index=False)
+    readers = {
+        "x.npy": [np.asarray(np.load("x.npy", mmap_mode="r"))[5:]],
+        "x.csv": [dd.read_csv("x.csv").to_dask_array(lengths=True)],
+        "x.parquet": [
+            dd.read_parquet(tmp_path / "x.parquet", filesystem=kind).to_dask_array(lengths=True) * 2
+            for kind in ("fsspec", "arrow")
+        ],
+    }
+    pca = PCA(2).fit(X)
+    for path, inputs in readers.items():
+        for data in inputs:
+            with pytest.raises(StreamPCAError, match="input"):
+                pca.write_scores(data, path, overwrite=True)

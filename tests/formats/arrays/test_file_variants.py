@@ -253,3 +253,23 @@ def test_zarr_on_a_server_that_lists_nothing():
                 assert_right(PCA(2).fit(f"http://127.0.0.1:{server.server_port}/{name}"), X)
         finally:
             server.shutdown()
+
+
+def test_a_sparse_matlab_variable_is_refused_by_name():
+    with h5py.File(matlab(), "a") as file:
+        group = file.create_group("counts")
+        group.attrs["MATLAB_class"], group.attrs["MATLAB_sparse"] = np.bytes_("double"), 2
+        group["data"], group["ir"], group["jc"] = [1.0], [0], [0, 1, 1]
+    for key in (None, "counts"):
+        with pytest.raises(StreamPCAError, match='"counts" is a sparse MATLAB matrix'):
+            PCA(2).fit(streampca.open("x.h5", key=key))
+    assert_right(PCA(3).fit(streampca.open("x.h5", key="x")), X)
+
+
+def test_large_python_integers_are_exact():
+    small = np.round(X * 8)
+    objects = small.astype(np.int64).astype(object)
+    objects[:, 1] += 2**60
+    for data in (objects, pd.DataFrame(objects), pd.DataFrame(objects).astype({0: float})):
+        expected = np.linalg.eigvalsh(np.cov(small.T))[::-1][:2]
+        np.testing.assert_allclose(PCA(2).fit(data).explained_variance_, expected, rtol=1e-9)

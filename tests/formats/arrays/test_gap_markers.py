@@ -188,3 +188,48 @@ def test_a_record_variable_shorter_than_time(format):
     pca = PCA(3, missing="drop").fit("x.nc")
     assert_right(pca, CLEAN)
     assert np.isnan(pca.transform("x.nc")[:, 0].values).tolist() == [False] * 50 + [True] * 3
+
+
+def test_computed_values_are_not_cut_to_the_range_of_their_file():
+    path = netcdf(CLEAN, "f8", valid_range=[0.0, 350.0])
+    shift = np.median(CLEAN)
+    for chunks in (None, {}):
+        with xr.open_dataarray(path, chunks=chunks) as field:
+            assert_right(PCA(3).fit(field - shift), CLEAN - shift)
+            moved = field.copy()
+            moved -= 1000
+            assert_right(PCA(3).fit(moved), CLEAN - 1000)
+    changed = xr.load_dataset(path).v.copy(data=CLEAN - shift)
+    with pytest.raises(StreamPCAError, match=r"outside its valid_range.*na_values=\[\]"):
+        PCA(3, missing="mean").fit(changed)
+    assert_right(PCA(3).fit(streampca.open(changed, na_values=[])), CLEAN - shift)
+    assert_read_as(xr.load_dataset(netcdf(STORED, "f8", valid_range=[0.0, 350.0])), GAPS)
+
+
+@pytest.mark.parametrize("spelling", ["true", "True"])
+def test_the_valid_range_of_unsigned_bytes(spelling):
+    values = (CLEAN - 70).astype("u1")
+    values[7, 3] = 253
+    attributes = {"_Unsigned": spelling, "valid_range": np.int8([0, -6])}
+    path = netcdf(values.view("i1"), "i1", "NETCDF3_CLASSIC", **attributes)
+    for data in (path, xr.open_dataset(path)):
+        assert_read_as(data, GAPS - 70)
+
+
+def test_a_whole_scale_that_xarray_has_applied():
+    path = netcdf(CLEAN, "i2", scale_factor=np.int16(2))
+    assert_right(PCA(3).fit(xr.open_dataset(path)), CLEAN * 2)
+
+
+def test_markers_behind_dask_are_applied_or_refused():
+    lazy = da.from_zarr(save_zarr("x.zarr", STORED.astype("i2"), fill_value=-9999))
+    assert_read_as(lazy[:40].rechunk(7).astype("f8"), GAPS[:40])
+    assert_read_as(da.where(lazy == -9999, np.nan, lazy) * 2, GAPS * 2)
+    with pytest.raises(StreamPCAError, match=r"a stored -9999 marks a gap.*na_values=\[\]"):
+        PCA(3).fit(lazy * 2)
+    assert_right(PCA(3).fit(streampca.open(lazy * 2.0, na_values=[])), STORED * 2)
+
+
+def test_the_refusal_of_a_gap_names_its_marker():
+    with pytest.raises(StreamPCAError, match=r"row 7 .*a stored -9999 is a gap.*na_values=\[\]"):
+        PCA(3).fit(save_zarr("x.zarr", STORED, fill_value=-9999))

@@ -122,3 +122,11 @@ def test_a_dimension_that_comes_twice():
         file.createDimension("n", 12)
         file.createVariable("v", "f8", ("n", "n"))[:] = X[:, :12]
     assert_right(PCA(3).fit("x.nc"), X[:, :12])
+
+
+def test_a_date_that_is_not_the_time_of_the_values_leaves_the_rows_alone():
+    years = FIELD.drop_vars("time").rename(time="year").assign_coords(reftime=TIMES[0])
+    years.to_netcdf("x.nc")
+    for data in (years, "x.nc"):
+        assert_right(PCA(3).fit(data), X)
+    assert_right(PCA(3).fit(list(FIELD.rename(time="date"))), X)

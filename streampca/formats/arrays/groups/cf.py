@@ -33,6 +33,9 @@ _UNIT_SPELLINGS = {
     "m": r"met(er|re)s?",
     "%": r"percent",
     "m s-1": r"m/s|m[ .]s(\*\*|\^)?-1",
+    "mm d-1": r"mm/d(ay)?|mm[ .]d(ay)?(\*\*|\^)?-1",
+    "kg m-2 s-1": r"kg/m(\*\*|\^)?2/s|kg[ .]m(\*\*|\^)?-2[ .]s(\*\*|\^)?-1",
+    "W m-2": r"w/m(\*\*|\^)?2|w[ .]m(\*\*|\^)?-2",
 }
 # Names that xarray and Dask make up for an array that has none.
 _MADE_UP_NAME = re.compile(r"__xarray_dataarray_variable__|.*-[0-9a-f]{32}")
@@ -51,7 +54,7 @@ def coding_of(
     markers = (np.asarray(marker).item() for marker in (*declared, *fills))
     scale = _packing(attributes, "scale_factor", subject)
     offset = _packing(attributes, "add_offset", subject)
-    low, high = valid_range(attributes)
+    low, high = valid_range(attributes, dtype)
     packed_integers = dtype.kind in "iu" and (scale is not None or offset is not None)
     if packed_integers and range_is_unpacked(attributes):
         low, high = _packed_range(low, high, scale=float(scale or 1), offset=float(offset or 0))
@@ -80,12 +83,18 @@ def integer_kind(attributes: Attributes) -> str | None:
     return {"true": "u", "false": "i"}.get(text_of(attributes.get("_Unsigned", "")).lower())
 
 
-def valid_range(attributes: Attributes) -> tuple[float | None, float | None]:
+def valid_range(attributes: Attributes, dtype: np.dtype) -> tuple[float | None, float | None]:
     """Return the lowest and the highest valid value, where they are declared."""
-    both = numbers_in(attributes, "valid_range").tolist()
+
+    def bounds(key: str) -> list[Any]:
+        numbers = numbers_in(attributes, key)
+        if integer_kind(attributes) == "u" and dtype.kind == numbers.dtype.kind == "i":
+            return [each + 256**dtype.itemsize if each < 0 else each for each in numbers.tolist()]
+        return list(numbers.tolist())
+
+    both, low, high = map(bounds, RANGE_ATTRIBUTES)
     if len(both) == 2:
         return min(both), max(both)
-    low, high = (numbers_in(attributes, key).tolist() for key in ("valid_min", "valid_max"))
     return (low[0] if low else None), (high[0] if high else None)
 
 

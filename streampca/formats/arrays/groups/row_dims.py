@@ -1,5 +1,6 @@
 """Which dimensions of a labelled array count as rows when `sample_dims` does not say."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,8 @@ from streampca.data.schema import Schema
 from streampca.formats.arrays.axes import find_axes
 
 _TIME_NAMES = ("time", "times", "valid_time", "xtime")
+# A lone date of such a name is when the values hold, and not when they were made or forecast.
+_DATE_NAMES = re.compile(r"t|dates?|datetime|timestamp|day|month|year|time_?\w*", re.IGNORECASE)
 _BAND_NAMES = ("band", "bands", "channel", "channels", "wavelength", "wavelengths")
 
 
@@ -30,7 +33,7 @@ def choose_rows(
     every dimension but that of the bands; else the first. `coords` are xarray Variables.
     """
     scalars = [name for name, coord in coords.items() if not coord.dims]
-    scalar_time = _best_time([name for name in scalars if _is_time(name, coords[name])])
+    scalar_time = _best_time([name for name in scalars if _is_time_of_all(name, coords[name])])
     if reading.given("sample_dims"):
         wanted = list(reading.sample_dims or ())
         is_scalar = len(wanted) == 1 and wanted[0] in scalars
@@ -76,6 +79,17 @@ def _best_time(names: Sequence[Any]) -> str | None:
     """Return the first that is also called time, or else the first."""
     called_time = [name for name in names if str(name).lower() in _TIME_NAMES]
     return str((called_time or names)[0]) if names else None
+
+
+def _is_time_of_all(name: Any, coord: Any) -> bool:
+    """Tell whether a scalar coordinate is the time of all the values. Not every date is."""
+    described = {**coord.encoding, **coord.attrs}
+    return bool(
+        str(name).lower() in _TIME_NAMES
+        or str(described.get("axis")).upper() == "T"
+        or str(described.get("standard_name")) == "time"
+        or (_DATE_NAMES.fullmatch(str(name)) and _is_time(name, coord))
+    )
 
 
 def _is_time(name: Any, coord: Any) -> bool:

@@ -150,7 +150,19 @@ class Hdf5Group(Group):
     def choose(self, reading: ReadOptions) -> tuple[Any, str]:
         if reading.key and not is_array(self.node):
             self._member(self.node, reading.key.strip("/") or ".")
+        if not is_array(self.node):
+            self._refuse_matlab_sparse(reading.key)
         return super().choose(reading)
+
+    def _refuse_matlab_sparse(self, key: str | None) -> None:
+        """Refuse a sparse variable that is named, or with no `key` one that may be meant."""
+        for name in [key.strip("/") or "."] if key else self.node:
+            member = self.node.get(name)
+            if isinstance(member, h5py.Group) and "MATLAB_sparse" in member.attrs:
+                raise InputError(
+                    f'{self.name}: "{name}" is a sparse MATLAB matrix, which cannot be read. Save '
+                    "it with full(), load it as a SciPy matrix, or choose another with key (--key)."
+                )
 
     def _opener(self, node: Any) -> tuple[NodeOpener, Capabilities]:
         path = path_of(node)

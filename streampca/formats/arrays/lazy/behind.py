@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data.derived.gaps import AS_STORED, Coding
+from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.formats.arrays.absent import AbsentChunks
@@ -51,7 +51,7 @@ def provenance_behind(
             has_chunks = True
             with explain_read_errors(group.name):
                 found.append(group.provenance(stored))
-                decoded = _markers_decoded(group, stored, coding) if through_xarray else AS_STORED
+                decoded = _markers_decoded(group, stored, coding) if through_xarray else coding
                 absent = AbsentChunks.of(subject, group.fill(stored), decoded, reading)
                 if absent.rule != "fill" and group.has_absent(stored):
                     raise absent.error_in_unknown_place(group.name)

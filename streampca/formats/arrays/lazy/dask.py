@@ -1,6 +1,6 @@
 """Dask arrays. Their chunks enter our graph as dependencies, so shared work is done once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import isnan, prod
@@ -16,7 +16,9 @@ from streampca.data.source import COMPUTED_BY_DASK, Block, Part, PartSizing, Sou
 from streampca.data.values import as_numbers, check_real
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.lazy.behind import group_of, provenance_behind
+from streampca.formats.arrays.lazy.graphs import files_named, masks_values, only_moves
 from streampca.upstream import objects_in_graph
 
 _NAME = "the Dask array"
@@ -46,7 +48,12 @@ def open_computed(array: Any, axes: Axes, reading: ReadOptions, coding: Coding) 
     check_declared(_NAME, chunks=array.npartitions)
     if isnan(axes.width) or (isnan(axes.rows) and len(axes.row_axes) > 1):
         raise InputError(f"{_NAME} has an unknown width. Call compute_chunk_sizes() on it first.")
-    provenance = provenance_behind(objects_in_graph(dict(array.dask)), reading, _NAME, coding)
+    tasks = dict(array.dask)
+    held = list(objects_in_graph(tasks))
+    if not coding.markers:
+        coding = _with_markers_behind(array, held, reading, coding)
+    provenance = provenance_behind(held, reading, _NAME, coding)
+    provenance = replace(provenance, unwatched=(*provenance.unwatched, *files_named(tasks)))
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * _SPARSE_ENTRY_BYTES if sparse else array.dtype.itemsize
     (matrix,) = dask.optimize(array if sparse else _as_rows(array, axes))
@@ -83,12 +90,42 @@ def _open_wrapped(array: Any, axes: Axes, reading: ReadOptions) -> Source | None
     group = group_of(stored, reading)
     if group is None or stored.shape != array.shape or stored.dtype != array.dtype:
         return None
-    declared = replace(group.coding(stored, group.name), scale=None, offset=None, integer_kind=None)
-    coding = replace(declared, unpacked_dtype=AS_STORED.unpacked_dtype)
+    coding = _gaps_of(group, stored)
     values = group.stored(stored, group.name)
     if values.shape != array.shape or (coding == AS_STORED and reading.absent != "gap"):
         return None
     return values.source(axes, reading, provenance=group.provenance(stored), coding=coding)
+
+
+def _gaps_of(group: Group, stored: Any) -> Coding:
+    """Return what marks gaps in a stored array, without its packing."""
+    declared = group.coding(stored, group.name)
+    return Coding(
+        markers=declared.markers, valid_min=declared.valid_min, valid_max=declared.valid_max
+    )
+
+
+def _with_markers_behind(
+    array: Any, held: Sequence[Any], reading: ReadOptions, coding: Coding
+) -> Coding:
+    """Add the markers of the stored arrays that Dask reads. Refuse those that it computes with."""
+    declared = {}
+    for stored in held:
+        if group := group_of(stored, reading):
+            declared[_gaps_of(group, stored)] = group.name
+    marked = [gaps for gaps in declared if gaps != AS_STORED]
+    if not marked or reading.na_values is not None or masks_values(array):
+        return coding
+    gaps = marked[0]
+    if len(declared) == 1 and only_moves(array):
+        return replace(
+            coding, markers=gaps.markers, valid_min=gaps.valid_min, valid_max=gaps.valid_max
+        )
+    raise InputError(
+        f"{_NAME} is computed from {declared[gaps]}, in which {gaps.describe()} marks a gap, but "
+        "Dask computes with it as a number. Replace it with NaN first (dask.array.where), or if "
+        "there is none, pass streampca.open(X, na_values=[])."
+    )
 
 
 def _wrapped_array(array: Any) -> Any:

@@ -6,37 +6,63 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
+from streampca.errors import InputError
 from streampca.formats.arrays.groups import cf
+from streampca.formats.arrays.lazy.behind import lazily_indexed
+from streampca.formats.arrays.lazy.graphs import only_moves
 
 NAME = "the DataArray"
-# Enough cells to tell whether most values lie in a range.
-_SAMPLE_CELLS = 4096
+# Values in memory are compared with a valid range this many at a time.
+_PIECE_CELLS = 1 << 20
+_HEEDED = ("true", "false")
 
 
-def remaining_coding(data: Any) -> Coding:
+def remaining_coding(data: Any, reading: ReadOptions) -> Coding:
     """Return what is left to decode: all of it, or what xarray ignores when it opens a file.
 
     That is the valid range, `nodata`, and fill values that only the format declares.
     """
+    coding = _declared(data)
+    has_range = coding.valid_min is not None or coding.valid_max is not None
+    if not has_range or coding.packed or reading.na_values is not None:
+        return coding
+    is_of_file = "dtype" in data.encoding  # arithmetic clears this, unless it is done in place
+    if data.chunks:
+        holds = is_of_file and only_moves(data.data)
+    elif isinstance(lazily_indexed(data.variable), np.ndarray) or not is_of_file:
+        holds = _range_holds(data.values, coding, is_of_file)
+    else:
+        holds = True
+    return coding if holds else replace(coding, valid_min=None, valid_max=None)
+
+
+def _declared(data: Any) -> Coding:
     coding = cf.coding_of(data.attrs, data.dtype, NAME)
-    if "dtype" not in data.encoding:  # made in memory, or computed from what a file held
-        is_stale = not coding.packed and not _mostly_in_range(data, coding)
-        return replace(coding, valid_min=None, valid_max=None) if is_stale else coding
-    encoding, stored = data.encoding, np.dtype(data.encoding["dtype"])
+    stored = np.dtype(data.encoding.get("dtype", object))
     if stored.kind not in "iuf":
         return coding
+    described = {**data.encoding, **data.attrs}
     fills: tuple[Any, ...] = ()
-    if encoding.get("fill_value"):  # Zarr's
-        fills = (encoding["fill_value"],)
-    elif "source" in encoding and "compressors" not in encoding:
-        fills = cf.netcdf_fill({**encoding, **data.attrs}, stored)
-    in_file = cf.coding_of({**encoding, **data.attrs}, stored, NAME, fills)
-    if coding.packed or not in_file.packed:
-        declared = cf.coding_of(data.attrs, stored, NAME, fills)
-        return replace(declared, integer_kind=coding.integer_kind)
-    return _after_unpacking(in_file, stored, data.dtype)
+    if data.encoding.get("fill_value"):  # Zarr's
+        fills = (data.encoding["fill_value"],)
+    elif "source" in data.encoding and "compressors" not in data.encoding:
+        fills = cf.netcdf_fill(described, stored)
+    in_file = cf.coding_of(described, stored, NAME, fills)
+    # xarray takes `_Unsigned` out of the attributes however it is spelled, but heeds only these.
+    is_unheeded = in_file.integer_kind and data.encoding.get("_Unsigned", "true") not in _HEEDED
+    if is_unheeded and (in_file.packed or data.dtype.kind == "f"):
+        raise InputError(
+            f'{NAME}: its _Unsigned is "{data.encoding["_Unsigned"]}", which xarray has not '
+            "heeded. Pass the path of its file, or open that with mask_and_scale=False."
+        )
+    if in_file.packed and not coding.packed:
+        return _after_unpacking(in_file, stored, data.dtype)
+    signedness = {key: value for key, value in described.items() if key == "_Unsigned"}
+    declared = cf.coding_of({**signedness, **data.attrs}, stored, NAME, fills)
+    return replace(declared, integer_kind=(in_file if is_unheeded else coding).integer_kind)
 
 
 def markers_seen(data: Any, reading: ReadOptions) -> Sequence[float] | None:
@@ -50,7 +76,8 @@ def markers_seen(data: Any, reading: ReadOptions) -> Sequence[float] | None:
 
 
 def _unpacked(stored: Sequence[float], packing: Coding, dtype: np.dtype) -> tuple[float, ...]:
-    unpacking = Coding(scale=packing.scale, offset=packing.offset, unpacked_dtype=dtype.name)
+    name = dtype.name if dtype.kind == "f" else "float64"  # a whole scale leaves integers
+    unpacking = Coding(scale=packing.scale, offset=packing.offset, unpacked_dtype=name)
     return tuple(unpacking.decode(np.array(stored, np.float64)).tolist())
 
 
@@ -67,15 +94,30 @@ def _after_unpacking(in_file: Coding, stored: np.dtype, unpacked: np.dtype) -> C
     return Coding(markers=markers, valid_min=low, valid_max=high)
 
 
-def _mostly_in_range(data: Any, coding: Coding) -> bool:
-    """Tell whether a valid range still describes the values.
+def _range_holds(values: Array, coding: Coding, is_of_file: bool) -> bool:
+    """Tell whether a valid range still describes values in memory, or refuse to guess.
 
     Arithmetic keeps attributes, so anomalies carry the range of the field that they came from.
+    The range holds if all that lies outside it is one number, which is then a marker.
     """
-    if coding.valid_min is None and coding.valid_max is None:
-        return True
-    if data.chunks or not data.size:
+    unranged = replace(coding, valid_min=None, valid_max=None)
+    lowest, highest, outside, inside = np.inf, -np.inf, 0, 0
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for piece in np.nditer(values, flags, buffersize=_PIECE_CELLS):
+        numbers, is_gap = unranged.decode(piece), np.isnan(coding.decode(piece))
+        beyond = numbers[is_gap & ~np.isnan(numbers)].astype(np.float64)
+        lowest, highest = beyond.min(initial=lowest), beyond.max(initial=highest)
+        outside, inside = outside + len(beyond), inside + np.count_nonzero(~is_gap)
+    if not (outside and inside):
         return False
-    sample = data.values.flat[:: max(data.size // _SAMPLE_CELLS, 1)]
-    present = ~np.isnan(replace(coding, valid_min=None, valid_max=None).decode(sample))
-    return bool(2 * np.count_nonzero(~np.isnan(coding.decode(sample))) > present.sum())
+    bounds = [bound for bound in (coding.valid_min, coding.valid_max) if bound is not None]
+    # A lone anomaly lies just outside the range, and a marker further off than any bound is from 0.
+    is_far = min(abs(lowest - bound) for bound in bounds) > max(map(abs, bounds))
+    if not is_of_file or lowest == highest:
+        return bool(lowest == highest and (is_of_file or is_far))
+    raise InputError(
+        f"{NAME}: {outside:,} of its values, from {lowest:g} to {highest:g}, lie outside its "
+        "valid_range (or valid_min, valid_max), and it may have been changed since it was read. "
+        "If they are numbers, pass streampca.open(X, na_values=[]). If they are gaps, pass the "
+        "path of its file, or mask them with .where()."
+    )

@@ -39,7 +39,7 @@ def open_xarray(data: Any, reading: ReadOptions, expected: Schema | None) -> Sou
     # A stacked dimension's levels label it well enough, and can be stored.
     stacked = [dim for dim in data.dims if getattr(data.indexes.get(dim), "nlevels", 1) > 1]
     data = data.reset_index(stacked)
-    coding = remaining_coding(data)
+    coding = remaining_coding(data, reading)
     dims, shape, coords = data.dims, data.shape, dict(data.coords.variables)
     rows = choose_rows(dims, coords, reading, expected)
     if rows.new_dim:
