@@ -26,20 +26,22 @@ class Keys:
     @classmethod
     def of_each(cls, files: Sequence[File]) -> list["Keys"]:
         """Return the keys of each file. A key that only other files have is null."""
-        found = [hive.file_keys(file.location.path) for file in files]
+        places = [(file.location.path.rpartition("/")[0], file.folder) for file in files]
+        found = {place: hive.folder_keys(place[0]) for place in dict.fromkeys(places)}
         kinds = {}
-        for name in dict.fromkeys(name for keys in found for name in keys):
-            texts = (keys.get(name) for keys in found)
+        for name in dict.fromkeys(name for keys in found.values() for name in keys):
+            texts = (keys.get(name) for keys in found.values())
             whole = all(text is None or _PLAIN_INTEGER.fullmatch(text) for text in texts)
             kinds[name] = pa.int64() if whole else pa.string()
-        return [
-            cls(
+        of_folder = {
+            (path, folder): cls(
                 texts={name: keys.get(name) for name in kinds},
                 kinds=kinds,
-                inside_input=frozenset(hive.folder_keys(file.folder)),
+                inside_input=frozenset(hive.folder_keys(folder)),
             )
-            for keys, file in zip(found, files, strict=True)
-        ]
+            for (path, folder), keys in found.items()
+        }
+        return [of_folder[place] for place in places]
 
     def added_to(self, header: Header) -> Header:
         """Return a file's header with its keys as labels.

@@ -99,8 +99,8 @@ class Selection:
         """Return the error for numbers in a column that was not taken for a feature."""
         return InputError(
             f'{subject}: has the numeric column "{name}", which {self.origin} lacks, leaves empty '
-            "at first or holds as text. Leave it out (--exclude), or name it in columns (--columns) "
-            "from the start."
+            "at first or holds as text. Leave it out (--exclude), or name it in columns "
+            "(--columns) from the start."
         )
 
 

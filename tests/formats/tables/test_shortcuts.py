@@ -62,3 +62,14 @@ def test_a_first_gap_far_down_a_text_file(gap):
     lines = [f"{a},{b}" for a, b in X[:5000, :2]]
     Path("x.csv").write_text("\n".join(["a,b", *lines, f"1e6,{gap}", ""]))
     assert_right(PCA(missing="drop").fit("x.csv"), X[:5000, :2])
+
+
+def test_a_bad_value_among_small_files_is_named_by_its_own_file_and_row():
+    Path("data").mkdir()
+    for number in range(40):
+        values = X[number * 10 :][:10].copy()
+        if number == 33:
+            values[7, 1] = np.inf
+        pq.write_table(pa.table(list(values.T), names=list("abcde")), f"data/{number}.parquet")
+    with pytest.raises(StreamPCAError, match=r'33\.parquet, row 7.*"b"'):
+        PCA().fit("data")

@@ -1,7 +1,7 @@
 """What a Parquet file says of itself: its columns, its row groups, and where those lie."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,11 @@ class Columns:
     labels: set[str]
     int96: set[str]  # timestamps of the old kind, which reach further than nanoseconds can
     leaves: dict[str, list[int]]  # see `leaves_by_column`; empty if the footer is mapped
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Return the positions of those of the names that are stored, in the file's order."""
+        wanted = set(names)
+        return [position for position, name in enumerate(self.names) if name in wanted]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -133,12 +138,23 @@ class FooterParser:
         )
 
 
+def arrow_reader(source: Any, **options: Any) -> Any:
+    """Return the reader behind a ParquetFile, which has less to set up and takes positions."""
+    reader = pq.ParquetReader()
+    reader.open(
+        source,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+        **options,
+    )
+    return reader
+
+
 def parsed(footer: bytes) -> Any:
     """Return a ParquetReader that has this footer and no data."""
     trailer = len(footer).to_bytes(TRAILER_BYTES - len(MAGIC), "little") + MAGIC
-    reader = pq.ParquetReader()
-    reader.open(pa.BufferReader(MAGIC + footer + trailer), arrow_extensions_enabled=True)
-    return reader
+    return arrow_reader(pa.BufferReader(MAGIC + footer + trailer))
 
 
 def leaves_by_column(reader: Any) -> dict[str, list[int]]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streampca.core.tiles import Array
 from streampca.formats.tables.parquet.footer import (
     SMALL_FILE_BYTES,
     TRAILER_BYTES,
     Footer,
+    arrow_reader,
     leaves_by_column,
     parsed,
 )
@@ -165,18 +165,13 @@ class OpenFile:
         return ColumnReader(arrow=arrow, leaves=self._groups.leaves)
 
     def _reader(self, metadata: Any, as_dictionary: Sequence[str] = ()) -> Any:
-        reader = pq.ParquetReader()
-        reader.open(
+        return arrow_reader(
             self._source,
             metadata=metadata,
             read_dictionary=list(as_dictionary) or None,
             coerce_int96_timestamp_unit=self._groups.int96_unit,
-            pre_buffer=False,
             buffer_size=self._step,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,
         )
-        return reader
 
 
 @dataclass(frozen=True, kw_only=True)

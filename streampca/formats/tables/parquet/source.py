@@ -1,7 +1,7 @@
-"""Opening Parquet files: choosing their columns, and cutting their row groups into parts."""
+"""Opening Parquet files: choosing their columns, and the types of those that are kept."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -16,59 +16,35 @@ from streampca.data.schema import Schema
 from streampca.data.source import IN_FILES, Part, PartSizing, Source
 from streampca.formats.listing import File
 from streampca.formats.tables.columns import feature_dtype, is_untyped
-from streampca.formats.tables.decoding import KEPT_BYTES
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.formats.tables.hive import Keys
-from streampca.formats.tables.parquet.footer import MOST_COLUMNS_AT_ONCE, Columns, Footer
-from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
+from streampca.formats.tables.parquet.footer import Footer
+from streampca.formats.tables.parquet.parts import Cutter, Member
 from streampca.formats.tables.parquet.row_groups import cut_row_groups
 from streampca.formats.tables.parquet.tails import read_footers
-from streampca.formats.tables.selection import Selection, kept_kind, select
+from streampca.formats.tables.selection import kept_kind, select
 from streampca.fs.failures import explain_read_errors
 
-_BATCH_BYTES = 4 << 20  # long enough that the work for each column does not show
-_EMPTY_READER_BYTES = 4096
 _SCAN_ROWS = 65_536
 _LAST_MICROSECOND = (2**63 - 1) // 1000  # that a timestamp in nanoseconds can reach, in 2262
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Member:
-    """One file of the input."""
-
-    footer: Footer
-    keys: Keys
-    folder: str
-
-    def header(self, scanned: Sequence["_Member"]) -> Header:
-        """Describe this file's columns. Looking down one of them goes through `scanned`."""
-        stored = Header(
-            name=str(self.footer.file),
-            names=self.footer.columns.names,
-            kinds=self.footer.columns.kinds,
-            labels=self.footer.columns.labels,
-            peek=partial(_peek, self.footer),
-            scan=partial(_scan, [member.footer for member in scanned]),
-        )
-        return self.keys.added_to(stored)
 
 
 def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
     """Open Parquet files as one table. Their columns are matched by name."""
     reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
     members = [
-        _Member(footer=footer, keys=keys, folder=file.folder)
+        Member(footer=footer, keys=keys, folder=file.folder)
         for file, footer, keys in zip(files, read_footers(files), Keys.of_each(files), strict=True)
     ]
     # A file with no rows says little about the types.
     members = [member for member in members if sum(member.footer.rows)] or members[:1]
     selection, features, note = select(_joint_header(members), reading, expected)
 
-    runs: list[tuple[list[_Member], list[str]]] = []  # files alike, and their names to read
+    runs: list[tuple[list[Member], list[str]]] = []  # files alike, and their names to read
     dtypes, kept_kinds = set(), []
     for _, run in groupby(members, lambda member: member.footer.columns):
         alike = list(run)
-        header = alike[0].header(alike)
+        header = _header(alike[0], alike)
         names = selection.locate(header)
         runs.append((alike, names))
         kinds = [header.kind_of[name] for name in names]
@@ -84,7 +60,14 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         for alike, names in runs:
-            yield from _parts(alike, selection, names, sizing, "us" if distant else None)
+            cutter = Cutter(
+                stored=alike[0].footer.columns,
+                selection=selection,
+                names=names,
+                int96_unit="us" if distant else None,
+                sizing=sizing,
+            )
+            yield from cutter.parts(alike)
 
     rows = sum(sum(member.footer.rows) for member in members)
     return Source(
@@ -101,79 +84,23 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
     )
 
 
-def _parts(
-    alike: Sequence[_Member],
-    selection: Selection,
-    names: list[str],
-    sizing: PartSizing,
-    int96_unit: str | None,
-) -> Iterator[Part]:
-    """Cut files that have the same columns into parts, and estimate the memory that each takes."""
-    stored, row_bytes = alike[0].footer.columns.names, selection.row_bytes
-    unstored = frozenset(alike[0].keys.kinds).difference(stored).intersection(names)
-    positions = _positions(stored, names) or [0]
-    plain_dtype = _plain_dtype(alike[0].footer.columns, selection, names)
-    # The selected columns are taken to be up to four times as large as the average one.
-    sharing = min(len(stored), 4 * len(names))
-    # From a store, a part's bytes come all at once.
-    part_rows = max(min(sizing.part_bytes, sizing.room // 2) // row_bytes, 1)
-    wanted_rows = max(sizing.block_rows, min(_BATCH_BYTES, sizing.room // 4) // row_bytes)
-    for member in alike:
-        for groups in cut_row_groups(member.footer, positions, part_rows, int96_unit):
-            rows = sum(groups.rows)
-            column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
-            at_once = _columns_at_once(len(names), column_bytes, sizing.room)
-            batch_rows = min(wanted_rows, rows)
-            batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
-            kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if selection.keep else 0
-            yield Part(
-                read=Reader(
-                    groups=groups,
-                    selection=selection,
-                    names=names,
-                    keys=member.keys,
-                    unstored=unstored,
-                    any_stored=stored[0],
-                    batch_rows=batch_rows,
-                    columns_at_once=at_once,
-                    plain_dtype=plain_dtype,
-                ),
-                wanted=groups.wanted,
-                nbytes=rows * row_bytes,
-                memory=member.footer.memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
-                rows=rows,
-                folder=member.folder,
-            )
+def _header(member: Member, scanned: Sequence[Member]) -> Header:
+    """Describe one file's columns. Looking down one of them goes through `scanned`."""
+    footer = member.footer
+    stored = Header(
+        name=str(footer.file),
+        names=footer.columns.names,
+        kinds=footer.columns.kinds,
+        labels=footer.columns.labels,
+        peek=partial(_peek, footer),
+        scan=partial(_scan, [each.footer for each in scanned]),
+    )
+    return member.keys.added_to(stored)
 
 
-def _columns_at_once(count: int, column_bytes: int, room: int) -> int:
-    """Return for how many of the columns there may be a reader at one time.
-
-    `room` is an eighth of the memory limit. Going through scratch costs enough time that the
-    readers may take five eighths to avoid it.
-    """
-    if count * column_bytes > 5 * room:
-        count = max(3 * room // column_bytes, 1)
-    return min(count, MOST_COLUMNS_AT_ONCE)
-
-
-def _plain_dtype(stored: Columns, selection: Selection, names: list[str]) -> np.dtype | None:
-    """Return the type that holds the columns to read, if all are stored floats and features."""
-    kind_of = dict(zip(stored.names, stored.kinds, strict=True))
-    kinds, floats = [kind_of.get(name) for name in names], (pa.float32(), pa.float64())
-    if len(names) > len(selection.columns) or any(selection.shapes):
-        return None
-    return feature_dtype(kinds) if all(kind in floats for kind in kinds) else None
-
-
-def _positions(stored: Sequence[str], names: Sequence[str]) -> list[int]:
-    wanted = set(names)
-    return [position for position, name in enumerate(stored) if name in wanted]
-
-
-def _joint_header(members: Sequence[_Member]) -> Header:
+def _joint_header(members: Sequence[Member]) -> Header:
     """Describe the first file. Where it has only nulls, the kind is that of a later file."""
-    header = members[0].header(members)
+    header = _header(members[0], members)
     untyped = set(header.having(is_untyped))
     found = {}
     for member in members[1:] if untyped else ():
@@ -191,7 +118,7 @@ def _batches(
     footer: Footer, names: list[str], rows: int, int96_unit: str | None = None
 ) -> Iterator[Any]:
     """Yield some columns of a file, reading no more row groups than are asked for."""
-    positions = _positions(footer.columns.names, names)
+    positions = footer.columns.positions(names)
     for groups in cut_row_groups(footer, positions, _SCAN_ROWS, int96_unit):
         with groups.beginnings().opened() as file:
             yield from file.reader(names).batches(names, groups.numbers, rows)
@@ -225,7 +152,7 @@ def _widest(keep: Any, kinds_in_each: list[list[Any]], subject: object) -> Any:
     )
 
 
-def _distant_times(keep: Any, members: Sequence[_Member]) -> set[str]:
+def _distant_times(keep: Any, members: Sequence[Member]) -> set[str]:
     """Return the kept INT96 columns with dates, such as 9999-12-31, that nanoseconds would wrap."""
     distant: set[str] = set()
     for member in members:

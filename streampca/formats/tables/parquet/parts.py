@@ -1,0 +1,160 @@
+"""Cutting Parquet files into parts, and estimating the memory that each takes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.data.source import Part, PartSizing
+from streampca.formats.tables.columns import feature_dtype
+from streampca.formats.tables.decoding import KEPT_BYTES
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.parquet.footer import (
+    MOST_COLUMNS_AT_ONCE,
+    SMALL_FILE_BYTES,
+    Columns,
+    Footer,
+)
+from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
+from streampca.formats.tables.parquet.row_groups import cut_row_groups
+from streampca.formats.tables.parquet.small_files import SmallFiles
+from streampca.formats.tables.selection import Selection
+
+_BATCH_BYTES = 4 << 20  # long enough that the work for each column does not show
+_EMPTY_READER_BYTES = 4096
+# Arrow takes about a kilobyte for each column of each small file that it holds.
+_MOST_JOINED_CHUNKS, _CHUNK_BYTES = 2000, 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """One file of the input."""
+
+    footer: Footer
+    keys: Keys
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cutter:
+    """Cuts files that have the same columns."""
+
+    stored: Columns
+    selection: Selection
+    names: list[str]  # these files' spelling of the selected columns
+    int96_unit: str | None
+    sizing: PartSizing
+
+    def parts(self, members: Sequence[Member]) -> Iterator[Part]:
+        """Yield runs of the row groups of large files, and runs of small files of one folder."""
+        most_rows = min(self._batch_rows, self._part_rows)
+        run: list[Member] = []
+        run_rows = run_chunks = 0
+        for member in members:
+            rows, chunks = sum(member.footer.rows), len(member.footer.rows) * len(self.names)
+            fits = run_rows + rows <= most_rows and run_chunks + chunks <= _MOST_JOINED_CHUNKS
+            joins = 0 < rows <= most_rows and chunks <= _MOST_JOINED_CHUNKS
+            joins = joins and self._can_join and member.footer.file_size <= SMALL_FILE_BYTES
+            if run and not (joins and fits and member.folder == run[0].folder):
+                yield self._joined(run, run_rows)
+                run, run_rows, run_chunks = [], 0, 0
+            if joins:
+                run.append(member)
+                run_rows, run_chunks = run_rows + rows, run_chunks + chunks
+            else:
+                yield from self._row_groups(member)
+        if run:
+            yield self._joined(run, run_rows)
+
+    def _joined(self, run: Sequence[Member], rows: int) -> Part:
+        footers = [member.footer for member in run]
+        leaves = [leaf for name in self.names for leaf in self.stored.leaves[name]]
+        read = SmallFiles(footers=footers, selection=self.selection, leaves=leaves)
+        nbytes = rows * self.selection.row_bytes
+        one_file = max(footer.file_size + footer.memory + sum(footer.sizes) for footer in footers)
+        return Part(
+            read=read,
+            wanted=read.wanted,
+            nbytes=nbytes,
+            memory=4 * nbytes + one_file + _CHUNK_BYTES * len(leaves) * len(run),
+            rows=rows,
+            folder=run[0].folder,
+        )
+
+    def _row_groups(self, member: Member) -> Iterator[Part]:
+        footer, names, row_bytes = member.footer, self.names, self.selection.row_bytes
+        # The selected columns are taken to be up to four times as large as the average one.
+        sharing = min(len(self.stored.names), 4 * len(names))
+        for groups in cut_row_groups(footer, self._positions, self._part_rows, self.int96_unit):
+            rows = sum(groups.rows)
+            column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
+            at_once = self._columns_at_once(column_bytes)
+            batch_rows = min(self._batch_rows, rows)
+            batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
+            kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if self.selection.keep else 0
+            yield Part(
+                read=Reader(
+                    groups=groups,
+                    selection=self.selection,
+                    names=names,
+                    keys=member.keys,
+                    unstored=self._unstored,
+                    any_stored=self.stored.names[0],
+                    batch_rows=batch_rows,
+                    columns_at_once=at_once,
+                    plain_dtype=self._plain_dtype,
+                ),
+                wanted=groups.wanted,
+                nbytes=rows * row_bytes,
+                memory=footer.memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
+                rows=rows,
+                folder=member.folder,
+            )
+
+    def _columns_at_once(self, column_bytes: int) -> int:
+        """Return for how many of the columns there may be a reader at one time.
+
+        `room` is an eighth of the memory limit. Going through scratch costs enough time that the
+        readers may take five eighths to avoid it.
+        """
+        count, room = len(self.names), self.sizing.room
+        if count * column_bytes > 5 * room:
+            count = max(3 * room // column_bytes, 1)
+        return min(count, MOST_COLUMNS_AT_ONCE)
+
+    @cached_property
+    def _part_rows(self) -> int:
+        """The rows of a part. From a store its bytes come all at once, so they should fit."""
+        nbytes = min(self.sizing.part_bytes, self.sizing.room // 2)
+        return max(nbytes // self.selection.row_bytes, 1)
+
+    @cached_property
+    def _batch_rows(self) -> int:
+        nbytes = min(_BATCH_BYTES, self.sizing.room // 4)
+        return max(nbytes // self.selection.row_bytes, self.sizing.block_rows)
+
+    @cached_property
+    def _positions(self) -> list[int]:
+        """The stored columns to read. With nothing but keys, the first is read for its length."""
+        return self.stored.positions(self.names) or [0]
+
+    @cached_property
+    def _unstored(self) -> frozenset[str]:
+        """The names that are partition keys only."""
+        return frozenset(self.names).difference(self.stored.names)
+
+    @cached_property
+    def _can_join(self) -> bool:
+        """Whether only stored numbers are read, whose size the rows tell."""
+        return bool(self.stored.leaves) and not (self.selection.keep or self._unstored)
+
+    @cached_property
+    def _plain_dtype(self) -> np.dtype | None:
+        """The type that holds the columns to read, if all are stored floats and features."""
+        if len(self.names) > len(self.selection.columns) or self._unstored:
+            return None
+        kinds = [self.stored.kinds[position] for position in self._positions]
+        are_floats = all(kind in (pa.float32(), pa.float64()) for kind in kinds)
+        return feature_dtype(kinds) if are_floats and not any(self.selection.shapes) else None
