@@ -3,6 +3,7 @@
 from functools import cache, cached_property, lru_cache, partial
 from weakref import WeakKeyDictionary
 
+from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.model.fields import Field
 from streampca.core.model.projection import Projection, Reconstruction
 from streampca.core.row_statistics import registry
@@ -41,7 +42,8 @@ class Prepared:
 
     def statistic(self, name: str, alpha: float) -> RowStatistic:
         """Return a registered statistic, with any limits at the false-alarm rate `alpha`."""
-        statistic: RowStatistic = self._statistic(registry.find(name), float(alpha))
+        with one_blas_thread():  # a limit takes small products, which threads only delay
+            statistic: RowStatistic = self._statistic(registry.find(name), float(alpha))
         return statistic
 
 
