@@ -1,0 +1,1 @@
+"""Products of centred rows with a few columns: the work of an iteration, and of sparse scores."""

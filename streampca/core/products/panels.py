@@ -1,0 +1,223 @@
+"""Sparse rows laid out for the cache, and their products with a few columns.
+
+Centring would fill in the zeros, so the mean is taken from the product instead. That would cancel
+in a column whose mean is far from zero. Such a column is nearly full, and is centred first.
+
+The compiled loops are imported where they are used, because Numba takes half a second.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streampca.core.cells import refuse
+from streampca.core.model.centring import Centring
+LINE_BYTES=64
+from streampca.core.tiles import Array, Buffer
+
+# A vector for each of this many features takes 128 kB, which any second-level cache holds.
+_PANEL_WIDTH = 2048
+# Each segment ends in a mispredicted branch, which costs about as much as ten entries.
+_LEAST_SEGMENT = 48
+_MOST_PANEL_WIDTH = 1 << 16
+# A float32 sum is moved to float64 once it has about this many terms.
+_FLOAT32_TERMS = 512
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Panels:
+    """Sparse rows in the layout of `panel_loops`, free of gaps, with their far columns centred."""
+
+    shape: tuple[int, int]
+    panel_width: int
+    arrays: tuple[Array, Array, Array]  # where segments end, columns within panels, and values
+    dropped: Array  # the rows that were emptied, for a gap or for having no weight
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        return sum(array.nbytes for array in self.arrays) + self.dropped.nbytes
+
+    @property
+    def entries(self) -> int:
+        """The number of stored values."""
+        return len(self.arrays[2])
+
+
+@dataclass(frozen=True, eq=False)
+class SparseCentring:
+    """Centres sparse rows: the columns beyond `near_zero` deviations first, and the rest later."""
+
+    centring: Centring
+    near_zero: float
+
+    @property
+    def far(self) -> Array:
+        """The columns that are centred first."""
+        return np.flatnonzero((self.centring.offsets > self.near_zero) & ~self.centring.empty)
+
+    @property
+    def rest(self) -> Array:
+        """What is still to be taken from each row of the Panels."""
+        rest = np.where(self.centring.empty, 0.0, self.centring.mean + self.centring.mean_rest)
+        rest[self.far] = 0.0
+        return rest
+
+    def pack(self, block: Any, weights: Array | None = None) -> Panels:
+        """Return a canonical CSR block as Panels, in memory of their own."""
+        dropped = np.zeros(block.shape[0], bool) if weights is None else weights == 0
+        with np.errstate(all="ignore"):
+            is_finite = block.dtype.kind != "f" or np.isfinite(np.dot(block.data, block.data))
+        if dropped.any() or not is_finite or self.centring.empty.any():
+            block, dropped = self._mended(block, dropped)
+        if len(far := self.far):
+            block = self._with_centred_columns(block, far)
+        return _packed(block, np.flatnonzero(dropped))
+
+    def _mended(self, block: Any, dropped: Array) -> tuple[Any, Array]:
+        """Return the block with its gaps filled or their rows emptied, and the emptied rows."""
+        centring, columns = self.centring, block.indices
+        rows = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+        values = np.where(dropped[rows] | centring.empty[columns], 0, block.data)
+        gaps = np.isnan(values)
+        for bad, infinite in ((np.isinf(values), True), (gaps, False)):
+            if bad.any() and (infinite or centring.missing == "error"):
+                first = np.argmax(bad)
+                cell = np.arange(block.shape[1]) == columns[first]
+                refuse(cell[None], rows[first : first + 1], infinite=infinite)
+        if centring.missing == "mean" and gaps.any():
+            values = np.where(gaps, centring.column_mean[columns], values)
+        elif gaps.any():
+            dropped = dropped.copy()
+            dropped[rows[gaps]] = True
+            values[dropped[rows]] = 0
+        return type(block)((values, columns, block.indptr), block.shape), dropped
+
+    def _with_centred_columns(self, block: Any, far: Array) -> Any:
+        """Return the block in float64, with the mean taken from every row of these columns."""
+        from scipy.sparse import csr_array
+
+        length = block.shape[0]
+        centred = self.centring.of_columns(far).centre(block[:, far].toarray(), 0, Buffer())
+        starts = np.arange(length + 1) * len(far)
+        filled = csr_array((centred.ravel(), np.tile(far, length), starts), block.shape)
+        is_far = np.zeros(block.shape[1], bool)
+        is_far[far] = True
+        near = np.where(is_far[block.indices], 0.0, block.data).astype(np.float64, copy=False)
+        return csr_array((near, block.indices, block.indptr), block.shape) + filled
+
+
+class SparseOperand:
+    """A matrix in the layout that the loops want, to multiply centred sparse rows by."""
+
+    def __init__(self, matrix: Array, rest: Array, dtype: DTypeLike) -> None:
+        self.width, self.rest = matrix.shape[1], rest
+        self.groups = _grouped(matrix, dtype)
+        rounded = self.groups.astype(np.float64, copy=False)
+        self.offset = -(rest @ rounded).astype(dtype)
+
+    def scores(self, rows: Panels) -> Array:
+        """Return (X - mean) @ matrix. The scores of a dropped row are NaN."""
+        from streampca.core.products import panel_loops
+
+        groups, lanes = self.offset.shape
+        scores = np.empty((groups, rows.shape[0], lanes), self.groups.dtype)
+        scores[:] = self.offset[:, None]
+        panel_loops.multiply(rows.arrays, rows.panel_width, self.groups, scores)
+        scores[:, rows.dropped] = np.nan
+        return _ungrouped(scores, self.width)
+
+
+class SparseProduct:
+    """Sums (X - mean)ᵀ W (X - mean) @ matrix over the blocks of one task."""
+
+    def __init__(self, operand: SparseOperand) -> None:
+        self._operand = operand
+        self._running = _aligned_zeros(operand.groups.shape, operand.groups.dtype)
+        self._score_sums = np.zeros_like(operand.offset)
+        self._running_entries = 0
+        self._earlier: Array | None = None
+
+    def add(self, rows: Panels, weights: Array | None) -> None:
+        """Add one block."""
+        from streampca.core.products import panel_loops
+
+        is_float32 = self._running.dtype == np.float32
+        if is_float32 and self._running_entries > _FLOAT32_TERMS * rows.shape[1]:
+            if self._earlier is None:
+                self._earlier = np.zeros(self._running.shape)
+            self._earlier += self._running
+            self._running[:] = 0.0
+            self._running_entries = 0
+        weights = np.ones(rows.shape[0]) if weights is None else weights.astype(np.float64)
+        weights[rows.dropped] = 0.0
+        operand = (self._operand.groups, self._operand.offset)
+        result = (self._running, self._score_sums)
+        panel_loops.multiply_twice(rows.arrays, rows.panel_width, weights, operand, result)
+        self._running_entries += rows.entries
+
+    def result(self) -> tuple[Array, Array]:
+        """Return the sum before `rest` is taken from the left factor, and that of the scores."""
+        total = self._running if self._earlier is None else self._earlier + self._running
+        width = self._operand.width
+        return _ungrouped(total, width), self._score_sums.ravel()[:width]
+
+
+def packed_bytes_per_entry(dtype: np.dtype) -> int:
+    """Return what Panels usually take for each entry, with a little for the ends of segments."""
+    return 2 + np.dtype(_value_dtype(dtype)).itemsize
+
+
+def _value_dtype(dtype: np.dtype) -> type:
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def _packed(block: Any, dropped: Array) -> Panels:
+    from streampca.core.products import panel_loops
+
+    length, width = block.shape
+    entries = int(block.indptr[-1])
+    panel_width = max(_PANEL_WIDTH, _LEAST_SEGMENT * length * width // max(entries, 1))
+    if panel_width > _MOST_PANEL_WIDTH:  # too sparse for the cache to help
+        panel_width = width
+    panels = max(round(width / panel_width), -(-width // _MOST_PANEL_WIDTH) * (panel_width < width), 1)
+    panel_width = -(-width // panels)
+    panels = -(-width // panel_width)
+    value_dtype = _value_dtype(block.dtype)
+    arrays = (
+        np.empty(length * panels + 1, np.uint32 if entries < 1 << 32 else np.uint64),
+        np.empty(entries, np.uint16 if panel_width <= _MOST_PANEL_WIDTH else np.uint32),
+        np.empty(entries, value_dtype),
+    )
+    # One set of types, so that the loop is compiled once.
+    rows = (
+        block.indptr.astype(np.int64),
+        np.require(block.indices, np.int32, ("C", "W")),
+        np.require(block.data, value_dtype, ("C", "W")),
+    )
+    panel_loops.pack(rows, panel_width, arrays)
+    return Panels(shape=(length, width), panel_width=panel_width, arrays=arrays, dropped=dropped)
+
+
+def _grouped(matrix: Array, dtype: DTypeLike) -> Array:
+    """Return the matrix as (groups, rows, lanes), padded with columns of zeros."""
+    lanes = LINE_BYTES // np.dtype(dtype).itemsize
+    groups = _aligned_zeros((-(-matrix.shape[1] // lanes), len(matrix), lanes), dtype)
+    for number, group in enumerate(groups):
+        columns = matrix[:, number * lanes : (number + 1) * lanes]
+        group[:, : columns.shape[1]] = columns
+    return groups
+
+
+def _ungrouped(groups: Array, width: int) -> Array:
+    return groups.transpose(1, 0, 2).reshape(groups.shape[1], len(groups) * groups.shape[2])[:, :width]
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that begin on a cache line, so that no vector lies across two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % LINE_BYTES
+    return memory[start : start + size].view(dtype).reshape(shape)
