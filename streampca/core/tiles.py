@@ -24,6 +24,8 @@ _LONG_LOOP = 1024
 _SHIFT_SAMPLE_ROWS = 15
 # Left unshifted, a mean of this many standard deviations costs a score one digit, a square two.
 NEAR_ZERO = 10.0
+# A cache line, which is also the widest vector of any usual processor.
+LINE_BYTES = 64
 
 
 def _power_of_two(at_most: int) -> int:

@@ -140,6 +140,7 @@ def _prepare(
         weighted=weighted,
         preprocessed=reading.preprocess is not None,
         local=run.scheduler.local,
+        memory=resources.memory,
         statistics=ColumnStatistics(source, options),
     )
     return run, problem

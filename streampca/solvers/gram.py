@@ -11,6 +11,7 @@ from streampca.core.kernels.accumulator import scatter_bytes, working_bytes
 from streampca.core.kernels.precision import FLOAT32, FastProducts
 from streampca.core.kernels.protocol import CELL_COST, SumsWanted
 from streampca.core.kernels.registry import registered_kernels
+from streampca.core.linalg.eigen import orthonormalised
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
@@ -61,7 +62,7 @@ class GramSolver:
         if source.rows is None:  # a guess must not refuse it; the first pass counts them
             rows = min(rows, width)
         steps: list[Step[Any]]
-        if _slabs_scale_themselves(problem):
+        if problem.every_row_counts:
             passes, steps = 2, [_self_scaling_step(problem, rows, None)]
         else:
             passes = 4 if problem.weighted else 3
@@ -93,8 +94,8 @@ class GramSolver:
         else:
             right = np.zeros((len(scaling.scale), 0))
         right = right[scaling.live]
-        # Rounding leaves a little of the strong components in the weak ones. QR takes it out.
-        right = np.linalg.qr(right)[0]
+        # Rounding leaves a little of the strong components in the weak ones. This takes it out.
+        right = orthonormalised(right)
         spectrum = replace(spectrum, vectors=right)
         return Solution(model=Model.finish(scaling, spectrum, solver=self.name, passes=run.passes))
 
@@ -106,7 +107,7 @@ class _Passes:
         self._run, self._problem = run, problem
         self._scaling: Scaling | None = None
         source = problem.source
-        if _slabs_scale_themselves(problem) and not problem.statistics.are_at_hand(run):
+        if problem.every_row_counts and not problem.statistics.are_at_hand(run):
             self._weights = np.ones(source.rows or 0)
             return
         self._scaling = problem.statistics.scaling(run)
@@ -204,15 +205,6 @@ class _Passes:
             identity={"pass": label, "given": digest},
         )
         return self._run.reduce(replace(step, shared_bytes=step.shared_bytes + 2 * given.nbytes))
-
-
-def _slabs_scale_themselves(problem: Problem) -> bool:
-    """Say whether a slab can find its own means, which saves a pass.
-
-    It has every row of its features, so it can, unless it must be told which rows count.
-    """
-    all_count = not problem.weighted and problem.options.missing != "drop"
-    return all_count and problem.source.rows is not None
 
 
 def _solving_bytes(problem: Problem, rows: int) -> int:

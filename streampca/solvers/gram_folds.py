@@ -21,7 +21,7 @@ from streampca.data.bad_cells import placed
 from streampca.data.gathered import Gathered
 from streampca.data.schema import Schema
 from streampca.data.source import Block, Part
-from streampca.solvers.steps import Stacked, blocks
+from streampca.solvers.steps import Stacked, blocks, slab_statistics
 
 # Beside a slab's own bytes, Gathered needs room to align its blocks.
 _ALIGNMENT_BYTES = 64
@@ -118,11 +118,7 @@ class SelfScalingFold:
             may_be_empty=not self.schema.is_table,
             kernels=self.kernels,
         )
-        for block in slab:
-            with placed(block, columns.start):
-                accumulator.add(block.values, place=block.place)
-        with placed(slab[0], columns.start):
-            return accumulator.result()
+        return slab_statistics(accumulator, slab, columns)
 
     def _turned(self, slab: Sequence[Block], scaling: Scaling, buffer: Buffer) -> Array:
         centring, multiplier = Centring.of_scaling(scaling), scaling.multiplier

@@ -24,6 +24,7 @@ class Problem:
     weighted: bool  # whether the rows have weights
     preprocessed: bool  # whether a row must be read whole before any of its values is known
     local: bool  # whether the passes run in this process, and so share its memory
+    memory: int  # the limit in bytes
     statistics: ColumnStatistics
     # The estimate of the solver that takes over if this one gives up. None if there is none.
     fallback_seconds: float | None = None
@@ -32,6 +33,12 @@ class Problem:
     def automatic(self) -> bool:
         """Whether the user left the choice of solver open."""
         return self.options.solver == AUTO
+
+    @property
+    def every_row_counts(self) -> bool:
+        """Whether a known number of rows all count alike. A slab can then find its own means."""
+        all_alike = not self.weighted and self.options.missing != "drop"
+        return all_alike and self.source.rows is not None
 
     @property
     def likely_rows(self) -> int:

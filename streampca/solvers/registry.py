@@ -4,7 +4,7 @@ from streampca.errors import InputError
 from streampca.solvers.covariance import CovarianceSolver
 from streampca.solvers.em import EMSolver
 from streampca.solvers.gram import GramSolver
-from streampca.solvers.iterative import IterativeSolver
+from streampca.solvers.iterative.solver import IterativeSolver
 from streampca.solvers.protocol import AUTO, Solver
 
 SOLVERS: dict[str, Solver] = {}

@@ -1,6 +1,6 @@
 """The accumulating pass, which every job shares."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -101,6 +101,15 @@ def accumulate(
                 values = change(block.values) if change else block.values
                 accumulator.add(values, block.weights, block.place)
     return accumulator.result()
+
+
+def slab_statistics(accumulator: Accumulator, slab: Iterable[Block], columns: slice) -> Scatter:
+    """Return the diagonal scatter of one slab, from an accumulator that is still empty."""
+    for block in slab:
+        with placed(block, columns.start):
+            accumulator.add(block.values, place=block.place)
+    with placed(block, columns.start):
+        return accumulator.result()
 
 
 def blocks(parts: Sequence[Part]) -> Iterator[Block]:

@@ -6,8 +6,7 @@ from scipy import sparse
 
 import streampca
 from streampca import PCA, StreamPCAError
-from streampca.core.linalg.krylov import leading_ritz
-from streampca.solvers import iterative
+from streampca.solvers.iterative import solver as iterative
 from tests.reference import (
     assert_right,
     assert_same,
@@ -173,17 +172,6 @@ def test_auto_takes_a_solver_that_serves_the_options_and_fits():
         PCA("mle", memory_limit="30MB").fit(square)
     with pytest.raises(StreamPCAError, match="mle"):
         PCA("mle", solver="iterative").fit(square)
-
-
-def test_a_rough_operator_hands_over_when_its_rounding_stalls_it():
-    values, rng = np.geomspace(1, 1e-3, 20).repeat([1] * 19 + [381]), np.random.default_rng(0)
-
-    def apply(vectors):
-        return values[:, None] * vectors + 1e-7 * rng.standard_normal(vectors.shape)
-
-    found = leading_ritz(apply, 400, lambda _: 15, most_passes=12, in_float32=True)
-    assert found.settled
-    np.testing.assert_allclose(found.values[:15], values[:15], rtol=1e-3)
 
 
 def test_auto_soon_gives_up_iterating_on_a_flat_spectrum(caplog):

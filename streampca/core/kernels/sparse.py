@@ -102,39 +102,6 @@ class SparseKernel:
         return running.centre(ROUNDING * np.maximum(self._longest_sum / _BLAS_SUM_LENGTH, 1.0))
 
 
-class CentredSparse:
-    """A sparse block less its mean, as an operator.
-
-    The columns marked as `far` from zero are centred first, and the others after the product.
-    """
-
-    def __init__(self, block: Any, *, mean: Array, mean_rest: Array, far: Array) -> None:
-        columns = np.flatnonzero(far)
-        shift = np.where(far, mean, 0.0)
-        self._entries = _entries(_shifted(block, shift, columns) if len(columns) else block)
-        self._rest = (mean - shift) + mean_rest
-
-    @staticmethod
-    def takes(block: Any) -> bool:
-        """Say whether the block is free of gaps and extreme values."""
-        return _is_ordinary(block)
-
-    def times(self, matrix: Array) -> Array:
-        """Return (X - mean) @ matrix."""
-        from streampca.core.kernels import sparse_loops
-
-        product = sparse_loops.multiply(*self._entries, np.ascontiguousarray(matrix))
-        product -= self._rest @ matrix
-        return np.asarray(product)
-
-    def add_transposed_times(self, rows: Array, out: Array) -> None:
-        """Add (X - mean)ᵀ @ rows to `out`."""
-        from streampca.core.kernels import sparse_loops
-
-        sparse_loops.add_transposed(*self._entries, rows, out)
-        out -= np.multiply.outer(self._rest, rows.sum(axis=0))
-
-
 def _is_ordinary(block: Any) -> bool:
     """Say whether it has no NaN or inf, and nothing that float64 would round or lose."""
     values = block.data

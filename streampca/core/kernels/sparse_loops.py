@@ -73,35 +73,3 @@ def column_sums(starts: Array, columns: Array, values: Array, weights: Array, wi
             sums[column, 2] += weight * value
             sums[column, 3] += weight * value * value
     return sums
-
-
-@_compiled
-def multiply(starts: Array, columns: Array, values: Array, matrix: Array) -> Array:
-    """Return X @ matrix."""
-    out = np.zeros((len(starts) - 1, matrix.shape[1]))
-    for row in range(len(out)):
-        entry, stop = starts[row], starts[row + 1]
-        # Four entries at a time, so that the sums go through memory a quarter as often.
-        while entry + 4 <= stop:
-            a, b, c, d = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
-            i, j, k, n = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
-            for index in range(matrix.shape[1]):
-                out[row, index] += (a * matrix[i, index] + b * matrix[j, index]) + (
-                    c * matrix[k, index] + d * matrix[n, index]
-                )
-            entry += 4
-        for last in range(entry, stop):
-            a, i = values[last], columns[last]
-            for index in range(matrix.shape[1]):
-                out[row, index] += a * matrix[i, index]
-    return out
-
-
-@_compiled
-def add_transposed(starts: Array, columns: Array, values: Array, rows: Array, out: Array) -> None:
-    """Add Xᵀ @ rows to `out`."""
-    for row in range(len(rows)):
-        for entry in range(starts[row], starts[row + 1]):
-            value, column = values[entry], columns[entry]
-            for index in range(rows.shape[1]):
-                out[column, index] += value * rows[row, index]

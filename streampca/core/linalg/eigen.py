@@ -115,6 +115,19 @@ def graded_pairs(matrix: Array, noise: Array) -> Pairs:
     return values, complete_basis(vectors, len(matrix))
 
 
+def orthonormalised(columns: Array) -> Array:
+    """Return orthonormal columns, each in the span of the given ones up to it."""
+    products = columns.T @ columns
+    lengths = np.sqrt(products.diagonal())
+    if lengths.all():
+        cosines = products / lengths / lengths[:, None]
+        # Nearly orthogonal columns allow Cholesky's way, which is several times faster than QR.
+        if np.linalg.norm(cosines - np.eye(len(cosines))) < 0.5:
+            factor = np.linalg.cholesky(cosines, upper=True)
+            return np.asarray(columns @ (np.linalg.inv(factor) / lengths[:, None]))
+    return np.linalg.qr(columns)[0]
+
+
 def complete_basis(vectors: Array, count: int) -> Array:
     """Extend orthonormal columns to `count`, in a way that depends on their span alone."""
     size, have = vectors.shape

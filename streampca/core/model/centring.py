@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from streampca.core.cells import refuse
-from streampca.core.kernels.sparse import CentredSparse
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
 from streampca.core.observed.completion import Completion
-from streampca.core.tiles import Array, Buffer, Shift, cached_rows, is_sparse
+from streampca.core.tiles import Array, Buffer, Shift, cached_rows
 
 
 def _offsets(mean: Array, scale: Array, variances: Array) -> Array:
@@ -60,20 +59,10 @@ class Centring:
             offsets=_offsets(scaling.mean, scaling.scale, scaling.variances),
         )
 
-    def of_columns(self, columns: slice) -> "Centring":
-        """Return the centring of a range of the columns."""
+    def of_columns(self, columns: slice | Array) -> "Centring":
+        """Return the centring of some of the columns."""
         names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
         return replace(self, **{name: getattr(self, name)[columns] for name in names})
-
-    def of_sparse(self, values: Any, near_zero: float = 1.0) -> CentredSparse | None:
-        """Return the centred block as an operator, if it is sparse and has no gaps.
-
-        A mean within `near_zero` standard deviations is subtracted after the product.
-        """
-        if not (is_sparse(values) and CentredSparse.takes(values)):
-            return None
-        far = self.offsets > near_zero
-        return CentredSparse(values, mean=self.mean, mean_rest=self.mean_rest, far=far)
 
     def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
         """Yield the rows of each tile and their centred values, which last until the next."""

@@ -10,7 +10,17 @@ import numpy as np
 from streampca.core.cells import refuse
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
-from streampca.core.tiles import NEAR_ZERO, Array, Buffer, Shift, cached_rows, densify, suits_blas
+from streampca.core.products.panels import SparseCentring, SparseOperand
+from streampca.core.tiles import (
+    NEAR_ZERO,
+    Array,
+    Buffer,
+    Shift,
+    cached_rows,
+    densify,
+    is_sparse,
+    suits_blas,
+)
 from streampca.errors import InputError
 
 # Whitening magnifies the rounding in a component with less than this share of the top variance.
@@ -60,21 +70,18 @@ class Projection:
         return int(self.matrix.shape[1])
 
     def __call__(self, values: Any) -> Array:
-        if centred := self.centring.of_sparse(values, NEAR_ZERO if self.may_round else 1.0):
-            return np.asarray(centred.times(self.matrix), self.dtype)
+        if is_sparse(values):
+            return self._of_sparse(values)
         scores = np.empty((values.shape[0], self.width), self.dtype)
         operands, step, buffer = self._operands_for(values), self._tile_rows, Buffer()
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
-                tile, out = densify(values[start : start + step]), scores[start : start + step]
+                tile, out = values[start : start + step], scores[start : start + step]
                 operands.project(tile, out, buffer)
                 # A NaN or inf in a row reaches every score of that row.
                 if not math.isfinite(np.vdot(out, out)):
                     out[:] = self.centring.centre(tile, start, buffer) @ self.matrix
-                    if np.isinf(out).any():
-                        raise InputError(
-                            f"A score is too large for {self.dtype}. Rescale the data."
-                        )
+                    self._check_range(out)
         return scores
 
     def _operands_for(self, values: Array) -> "_Operands":
@@ -84,6 +91,22 @@ class Projection:
         if values.dtype == _FLOAT64 and self._unshifted and suits_blas(values):
             return self._unshifted
         return self._rounded
+
+    def _of_sparse(self, values: Any) -> Array:
+        centring, operand = self._sparse_operands
+        with np.errstate(all="ignore"):
+            scores = np.ascontiguousarray(operand.scores(centring.pack(values)), self.dtype)
+        self._check_range(scores)
+        return scores
+
+    def _check_range(self, scores: Array) -> None:
+        if np.isinf(scores).any():
+            raise InputError(f"A score is too large for {self.dtype}. Rescale the data.")
+
+    @cached_property
+    def _sparse_operands(self) -> tuple[SparseCentring, SparseOperand]:
+        centring = SparseCentring(self.centring, NEAR_ZERO if self.may_round else 1.0)
+        return centring, SparseOperand(self.matrix, centring, np.float64)
 
     @cached_property
     def _tile_rows(self) -> int:

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LINE_BYTES = 64
+from streampca.core.tiles import LINE_BYTES
 
 
 class _Vector(types.Type):  # type: ignore[misc]

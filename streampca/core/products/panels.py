@@ -6,22 +6,24 @@ in a column whose mean is far from zero. Such a column is nearly full, and is ce
 The compiled loops are imported where they are used, because Numba takes half a second.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streampca.core.cells import refuse
+from streampca.core.cells import BadCell
 from streampca.core.model.centring import Centring
-LINE_BYTES=64
-from streampca.core.tiles import Array, Buffer
+from streampca.core.products.sums import ProductSums
+from streampca.core.tiles import LINE_BYTES, Array, Buffer, is_sparse
 
 # A vector for each of this many features takes 128 kB, which any second-level cache holds.
 _PANEL_WIDTH = 2048
 # Each segment ends in a mispredicted branch, which costs about as much as ten entries.
 _LEAST_SEGMENT = 48
-_MOST_PANEL_WIDTH = 1 << 16
 # A float32 sum is moved to float64 once it has about this many terms.
 _FLOAT32_TERMS = 512
 
@@ -53,12 +55,12 @@ class SparseCentring:
     centring: Centring
     near_zero: float
 
-    @property
+    @cached_property
     def far(self) -> Array:
         """The columns that are centred first."""
         return np.flatnonzero((self.centring.offsets > self.near_zero) & ~self.centring.empty)
 
-    @property
+    @cached_property
     def rest(self) -> Array:
         """What is still to be taken from each row of the Panels."""
         rest = np.where(self.centring.empty, 0.0, self.centring.mean + self.centring.mean_rest)
@@ -66,7 +68,11 @@ class SparseCentring:
         return rest
 
     def pack(self, block: Any, weights: Array | None = None) -> Panels:
-        """Return a canonical CSR block as Panels, in memory of their own."""
+        """Return a block, dense or canonical CSR, as Panels in memory of their own."""
+        if not is_sparse(block):
+            from scipy.sparse import csr_array
+
+            block = csr_array(block.astype(np.promote_types(block.dtype, np.float32)))
         dropped = np.zeros(block.shape[0], bool) if weights is None else weights == 0
         with np.errstate(all="ignore"):
             is_finite = block.dtype.kind != "f" or np.isfinite(np.dot(block.data, block.data))
@@ -85,8 +91,7 @@ class SparseCentring:
         for bad, infinite in ((np.isinf(values), True), (gaps, False)):
             if bad.any() and (infinite or centring.missing == "error"):
                 first = np.argmax(bad)
-                cell = np.arange(block.shape[1]) == columns[first]
-                refuse(cell[None], rows[first : first + 1], infinite=infinite)
+                raise BadCell(int(rows[first]), int(columns[first]), infinite)
         if centring.missing == "mean" and gaps.any():
             values = np.where(gaps, centring.column_mean[columns], values)
         elif gaps.any():
@@ -112,61 +117,50 @@ class SparseCentring:
 class SparseOperand:
     """A matrix in the layout that the loops want, to multiply centred sparse rows by."""
 
-    def __init__(self, matrix: Array, rest: Array, dtype: DTypeLike) -> None:
-        self.width, self.rest = matrix.shape[1], rest
-        self.groups = _grouped(matrix, dtype)
-        rounded = self.groups.astype(np.float64, copy=False)
-        self.offset = -(rest @ rounded).astype(dtype)
+    def __init__(self, matrix: Array, centring: SparseCentring, dtype: DTypeLike) -> None:
+        self._width, self._rest = matrix.shape[1], centring.rest
+        self._groups = _grouped(matrix, dtype)
+        self._offset = -(self._rest @ self._groups).astype(dtype)
 
     def scores(self, rows: Panels) -> Array:
         """Return (X - mean) @ matrix. The scores of a dropped row are NaN."""
         from streampca.core.products import panel_loops
 
-        groups, lanes = self.offset.shape
-        scores = np.empty((groups, rows.shape[0], lanes), self.groups.dtype)
-        scores[:] = self.offset[:, None]
-        panel_loops.multiply(rows.arrays, rows.panel_width, self.groups, scores)
+        groups, lanes = self._offset.shape
+        scores = np.empty((groups, rows.shape[0], lanes), self._groups.dtype)
+        scores[:] = self._offset[:, None]
+        panel_loops.multiply(rows.arrays, rows.panel_width, self._groups, scores)
         scores[:, rows.dropped] = np.nan
-        return _ungrouped(scores, self.width)
+        return _ungrouped(scores, self._width)
 
-
-class SparseProduct:
-    """Sums (X - mean)ᵀ W (X - mean) @ matrix over the blocks of one task."""
-
-    def __init__(self, operand: SparseOperand) -> None:
-        self._operand = operand
-        self._running = _aligned_zeros(operand.groups.shape, operand.groups.dtype)
-        self._score_sums = np.zeros_like(operand.offset)
-        self._running_entries = 0
-        self._earlier: Array | None = None
-
-    def add(self, rows: Panels, weights: Array | None) -> None:
-        """Add one block."""
+    def sums(self, blocks: Iterable[tuple[Panels, Array | None]]) -> ProductSums:
+        """Return the share that these rows, with their weights, have in the product below."""
         from streampca.core.products import panel_loops
 
-        is_float32 = self._running.dtype == np.float32
-        if is_float32 and self._running_entries > _FLOAT32_TERMS * rows.shape[1]:
-            if self._earlier is None:
-                self._earlier = np.zeros(self._running.shape)
-            self._earlier += self._running
-            self._running[:] = 0.0
-            self._running_entries = 0
-        weights = np.ones(rows.shape[0]) if weights is None else weights.astype(np.float64)
-        weights[rows.dropped] = 0.0
-        operand = (self._operand.groups, self._operand.offset)
-        result = (self._running, self._score_sums)
-        panel_loops.multiply_twice(rows.arrays, rows.panel_width, weights, operand, result)
-        self._running_entries += rows.entries
+        running = _aligned_zeros(self._groups.shape, self._groups.dtype)
+        operand, result = (self._groups, self._offset), (running, np.zeros_like(self._offset))
+        entries, earlier = 0, None
+        for rows, weights in blocks:
+            if running.dtype == np.float32 and entries > _FLOAT32_TERMS * rows.shape[1]:
+                earlier = running.astype(np.float64) if earlier is None else earlier + running
+                running[:], entries = 0.0, 0
+            factors = np.ones(rows.shape[0]) if weights is None else weights.astype(np.float64)
+            factors[rows.dropped] = 0.0
+            panel_loops.multiply_twice(rows.arrays, rows.panel_width, factors, operand, result)
+            entries += rows.entries
+        if earlier is not None:
+            running += earlier
+        return ProductSums(products=running, scores=result[1])
 
-    def result(self) -> tuple[Array, Array]:
-        """Return the sum before `rest` is taken from the left factor, and that of the scores."""
-        total = self._running if self._earlier is None else self._earlier + self._running
-        width = self._operand.width
-        return _ungrouped(total, width), self._score_sums.ravel()[:width]
+    def product(self, sums: ProductSums) -> Array:
+        """Return (X - mean)ᵀ W (X - mean) @ matrix, given the sums over all the rows."""
+        score_sums = sums.scores.ravel()[: self._width]
+        products = _ungrouped(sums.products, self._width)
+        return np.asarray(products - np.multiply.outer(self._rest, score_sums))
 
 
 def packed_bytes_per_entry(dtype: np.dtype) -> int:
-    """Return what Panels usually take for each entry, with a little for the ends of segments."""
+    """Return what Panels usually take for each entry."""
     return 2 + np.dtype(_value_dtype(dtype)).itemsize
 
 
@@ -174,21 +168,23 @@ def _value_dtype(dtype: np.dtype) -> type:
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
+def _panel_width(width: int, row_entries: float) -> int:
+    """Return the width of equal panels that fit the cache, unless segments would be too short."""
+    panels = max(min(ceil(width / _PANEL_WIDTH), int(row_entries / _LEAST_SEGMENT)), 1)
+    return ceil(width / panels)
+
+
 def _packed(block: Any, dropped: Array) -> Panels:
     from streampca.core.products import panel_loops
 
     length, width = block.shape
     entries = int(block.indptr[-1])
-    panel_width = max(_PANEL_WIDTH, _LEAST_SEGMENT * length * width // max(entries, 1))
-    if panel_width > _MOST_PANEL_WIDTH:  # too sparse for the cache to help
-        panel_width = width
-    panels = max(round(width / panel_width), -(-width // _MOST_PANEL_WIDTH) * (panel_width < width), 1)
-    panel_width = -(-width // panels)
-    panels = -(-width // panel_width)
+    panel_width = _panel_width(width, row_entries=max(entries, 1) / max(length, 1))
+    panels = ceil(width / panel_width)
     value_dtype = _value_dtype(block.dtype)
     arrays = (
         np.empty(length * panels + 1, np.uint32 if entries < 1 << 32 else np.uint64),
-        np.empty(entries, np.uint16 if panel_width <= _MOST_PANEL_WIDTH else np.uint32),
+        np.empty(entries, np.uint16 if panel_width <= 1 << 16 else np.uint32),
         np.empty(entries, value_dtype),
     )
     # One set of types, so that the loop is compiled once.
@@ -212,7 +208,8 @@ def _grouped(matrix: Array, dtype: DTypeLike) -> Array:
 
 
 def _ungrouped(groups: Array, width: int) -> Array:
-    return groups.transpose(1, 0, 2).reshape(groups.shape[1], len(groups) * groups.shape[2])[:, :width]
+    count, rows, lanes = groups.shape
+    return groups.transpose(1, 0, 2).reshape(rows, count * lanes)[:, :width]
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

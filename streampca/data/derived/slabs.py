@@ -1,5 +1,6 @@
 """Cutting a source the other way: every row of some features at a time."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,10 @@ from itertools import islice, pairwise
 from math import ceil
 from typing import Any
 
-from streampca.data.source import Block, Part, PartSizing, Source
+import numpy as np
+
+from streampca.core.tiles import densify
+from streampca.data.source import Block, Part, PartSizing, Place, Source
 
 # A wider slab than this saves no time, where the chunks allow a narrow one.
 _SLAB_BYTES = 64 << 20
@@ -63,6 +67,31 @@ def _widest(room: int, tile_width: int) -> int:
     beside_whole_tiles = with_copies - _TILE_COPIES * tile_width
     as_one_short_tile = with_copies // (1 + _TILE_COPIES)
     return max(min(_ROOM_FOR_SLAB * room, max(beside_whole_tiles, as_one_short_tile)), 1)
+
+
+def whole_slabs(source: Source, rows: int, least_width: int, sizing: PartSizing) -> Iterator[Part]:
+    """Yield slabs that are each read as one dense block."""
+    for slab in slabs(source, rows, least_width, sizing):
+        yield replace(slab, read=partial(_as_one_block, slab.read, rows))
+
+
+def _as_one_block(read: Callable[..., Iterator[Block]], rows: int, *chunks: Any) -> Iterator[Block]:
+    pieces, places, starts = [], [], [0]
+    for block in read(*chunks):
+        values = densify(block.values)
+        if len(values) == rows:
+            yield Block(values=values, place=block.place)
+        elif len(values):
+            pieces.append(values.copy())  # the next block may reuse its memory
+            places.append(block.place)
+            starts.append(starts[-1] + len(values))
+    if pieces:
+        yield Block(values=np.concatenate(pieces), place=partial(_place_among, places, starts))
+
+
+def _place_among(places: Sequence[Place], starts: Sequence[int], row: int) -> str:
+    index = bisect_right(starts, row) - 1
+    return places[index](row - starts[index])
 
 
 def trimmed(part: Part, columns: slice) -> Part:

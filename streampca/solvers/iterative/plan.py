@@ -1,0 +1,221 @@
+"""How to iterate: on which side of the data, in which precision, and with how wide a block.
+
+A narrow block needs the least arithmetic, and a wide one the fewest passes. So data that stays in
+memory gets a narrow one, and data that is dear to read again a wide one. The choice follows from
+the input and the memory limit alone, so results do not depend on the number of workers.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from streampca.core.kernels.accumulator import scatter_bytes
+from streampca.core.linalg.lanczos import basis_capacity, watched
+from streampca.core.products.dense import SlabSums, tile_length
+from streampca.core.products.panels import packed_bytes_per_entry
+from streampca.core.products.sums import ProductSums
+from streampca.core.tiles import LINE_BYTES
+from streampca.data.derived.slabs import whole_slabs
+from streampca.data.source import Source
+from streampca.engine.plan import FLOP_RATE, Step, unbound
+from streampca.solvers import costs
+from streampca.solvers.protocol import Problem
+
+# With a fraction of the variance, the count starts here. It usually ends far higher.
+FIRST_COUNT, _USUAL_COUNT_FOR_FRACTION = 16, 200
+# Blocks are multiples of one vector of float32, which is also enough for Hutchinson's estimate.
+_NARROWEST = LINE_BYTES // 4
+# Passes with the narrowest block for one component. Dense spectra usually fall like a power law,
+# and sparse ones are flatter. The figures below were fitted to the benchmarks' matrices.
+_DENSE_PASSES, _SPARSE_PASSES = 4.5, 12.0
+# Those passes fall with this power of the block, and each component takes this many columns more.
+_BLOCK_EXPONENT, _COLUMNS_PER_COMPONENT = -0.2, 3.5
+
+# In float64 operations: fetching a dense cell of float64, and multiplying it by one column twice.
+_CELL_COST, _COLUMN_COST = 40, 4
+# Adding a tile's product to the sums, for each of its numbers.
+_SUMMING_COST = 60
+# Multiplying a sparse entry by one vector twice, and packing it.
+_VECTOR_COST, _PACKING_COST = 75, 150
+# Between two passes, for each number in the block: once, and for each vector of the basis.
+_BLOCK_COST, _BASIS_COST = 1500, 8
+# The work between passes counts double, because it leaves the other cores idle.
+_SERIAL_WEIGHT = 2
+_SCHEDULING_SECONDS = 2e-3
+# About this share of the memory limit is free to keep blocks in.
+_KEEPING_SHARE = 0.75
+# Beside the basis: the start, the next block, its image, their remainder, and temporary copies.
+_WORKING_BLOCKS = 7
+# Columns' statistics and the vectors of the centring, in float64 numbers for each feature.
+_VECTORS_PER_FEATURE = 16
+
+# The rows are iterated on if the features are this many times more, and the rows this many times
+# more than the components. There must be several slabs, each a small share of the memory limit.
+_WIDER, _ROWS_PER_COMPONENT, _LEAST_SLABS, _MOST_SLAB_SHARE = 2, 8, 4, 1 / 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class IterationPlan:
+    """The choices for one problem, and what they cost."""
+
+    problem: Problem
+    on_rows: bool  # whether the vectors have a number for each row, and not for each feature
+    memory: int  # the limit that the choices are made for
+
+    @classmethod
+    def of(cls, problem: Problem, memory: int) -> "IterationPlan":
+        """Return the plan, which iterates on the shorter side where slabs are cheap to read."""
+        source, count = problem.source, problem.options.count
+        rows, width = source.rows or 0, source.schema.width
+        on_rows = (
+            problem.every_row_counts
+            and source.density is None
+            and source.narrowed is not None
+            and not source.graph
+            and count is not None
+            and _ROWS_PER_COMPONENT * max(count, _NARROWEST) <= rows <= width // _WIDER
+            and source.chunk_width * _LEAST_SLABS <= width
+            and 8 * rows * max(source.chunk_width, tile_length(rows)) <= _MOST_SLAB_SHARE * memory
+        )
+        return cls(problem=problem, on_rows=on_rows, memory=memory)
+
+    @property
+    def size(self) -> int:
+        """The length of the vectors."""
+        return self.problem.likely_rows if self.on_rows else self._source.schema.width
+
+    @property
+    def first_count(self) -> int:
+        """The number of components to aim for before anything is known."""
+        if isinstance(self.problem.options.n_components, float):
+            return FIRST_COUNT
+        return self.problem.options.count or min(self.problem.likely_rows, self.size)
+
+    @property
+    def search_dtype(self) -> type:
+        """The precision of the search. Its answer is always checked in float64."""
+        dtype = self._source.dtype
+        is_narrow = np.can_cast(dtype, np.float32) or self._source.density is not None
+        return np.float32 if is_narrow and self.problem.options.n_components else np.float64
+
+    def block_for(self, count: int) -> int:
+        """Return the number of columns with which `count` components are found soonest."""
+        if self.problem.options.n_components is None:
+            return watched(count, self.size)
+        widths = range(_NARROWEST, 2 * count + 5 * _NARROWEST, _NARROWEST)
+        return min(min(widths, key=partial(self._search_seconds, count)), self.size)
+
+    def passes(self) -> int:
+        """Return the usual number of passes."""
+        count = self._usual_count
+        searching = self._search_passes(count, self.block_for(count))
+        return 1 + round(searching) + (self.search_dtype is np.float32 or self.on_rows)
+
+    def seconds(self) -> float:
+        """Return the usual time of the whole fit."""
+        source, count = self._source, self._usual_count
+        statistics = self.problem.likely_rows * self.problem.statistics.step.flops_per_row
+        readings = 1 if source.density is None else 2
+        seconds = readings * costs.reading_seconds(source) + statistics / FLOP_RATE
+        if source.density is not None:
+            seconds += self._cells * _PACKING_COST / FLOP_RATE
+        seconds += self._search_seconds(count, self.block_for(count))
+        if self.search_dtype is np.float32 or self.on_rows:
+            seconds += self.pass_seconds(count, watched(count, self.size), np.float64)
+        return seconds
+
+    def pass_seconds(self, count: int, columns: int, dtype: type) -> float:
+        """Return the time of one pass, with the work that follows it."""
+        reading = costs.reading_seconds(self._source)
+        if self._source.density is not None:
+            reading += self._cells * _PACKING_COST / FLOP_RATE
+        multiplying = self._cells * self._cell_cost(columns, dtype) / FLOP_RATE
+        basis = 0.6 * basis_capacity(count, columns, self.size)
+        basis_cost = _BASIS_COST * basis * np.dtype(dtype).itemsize / 8
+        between = self.size * columns * (_BLOCK_COST + basis_cost) / FLOP_RATE
+        between += basis**3 * costs.ALL_PAIRS_SECONDS + _SCHEDULING_SECONDS
+        return (1 - self._kept_share) * reading + multiplying + _SERIAL_WEIGHT * between
+
+    def solving_bytes(self, count: int) -> int:
+        """Return the memory that the client holds during and between the passes."""
+        width, answer = self._source.schema.width, watched(count, self.size)
+        block = max(self.block_for(count), answer)
+        capacity = basis_capacity(count, block, self.size)
+        # A restart copies half of the basis, and LAPACK needs several squares of its size.
+        vectors = 1.5 * capacity + _WORKING_BLOCKS * block
+        solving = 8 * self.size * vectors + costs.eigen_bytes(capacity, None)
+        loadings = 8 * width * 4 * answer if self.on_rows else 0
+        return int(solving + loadings + 8 * width * _VECTORS_PER_FEATURE)
+
+    def step(self, count: int) -> Step[Any]:
+        """Return the largest pass for this count, still without its fold."""
+        source, width, rows = self._source, self._source.schema.width, self.problem.likely_rows
+        block = self.block_for(count)
+        columns = max(block, watched(count, self.size))
+        block_bytes = 8 * self.size * ceil(columns / 8) * 8
+        length = tile_length(self.size)
+        tile_cells = self.size * min(length, width if self.on_rows else source.rows or length)
+        work_bytes = 3 * block_bytes + (2 * 8 * tile_cells if source.density is None else 0)
+        # The operand, its copy on the way to a task, and the vectors of the centring.
+        shared_bytes = 2 * block_bytes + 8 * width * _VECTORS_PER_FEATURE
+        if self.on_rows:  # the statistics and the loadings of all the slabs, and merged copies
+            shared_bytes += 2 * scatter_bytes(width, "error", diagonal=True) + 16 * width * columns
+        elif source.density is None:
+            work_bytes = max(work_bytes, self.problem.statistics.step.work_bytes)
+        if self.problem.local:
+            shared_bytes += self.solving_bytes(count)
+        return Step(
+            label="iteration",
+            fold=unbound,
+            summary=SlabSums if self.on_rows else ProductSums,
+            summary_bytes=block_bytes,
+            work_bytes=work_bytes,
+            flops_per_row=self._cells / rows * self._cell_cost(block, self.search_dtype),
+            block_rows=rows if self.on_rows else length,
+            shared_bytes=shared_bytes,
+            cut=partial(whole_slabs, source, rows, length) if self.on_rows else None,
+        )
+
+    @property
+    def _source(self) -> Source:
+        return self.problem.source
+
+    @property
+    def _usual_count(self) -> int:
+        if isinstance(self.problem.options.n_components, float):
+            return min(_USUAL_COUNT_FOR_FRACTION, self.size)
+        return self.first_count
+
+    @property
+    def _cells(self) -> float:
+        """The number of stored values."""
+        share = 1.0 if self._source.density is None else self._source.density
+        return self.problem.likely_rows * self._source.schema.width * share
+
+    @property
+    def _kept_share(self) -> float:
+        """The share of the blocks that stay in memory between passes."""
+        dtype = self._source.dtype
+        each = dtype.itemsize if self._source.density is None else packed_bytes_per_entry(dtype)
+        return min(_KEEPING_SHARE * self.memory / max(self._cells * each, 1), 1.0)
+
+    def _cell_cost(self, columns: int, dtype: type) -> float:
+        """Return the operations for each stored value in a pass."""
+        itemsize = np.dtype(dtype).itemsize
+        if self._source.density is not None:
+            return _VECTOR_COST * ceil(columns * itemsize / LINE_BYTES)
+        summing = _SUMMING_COST * columns / tile_length(self.size)
+        return (_CELL_COST + _COLUMN_COST * columns) * itemsize / 8 + summing
+
+    def _search_passes(self, count: int, block: int) -> float:
+        least = _DENSE_PASSES if self._source.density is None else _SPARSE_PASSES
+        passes = least * (block / _NARROWEST) ** _BLOCK_EXPONENT
+        passes += _COLUMNS_PER_COMPONENT * count / block
+        return float(min(passes, ceil(self.size / block)))
+
+    def _search_seconds(self, count: int, block: int) -> float:
+        each = self.pass_seconds(count, block, self.search_dtype)
+        return self._search_passes(count, block) * each

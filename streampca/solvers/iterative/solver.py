@@ -1,0 +1,173 @@
+"""The course of an iterative fit: a search in float32, its check in float64, and the spectrum."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streampca.core.linalg.blas import one_blas_thread
+from streampca.core.linalg.lanczos import Ritz, Search
+from streampca.core.model.model import Model
+from streampca.core.model.scaling import Scaling
+from streampca.core.model.spectrum import LOOSE_DOWN_TO, Spectrum, how_many
+from streampca.core.tiles import Array
+from streampca.engine.resources import require
+from streampca.engine.run import Run
+from streampca.errors import ConvergenceError, InputError
+from streampca.solvers import costs
+from streampca.solvers.iterative.operators import Operator, operator_of
+from streampca.solvers.iterative.plan import FIRST_COUNT, IterationPlan
+from streampca.solvers.protocol import Estimate, Problem, Solution
+from streampca.solvers.refine import rotated_covariance, solve_rotated
+
+MOST_PASSES = 1000
+# However hopeful, it gives way once it has taken this many times as long as the next solver would.
+_PATIENCE = 2
+# Below the first fraction of the largest variance, values need a rotated pass. Below the second,
+# residuals no longer show that the vectors are the right ones.
+_WEAK, _UNSEEN = 1e-7, 1e-10
+# Below this fraction of the largest, float32 tells too little of a variance and those after it.
+_WEAK_IN_FLOAT32 = 1e-5
+
+
+class IterativeSolver:
+    """Finds the leading components by block Lanczos iteration, without any square matrix."""
+
+    name = "iterative"
+    needs_rereading = True
+    missing: Sequence[str] = ("error", "drop", "mean")
+
+    def estimate(self, problem: Problem) -> Estimate | None:
+        """Return its cost. The automatic choice gets it only for some of many components."""
+        wanted, width = problem.options.n_components, problem.source.schema.width
+        if problem.automatic and (width <= costs.NARROW_WIDTH or wanted in (None, "mle")):
+            return None
+        if wanted == "mle":
+            raise InputError(
+                'n_components="mle" needs every variance, which solver="iterative" lacks.'
+            )
+        plan = IterationPlan.of(problem, problem.memory)
+        step = plan.step(plan.first_count)
+        return Estimate(
+            seconds=plan.seconds(),
+            passes=plan.passes(),
+            steps=[step] if plan.on_rows else [step, problem.statistics.step],
+            solving_bytes=plan.solving_bytes(plan.first_count),
+        )
+
+    def fit(self, run: Run, problem: Problem) -> Solution:
+        """Return the model, or raise ConvergenceError."""
+        plan = IterationPlan.of(problem, run.decided("iteration memory", problem.memory))
+        # BLAS threads would spin after each product between passes, and slow the next pass.
+        with one_blas_thread(), operator_of(run, plan) as operator:
+            scaling, ritz = operator.scaling, None
+            if len(scaling.live):
+                ritz = _Iteration(plan, operator).converge()
+                components = operator.components(ritz.vectors)
+        spectrum = _spectrum(run, scaling, ritz, components) if ritz else Spectrum.empty(scaling)
+        return Solution(model=Model.finish(scaling, spectrum, solver=self.name, passes=run.passes))
+
+
+class _Iteration:
+    """The searches of one fit, and what they have cost so far."""
+
+    def __init__(self, plan: IterationPlan, operator: Operator) -> None:
+        self._plan, self._operator = plan, operator
+        self._count, self._passes, self._seconds = plan.first_count, 0, 0.0
+
+    def converge(self) -> Ritz:
+        """Iterate until the wanted pairs have settled in float64."""
+        in_float64 = self._search(np.float64)
+        if self._plan.search_dtype is np.float32 and self._operator.scaling.within_float32:
+            rough = self._settled(self._search(np.float32).from_random_start())
+            if rough.values[-1] > _WEAK_IN_FLOAT32 * rough.values[0]:
+                return self._settled(in_float64.from_answer(rough))
+        return self._settled(in_float64.from_random_start())
+
+    def _search(self, dtype: type) -> Search:
+        return Search(
+            apply=partial(self._operator.apply, dtype=dtype),
+            size=self._operator.size,
+            dtype=dtype,
+            how_many=self._how_many,
+            block_for=self._plan.block_for,
+            may_go_on=partial(self._may_go_on, dtype),
+        )
+
+    def _settled(self, ritz: Ritz) -> Ritz:
+        if not ritz.settled:
+            raise ConvergenceError(
+                f"The iterative solver did not converge in {self._passes} passes: the variances "
+                "near the last component are too alike. Ask for another number of components, or "
+                'give solver="covariance" or "gram" enough memory.'
+            )
+        return ritz
+
+    def _may_go_on(self, dtype: type, columns: int, passes_to_come: float) -> bool:
+        """Count a pass, and say whether more are better than turning to the next solver."""
+        each = self._plan.pass_seconds(self._count, columns, dtype)
+        self._passes, self._seconds = self._passes + 1, self._seconds + each
+        fallback = self._plan.problem.fallback_seconds
+        if fallback is not None:
+            if passes_to_come * each > fallback or self._seconds > _PATIENCE * fallback:
+                return False
+        return self._passes < MOST_PASSES
+
+    def _how_many(self, shares: Array) -> int:
+        """Return the count to aim for, given the values so far, if there is memory for it.
+
+        Ritz values are too low, so the count for a fraction falls as they settle.
+        """
+        scaling, problem = self._operator.scaling, self._plan.problem
+        wanted = problem.options.n_components
+        count = how_many(np.maximum(shares, 0.0) * scaling.variances.sum(), scaling)
+        if isinstance(wanted, float) and shares.sum() <= wanted:
+            count = min(max(len(shares), FIRST_COUNT), scaling.most_components)
+        if count > self._count:
+            require(
+                self._plan.solving_bytes(count),
+                problem.memory,
+                f"Iterating for {count:,} components of {len(scaling.live):,} features",
+                ", or ask for fewer",
+            )
+        self._count = count
+        return count
+
+
+def _spectrum(run: Run, scaling: Scaling, ritz: Ritz, components: Array) -> Spectrum:
+    """Return the settled pairs as a spectrum, after one more pass if some are weak."""
+    total = float(scaling.variances.sum())
+    values = ritz.values[: components.shape[1]] * total
+    values[scaling.most_rank :] = 0.0
+    count = how_many(values, scaling)
+    judged = min(count, scaling.most_rank)
+    spectrum = Spectrum(
+        values=values,
+        vectors=components,
+        errors=np.zeros(len(values)),
+        count=count,
+        judged=judged,
+        residual=(0.0, 0.0, 0.0),
+    )
+    if values[judged - 1] < _WEAK * values[0]:
+        spectrum = _resolve_weak(run, scaling, components, judged)
+    discarded = max(1 - float(spectrum.values[:count].sum()) / total, 0.0)
+    return replace(spectrum, residual=(discarded, ritz.discarded_squares(), np.nan))
+
+
+def _resolve_weak(run: Run, scaling: Scaling, vectors: Array, judged: int) -> Spectrum:
+    """Measure the variances along the vectors, and refuse any that are too weak to trust."""
+    size, block = vectors.shape
+    rotated = rotated_covariance(run, scaling, vectors)
+    variances = scaling.variances[scaling.live]
+    spectrum = solve_rotated(rotated, scaling, rotation=vectors, variances=variances)
+    relative = spectrum.values[:judged] / spectrum.values[0]
+    doubtful = (relative < _UNSEEN) & (relative > LOOSE_DOWN_TO / size)
+    if doubtful.any() and block < size:
+        raise ConvergenceError(
+            f"Only {np.argmax(doubtful)} components have more than {_UNSEEN:g} of the largest "
+            "variance, and the iterative solver cannot resolve weaker ones. Ask for that many, "
+            'or give solver="covariance" or "gram" enough memory.'
+        )
+    return spectrum
