@@ -154,6 +154,7 @@ def test_gram_names_a_bad_cell_in_any_slab(rows, value):
 
 def test_the_iterative_solver_says_when_it_cannot_keep_the_promise(monkeypatch):
     steep = with_singular_values(np.logspace(0, -40, 400), 500)
+    steep = steep @ np.linalg.qr(np.random.default_rng(1).standard_normal((2000, 400)))[0].T
     pca = PCA(45, solver="iterative").fit(steep)
     np.testing.assert_allclose(pca.explained_variance_, svd_pca(steep)[0][:45], rtol=1e-6)
     with pytest.raises(StreamPCAError, match="cannot resolve"):

@@ -64,14 +64,18 @@ class SparseKernel:
         if start or not _is_ordinary(block):
             return 0
         weights = np.ones(len(rows)) if rows.weights is None else np.array(rows.weights, np.float64)
-        entries, shift = _entries(block), self._no_shift
+        entries, shift = entries_of(block), self._no_shift
         counts, present, sums, squares = sparse_loops.column_sums(*entries, weights, self._width).T
         nearly_full = np.flatnonzero(present > weights.sum() / 2)
         if len(nearly_full):
             shift = np.zeros(self._width)
-            shift[nearly_full] = near_mean(block[:, nearly_full].toarray(), rows.weights, Buffer())
-            entries = _entries(_shifted(block, shift, nearly_full))
-            counts, _, sums, squares = sparse_loops.column_sums(*entries, weights, self._width).T
+            dense = dense_columns(entries, nearly_full, self._width).astype(np.float64, copy=False)
+            shift[nearly_full] = near_mean(dense, rows.weights, Buffer())
+            dense -= shift[nearly_full]
+            counts[nearly_full] = len(rows)
+            sums[nearly_full], squares[nearly_full] = weights @ dense, weights @ dense**2
+            if not self._diagonal:
+                entries = sparse_loops.with_columns(*entries, nearly_full, dense)
         least, greatest = SAFE_SQUARES[8]
         if not (squares.max() < greatest and np.min(squares, initial=1, where=sums != 0) > least):
             return 0
@@ -113,17 +117,24 @@ def _is_ordinary(block: Any) -> bool:
     return values.itemsize <= 8 and (largest == 0 or _LEAST_VALUE < largest < _GREATEST_VALUE)
 
 
-def _entries(block: Any) -> Entries:
-    """Return the block's arrays in one set of types, so that each loop is compiled once."""
+def entries_of(block: Any) -> Entries:
+    """Return the block's arrays in few types, so that each loop is compiled at most twice."""
     columns = np.require(block.indices, np.int32, ("C", "W")).view(np.uint32)
-    return block.indptr.astype(np.int64), columns, np.require(block.data, np.float64, ("C", "W"))
+    values = np.require(block.data, entry_dtype(block.dtype), ("C", "W"))
+    return block.indptr.astype(np.int64), columns, values
 
 
-def _shifted(block: Any, shift: Array, columns: Array) -> Any:
-    """Return the block with `shift` taken from every row of these columns."""
-    from scipy.sparse import csr_array
+def entry_dtype(stored: np.dtype) -> np.dtype:
+    """Return the type in which the loops take values: float32 where that is exact."""
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
 
-    rows = block.shape[0]
-    starts = np.arange(rows + 1) * len(columns)
-    shifts = csr_array((np.tile(shift[columns], rows), np.tile(columns, rows), starts), block.shape)
-    return block.astype(np.float64) - shifts
+
+def dense_columns(entries: Entries, chosen: Array, width: int) -> Array:
+    """Return some of the columns as a dense array."""
+    from streampca.core.kernels import sparse_loops
+
+    slots = np.full(width, -1, np.int32)
+    slots[chosen] = np.arange(len(chosen))
+    dense = np.zeros((len(entries[0]) - 1, len(chosen)), entries[2].dtype)
+    sparse_loops.fill_dense(*entries, slots, dense)
+    return dense

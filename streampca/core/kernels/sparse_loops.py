@@ -39,7 +39,7 @@ def add_row_pairs(starts: Array, columns: Array, values: Array, upper: Array) ->
         if ends[column] == begin:
             continue
         for slot in range(begin, ends[column]):
-            value = values[tails[slot, 0]]
+            value = np.float64(values[tails[slot, 0]])
             for entry in range(np.uint64(tails[slot, 0]), np.uint64(tails[slot, 1])):
                 sums[columns[entry]] += value * values[entry]
         begin = ends[column]
@@ -66,10 +66,46 @@ def column_sums(starts: Array, columns: Array, values: Array, weights: Array, wi
     sums = np.zeros((width, 4))
     for row in range(len(starts) - 1):
         weight = weights[row]
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             column, value = columns[entry], values[entry]
             sums[column, 0] += 1.0
             sums[column, 1] += weight
             sums[column, 2] += weight * value
             sums[column, 3] += weight * value * value
     return sums
+
+
+@_compiled
+def fill_dense(starts: Array, columns: Array, values: Array, slots: Array, dense: Array) -> None:
+    """Copy each entry to the column of `dense` that is its slot, unless that is -1."""
+    for row in range(len(dense)):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            slot = slots[columns[entry]]
+            if slot >= 0:
+                dense[row, slot] = values[entry]
+
+
+@_compiled
+def with_columns(
+    starts: Array, columns: Array, values: Array, chosen: Array, dense: Array
+) -> tuple[Array, Array, Array]:
+    """Return the entries in float64, with the rising `chosen` columns replaced by `dense`."""
+    new_starts = np.zeros(len(starts), np.int64)
+    new_columns = np.empty(len(columns) + dense.size, np.uint32)
+    new_values = np.empty(len(new_columns))
+    filled = np.uint64(0)
+    one = np.uint64(1)
+    for row in range(len(dense)):
+        entry, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        for slot in range(len(chosen) + 1):
+            limit = chosen[slot] if slot < len(chosen) else 1 << 32
+            while entry < stop and columns[entry] < limit:
+                new_columns[filled], new_values[filled] = columns[entry], values[entry]
+                filled, entry = filled + one, entry + one
+            if entry < stop and columns[entry] == limit:
+                entry += one
+            if slot < len(chosen):
+                new_columns[filled], new_values[filled] = limit, dense[row, slot]
+                filled += one
+        new_starts[row + 1] = filled
+    return new_starts, new_columns[:filled], new_values[:filled]

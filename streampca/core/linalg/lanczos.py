@@ -67,8 +67,8 @@ class Search:
     dtype: type  # of the operator's arithmetic, and so of the basis
     how_many: Callable[[Array], int]  # the count wanted, given the Ritz values so far
     block_for: Callable[[int], int]  # the columns to multiply at once, for a count
-    # Whether to go on, given the columns in a pass and a hopeful guess of the passes to come.
-    may_go_on: Callable[[int, float], bool]
+    # Whether to go on, given a hopeful guess of the passes to come.
+    may_go_on: Callable[[float], bool]
 
     def from_random_start(self) -> Ritz:
         """Search with the usual block, and again with a wider one if values may be missing.
@@ -104,9 +104,9 @@ class Search:
             passes += 1
             is_full = capacity < min(len(space) + block.shape[1], self.size)
             is_whole = len(space) == self.size
-            if passes < next_look and not (is_full or is_whole):
-                if self.may_go_on(block.shape[1], 0.0):
-                    continue
+            may_wait = passes < next_look and not (is_full or is_whole)
+            if may_wait and self.may_go_on(0.0):
+                continue
 
             values, rotation, residuals = space.ritz_pairs()
             count = min(self.how_many(values), self.size)
@@ -115,7 +115,7 @@ class Search:
             if len(values) >= shown:
                 excess = self._excess(values[:shown], residuals[:shown], count)
             to_come = _passes_to_come(values, count, block.shape[1], excess, passes)
-            if excess <= 1 or not self.may_go_on(block.shape[1], to_come):
+            if excess <= 1 or not self.may_go_on(to_come):
                 found = Ritz(
                     values=values[:shown],
                     vectors=space.vectors(rotation[:, :shown]),

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streampca.core.cells import BadCell
+from streampca.core.kernels.sparse import Entries, dense_columns, entries_of, entry_dtype
 from streampca.core.model.centring import Centring
 from streampca.core.products.sums import ProductSums
 from streampca.core.tiles import LINE_BYTES, Array, Buffer, is_sparse
@@ -78,9 +79,17 @@ class SparseCentring:
             is_finite = block.dtype.kind != "f" or np.isfinite(np.dot(block.data, block.data))
         if dropped.any() or not is_finite or self.centring.empty.any():
             block, dropped = self._mended(block, dropped)
-        if len(far := self.far):
-            block = self._with_centred_columns(block, far)
-        return _packed(block, np.flatnonzero(dropped))
+        entries = entries_of(block)
+        if len(self.far):
+            from streampca.core.kernels.sparse_loops import with_columns
+
+            if block.dtype.itemsize >= 8 and block.dtype != np.float64:  # the entries are rounded
+                dense = block[:, self.far].toarray()
+            else:
+                dense = dense_columns(entries, self.far, block.shape[1])
+            centred = self.centring.of_columns(self.far).centre(dense, 0, Buffer())
+            entries = with_columns(*entries, self.far, np.ascontiguousarray(centred))
+        return _packed(entries, block.shape[1], np.flatnonzero(dropped))
 
     def _mended(self, block: Any, dropped: Array) -> tuple[Any, Array]:
         """Return the block with its gaps filled or their rows emptied, and the emptied rows."""
@@ -99,19 +108,6 @@ class SparseCentring:
             dropped[rows[gaps]] = True
             values[dropped[rows]] = 0
         return type(block)((values, columns, block.indptr), block.shape), dropped
-
-    def _with_centred_columns(self, block: Any, far: Array) -> Any:
-        """Return the block in float64, with the mean taken from every row of these columns."""
-        from scipy.sparse import csr_array
-
-        length = block.shape[0]
-        centred = self.centring.of_columns(far).centre(block[:, far].toarray(), 0, Buffer())
-        starts = np.arange(length + 1) * len(far)
-        filled = csr_array((centred.ravel(), np.tile(far, length), starts), block.shape)
-        is_far = np.zeros(block.shape[1], bool)
-        is_far[far] = True
-        near = np.where(is_far[block.indices], 0.0, block.data).astype(np.float64, copy=False)
-        return csr_array((near, block.indices, block.indptr), block.shape) + filled
 
 
 class SparseOperand:
@@ -161,11 +157,7 @@ class SparseOperand:
 
 def packed_bytes_per_entry(dtype: np.dtype) -> int:
     """Return what Panels usually take for each entry."""
-    return 2 + np.dtype(_value_dtype(dtype)).itemsize
-
-
-def _value_dtype(dtype: np.dtype) -> type:
-    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+    return 2 + entry_dtype(dtype).itemsize
 
 
 def _panel_width(width: int, row_entries: float) -> int:
@@ -174,24 +166,18 @@ def _panel_width(width: int, row_entries: float) -> int:
     return ceil(width / panels)
 
 
-def _packed(block: Any, dropped: Array) -> Panels:
+def _packed(rows: Entries, width: int, dropped: Array) -> Panels:
+    """Return a copy of the entries in panels."""
     from streampca.core.products import panel_loops
 
-    length, width = block.shape
-    entries = int(block.indptr[-1])
+    starts, _, values = rows
+    length, entries = len(starts) - 1, int(starts[-1])
     panel_width = _panel_width(width, row_entries=max(entries, 1) / max(length, 1))
     panels = ceil(width / panel_width)
-    value_dtype = _value_dtype(block.dtype)
     arrays = (
         np.empty(length * panels + 1, np.uint32 if entries < 1 << 32 else np.uint64),
         np.empty(entries, np.uint16 if panel_width <= 1 << 16 else np.uint32),
-        np.empty(entries, value_dtype),
-    )
-    # One set of types, so that the loop is compiled once.
-    rows = (
-        block.indptr.astype(np.int64),
-        np.require(block.indices, np.int32, ("C", "W")),
-        np.require(block.data, value_dtype, ("C", "W")),
+        np.empty(entries, values.dtype),
     )
     panel_loops.pack(rows, panel_width, arrays)
     return Panels(shape=(length, width), panel_width=panel_width, arrays=arrays, dropped=dropped)

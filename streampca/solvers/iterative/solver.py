@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
@@ -74,7 +75,9 @@ class _Iteration:
 
     def __init__(self, plan: IterationPlan, operator: Operator) -> None:
         self._plan, self._operator = plan, operator
-        self._count, self._passes, self._seconds = plan.first_count, 0, 0.0
+        self._count, self._passes = plan.first_count, 0
+        # By the plan's estimates, since a measured time would make results differ between runs.
+        self._seconds = self._pass_seconds = 0.0
 
     def converge(self) -> Ritz:
         """Iterate until the wanted pairs have settled in float64."""
@@ -87,12 +90,12 @@ class _Iteration:
 
     def _search(self, dtype: type) -> Search:
         return Search(
-            apply=partial(self._operator.apply, dtype=dtype),
+            apply=partial(self._apply, dtype),
             size=self._operator.size,
             dtype=dtype,
             how_many=self._how_many,
             block_for=self._plan.block_for,
-            may_go_on=partial(self._may_go_on, dtype),
+            may_go_on=self._may_go_on,
         )
 
     def _settled(self, ritz: Ritz) -> Ritz:
@@ -104,15 +107,18 @@ class _Iteration:
             )
         return ritz
 
-    def _may_go_on(self, dtype: type, columns: int, passes_to_come: float) -> bool:
-        """Count a pass, and say whether more are better than turning to the next solver."""
-        each = self._plan.pass_seconds(self._count, columns, dtype)
-        self._passes, self._seconds = self._passes + 1, self._seconds + each
-        fallback = self._plan.problem.fallback_seconds
-        if fallback is not None:
-            if passes_to_come * each > fallback or self._seconds > _PATIENCE * fallback:
-                return False
-        return self._passes < MOST_PASSES
+    def _apply(self, dtype: type, vectors: Array) -> Array:
+        self._pass_seconds = self._plan.pass_seconds(self._count, vectors.shape[1], dtype)
+        self._seconds += self._pass_seconds
+        self._passes += 1
+        return self._operator.apply(vectors, dtype)
+
+    def _may_go_on(self, passes_to_come: float) -> bool:
+        """Say whether more passes are better than turning to the next solver."""
+        fallback = self._plan.problem.fallback_seconds or inf
+        to_come = passes_to_come * self._pass_seconds
+        is_slower = to_come > fallback or self._seconds > _PATIENCE * fallback
+        return self._passes < MOST_PASSES and not is_slower
 
     def _how_many(self, shares: Array) -> int:
         """Return the count to aim for, given the values so far, if there is memory for it.
