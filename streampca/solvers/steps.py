@@ -1,7 +1,7 @@
 """The accumulating pass, which every job shares."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -47,12 +47,26 @@ class ColumnStatistics:
         """Say whether they were found already, or begun by an interrupted run."""
         return self._scaling is not None or run.has_begun(self.step)
 
-    def scaling(self, run: Run) -> Scaling:
-        """Return them, after a pass if this is the first call."""
+    def scaling(self, run: Run, restore: Callable[[Block], Block] | None = None) -> Scaling:
+        """Return them, after a pass if this is the first call.
+
+        `restore` undoes the compact form in which the run keeps its blocks, if it has one.
+        """
         if self._scaling is None:
-            scatter = run.reduce(self.step)
+            step = self.step
+            if restore:
+                step = replace(step, fold=partial(_fold_restored, step.fold, restore))
+            scatter = run.reduce(step)
             self._scaling = Scaling.of(scatter, self._options, run.source.schema.weights)
         return self._scaling
+
+
+def _fold_restored(
+    fold: Callable[[Sequence[Part]], Scatter],
+    restore: Callable[[Block], Block],
+    parts: Sequence[Part],
+) -> Scatter:
+    return fold([replace(part, read=partial(map, restore, part.read())) for part in parts])
 
 
 def accumulating(

@@ -61,7 +61,7 @@ class SparseKernel:
         from streampca.core.kernels import sparse_loops
 
         block = rows.values
-        if start or not _is_ordinary(block):
+        if start or not is_ordinary(block):
             return 0
         weights = np.ones(len(rows)) if rows.weights is None else np.array(rows.weights, np.float64)
         entries, shift = entries_of(block), self._no_shift
@@ -106,7 +106,7 @@ class SparseKernel:
         return running.centre(ROUNDING * np.maximum(self._longest_sum / _BLAS_SUM_LENGTH, 1.0))
 
 
-def _is_ordinary(block: Any) -> bool:
+def is_ordinary(block: Any) -> bool:
     """Say whether it has no NaN or inf, and nothing that float64 would round or lose."""
     values = block.data
     if not len(values):

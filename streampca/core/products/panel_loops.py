@@ -65,6 +65,31 @@ def _first_from(columns: Array, start: int, stop: int, column: int) -> int:
 
 
 @_compiled
+def unpack(
+    packed: tuple[Array, Array, Array], panel_width: int, rows: tuple[Array, Array, Array]
+) -> None:
+    """Undo `pack`."""
+    ends, packed_columns, packed_values = packed
+    starts, columns, values = rows
+    length = len(starts) - 1
+    panels = (len(ends) - 1) // max(length, 1)
+    starts[0] = 0
+    for row in range(length):
+        top = row - row % TILE_ROWS
+        target = uint64(starts[row])
+        for panel in range(panels):
+            segment = top * panels + panel * min(TILE_ROWS, length - top) + row - top
+            source = uint64(ends[segment])
+            count = uint64(ends[segment + 1]) - source
+            for step in range(count):
+                columns[target + step] = packed_columns[source + step] + panel * panel_width
+            for step in range(count):
+                values[target + step] = packed_values[source + step]
+            target += count
+        starts[row + 1] = target
+
+
+@_compiled
 def multiply(
     packed: tuple[Array, Array, Array], panel_width: int, matrix: Array, scores: Array
 ) -> None:
@@ -99,11 +124,12 @@ def multiply_twice(
             _gather(packed, panel_width, top, matrix[group], scores)
             tile_sum = zero
             for row in range(len(scores)):
-                weighted = multiply_add(weights[top + row], load(scores, row), zero)
-                store(scores, row, weighted)
-                tile_sum = add(tile_sum, weighted)
+                if weights[top + row]:  # a row of no weight may hold anything, and overflow
+                    weighted = multiply_add(weights[top + row], load(scores, row), zero)
+                    store(scores, row, weighted)
+                    tile_sum = add(tile_sum, weighted)
             store(sums, group, add(load(sums, group), tile_sum))
-            _scatter(packed, panel_width, top, scores, total[group])
+            _scatter(packed, panel_width, top, (scores, weights[top:]), total[group])
 
 
 @_compiled
@@ -136,16 +162,25 @@ def _gather(
 
 @_compiled
 def _scatter(
-    packed: tuple[Array, Array, Array], panel_width: int, top: int, scores: Array, total: Array
+    packed: tuple[Array, Array, Array],
+    panel_width: int,
+    top: int,
+    rows: tuple[Array, Array],
+    total: Array,
 ) -> None:
-    """Add to one group of `total` the transposed tile that begins at `top`, times `scores`."""
+    """Add to one group of `total` the transposed tile that begins at `top`, times the scores.
+
+    `rows` is (scores, weights). The rows of no weight are left out.
+    """
     ends, columns, values = packed
+    scores, weights = rows
     segment = top * -(-len(total) // panel_width)
     for left in range(0, len(total), panel_width):
         panel = total[left:]
         for row in range(len(scores)):
             score = load(scores, row)
-            for entry in range(uint64(ends[segment]), uint64(ends[segment + 1])):
+            stop = ends[segment + 1] if weights[row] else ends[segment]
+            for entry in range(uint64(ends[segment]), uint64(stop)):
                 column = columns[entry]
                 store(panel, column, multiply_add(values[entry], score, load(panel, column)))
             segment += 1

@@ -16,7 +16,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streampca.core.cells import BadCell
-from streampca.core.kernels.sparse import Entries, dense_columns, entries_of, entry_dtype
+from streampca.core.kernels.sparse import (
+    Entries,
+    dense_columns,
+    entries_of,
+    entry_dtype,
+    is_ordinary,
+)
 from streampca.core.model.centring import Centring
 from streampca.core.products.sums import ProductSums
 from streampca.core.tiles import LINE_BYTES, Array, Buffer, is_sparse
@@ -31,12 +37,32 @@ _FLOAT32_TERMS = 512
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Panels:
-    """Sparse rows in the layout of `panel_loops`, free of gaps, with their far columns centred."""
+    """Sparse rows in the layout of `panel_loops`, all finite."""
 
     shape: tuple[int, int]
     panel_width: int
     arrays: tuple[Array, Array, Array]  # where segments end, columns within panels, and values
     dropped: Array  # the rows that were emptied, for a gap or for having no weight
+
+    @classmethod
+    def as_stored(cls, block: Any) -> "Panels | None":
+        """Return a block with its values unchanged, or None if they cannot be used as they are."""
+        if not (is_sparse(block) and is_ordinary(block)):
+            return None
+        return _packed(entries_of(block), block.shape[1], np.zeros(0, np.intp))
+
+    def to_csr(self) -> Any:
+        """Return the same rows as CSR."""
+        from scipy.sparse import csr_array
+
+        from streampca.core.products import panel_loops
+
+        starts, columns = np.empty(self.shape[0] + 1, np.int64), np.empty(self.entries, np.int32)
+        values = np.empty_like(self.arrays[2])
+        panel_loops.unpack(self.arrays, self.panel_width, (starts, columns, values))
+        if self.entries < 1 << 31:  # or SciPy would widen the columns to match
+            starts = starts.astype(np.int32)
+        return csr_array((values, columns, starts), self.shape)
 
     @property
     def nbytes(self) -> int:

@@ -28,11 +28,11 @@ def l2(schema: Schema, block: Block) -> Block:
     return replace(block, values=values)
 
 
-def log1p(schema: Schema, block: Block) -> Block:
-    """Take log(1 + x) of each value."""
+def log1p(schema: Schema, block: Block, first_column: int = 0) -> Block:
+    """Take log(1 + x) of each value. The block may hold only some columns, from the given one."""
     values = block.values.astype(np.float64)
     if (_cells(values) <= -1).any():
-        raise _not_counts("log1p", schema, block, values <= -1)
+        raise _not_counts("log1p", schema, block, values <= -1, first_column)
     np.log1p(_cells(values), out=_cells(values))
     return replace(block, values=values)
 
@@ -72,11 +72,14 @@ def _clear_column(values: Any, column: int) -> None:
         values[:, column] = 0
 
 
-def _not_counts(name: str, schema: Schema, block: Block, is_wrong: Any) -> InputError:
+def _not_counts(
+    name: str, schema: Schema, block: Block, is_wrong: Any, first_column: int = 0
+) -> InputError:
     rows, columns = is_wrong.nonzero()
     row, column = int(rows[0]), int(columns[0])
     return InputError(
-        f"{block.place(row)}: column {schema.describe(column)} is {block.values[row, column]:g}, "
+        f"{block.place(row)}: column {schema.describe(first_column + column)} is "
+        f"{block.values[row, column]:g}, "
         f'but preprocess="{name}" needs counts. Is the data already scaled?'
     )
 

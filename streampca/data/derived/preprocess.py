@@ -37,7 +37,13 @@ def with_preprocess(source: Source, reading: ReadOptions) -> Source:
         raise InputError(
             f"preprocess must be {', '.join(_NAMED)} or a function, not {preprocess!r}."
         )
-    return _with_named(source, partial(_NAMED[preprocess], source.schema))
+    prepare = partial(_NAMED[preprocess], source.schema)
+    prepared = _with_named(source, prepare)
+    if preprocess != "log1p":
+        return prepared
+    return _with_slabs(
+        prepared, source, lambda columns: partial(prepare, first_column=columns.start), _NAMED_BYTES
+    )
 
 
 def with_lognorm(source: Source, features: Array, weight_column: int | None = None) -> Source:
@@ -61,17 +67,50 @@ def _in_pieces(
     source: Source, prepare: Callable[[Block], Block], *, width: int, cell_bytes: int
 ) -> Source:
     """Prepare a few rows at a time, since a float64 copy of a block can be many times its size."""
-    row_bytes = width * cell_bytes
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
-        wanted = max(sizing.block_rows, _PIECE_CELLS // width)
-        rows = max(min(wanted, sizing.room // _PIECES_IN_ROOM // row_bytes), 1)
-        for part in source.parts(sizing):
-            read = partial(_read_prepared, prepare, rows, part.read)
-            piece_bytes = min(rows, part.rows or rows) * row_bytes
-            yield replace(part, read=read, memory=part.memory + piece_bytes)
+        return _prepared_parts(
+            source.parts(sizing), prepare, sizing, width=width, cell_bytes=cell_bytes
+        )
 
     return replace(source, parts=parts, narrowed=None)
+
+
+def _with_slabs(
+    prepared: Source,
+    stored: Source,
+    prepare_for: Callable[[slice], Callable[[Block], Block]],
+    cell_bytes: int,
+) -> Source:
+    """Let a source that is prepared cell by cell read some features without the others."""
+    read_columns = stored.narrowed
+    if read_columns is None:
+        return prepared
+
+    def narrowed(sizing: PartSizing, columns: slice) -> Iterator[Part]:
+        width, parts = columns.stop - columns.start, read_columns(sizing, columns)
+        return _prepared_parts(
+            parts, prepare_for(columns), sizing, width=width, cell_bytes=cell_bytes
+        )
+
+    return replace(prepared, narrowed=narrowed)
+
+
+def _prepared_parts(
+    parts: Iterator[Part],
+    prepare: Callable[[Block], Block],
+    sizing: PartSizing,
+    *,
+    width: int,
+    cell_bytes: int,
+) -> Iterator[Part]:
+    row_bytes = width * cell_bytes
+    wanted = max(sizing.block_rows, _PIECE_CELLS // width)
+    rows = max(min(wanted, sizing.room // _PIECES_IN_ROOM // row_bytes), 1)
+    for part in parts:
+        read = partial(_read_prepared, prepare, rows, part.read)
+        piece_bytes = min(rows, part.rows or rows) * row_bytes
+        yield replace(part, read=read, memory=part.memory + piece_bytes)
 
 
 def _read_prepared(
@@ -103,6 +142,13 @@ def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
     else:
         width = max(raw.width, trial.width)
         prepared = _in_pieces(source, prepare, width=width, cell_bytes=_FUNCTION_BYTES)
+    if isinstance(function, np.ufunc) and function.signature is None:  # so it works cell by cell
+        prepared = _with_slabs(
+            prepared,
+            source,
+            lambda columns: partial(_call, function, columns.stop - columns.start),
+            _FUNCTION_BYTES,
+        )
     return replace(prepared, schema=schema, dtype=trial.dtype)
 
 

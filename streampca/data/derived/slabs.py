@@ -12,6 +12,7 @@ import numpy as np
 
 from streampca.core.tiles import densify
 from streampca.data.source import Block, Part, PartSizing, Place, Source
+from streampca.fs.fetch.wanted import Wanted
 
 # A wider slab than this saves no time, where the chunks allow a narrow one.
 _SLAB_BYTES = 64 << 20
@@ -40,8 +41,17 @@ def slabs(source: Source, rows: int, tile_width: int, sizing: PartSizing) -> Ite
             memory=reading + 8 * rows * held_features,
             rows=rows,
             needs=needs,
+            wanted=partial(_all_wanted, [part.wanted for part in parts]),
             columns=columns,
         )
+
+
+def readings(source: Source, rows: int, tile_width: int, room: int) -> int:
+    """Return how often a pass over the slabs reads each chunk, given the room of one block."""
+    width = source.schema.width
+    chunk = source.chunk_width if source.narrowed else width
+    most = _widest(room // (8 * rows), tile_width)
+    return 1 if chunk <= most else ceil(chunk / width * 2 * ceil(width / (2 * most)))
 
 
 def _cuts(source: Source, rows: int, tile_width: int, sizing: PartSizing) -> list[int]:
@@ -105,6 +115,10 @@ def _from_whole_rows(source: Source, sizing: PartSizing, columns: slice) -> Iter
 
 def _trimmed(read: Callable[..., Iterator[Block]], columns: slice, *chunks: Any) -> Iterator[Block]:
     return (replace(block, values=block.values[:, columns]) for block in read(*chunks))
+
+
+def _all_wanted(lists: Sequence[Callable[[], Sequence[Wanted]]]) -> list[Wanted]:
+    return [wanted for listed in lists for wanted in listed()]
 
 
 def _one_after_another(reads: Sequence[tuple[Any, int]], *chunks: Any) -> Iterator[Block]:

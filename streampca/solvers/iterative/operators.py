@@ -17,7 +17,7 @@ from streampca.core.linalg.eigen import orthonormalised
 from streampca.core.model.centring import Centring
 from streampca.core.model.scaling import Scaling
 from streampca.core.products.dense import DenseCentring, DenseOperand, SlabOperand, SlabSums
-from streampca.core.products.panels import SparseCentring, SparseOperand
+from streampca.core.products.panels import Panels, SparseCentring, SparseOperand
 from streampca.core.products.sums import ProductSums
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import NEAR_ZERO, Array
@@ -48,17 +48,22 @@ def operator_of(run: Run, plan: IterationPlan) -> Iterator[Operator]:
     """Find the columns' statistics, and give the plan's operator while the blocks are kept."""
     problem, step = plan.problem, plan.step(plan.first_count)
     keeping = partial(run.keeping_blocks, step=step, reserved_bytes=0)
-    if problem.source.density is not None:  # how the blocks are packed depends on the means
-        scaling = problem.statistics.scaling(run)
+    if problem.source.density is None:
+        with keeping():
+            if plan.on_rows:
+                yield _Gram(run, step, _scaling_by_slabs(run, plan, step))
+            else:
+                yield _Covariance(run, step, problem.statistics.scaling(run), None)
+        return
+    with keeping(compact=_packed_as_stored):
+        scaling = problem.statistics.scaling(run, restore=_unpacked)
         centring = SparseCentring(Centring.of_scaling(scaling), NEAR_ZERO)
-        with keeping(compact=partial(_packed, centring)):
+        if scaling.scatter.complete and not len(centring.far):
             yield _Covariance(run, step, scaling, centring)
-    elif plan.on_rows:
-        with keeping():
-            yield _Gram(run, step, _scaling_by_slabs(run, plan, step))
-    else:
-        with keeping():
-            yield _Covariance(run, step, problem.statistics.scaling(run), None)
+            return
+    # Now that the means are known, gaps are filled and far columns centred once and for all.
+    with keeping(compact=partial(_packed, centring)):
+        yield _Covariance(run, step, scaling, centring)
 
 
 class _Passes:
@@ -101,10 +106,12 @@ class _Covariance(_Passes):
         operand: DenseOperand | SparseOperand
         if self._sparse is None:
             operand = DenseOperand(matrix, self._dense_centring(dtype))
+            fold = partial(_multiply_dense, operand)
         else:
             operand = SparseOperand(matrix, self._sparse, dtype)
+            fold = partial(_multiply_sparse, operand, self._sparse)
         kind = f"covariance times vectors in {np.dtype(dtype)}"
-        sums = self._reduce(partial(_multiply_rows, operand), vectors, kind)
+        sums = self._reduce(fold, vectors, kind)
         return np.asarray(operand.product(sums)[self._live] * multiplier)
 
     def components(self, vectors: Array) -> Array:
@@ -184,16 +191,36 @@ def _statistics_of_slabs(start: Callable[[int], Accumulator], parts: Sequence[Pa
     return _SideBySide(columns=Scatter.side_by_side(found))
 
 
+def _packed_as_stored(block: Block) -> Block:
+    """Return the block in memory of its own: packed if all of it can be used as it is."""
+    weights = None if block.weights is None else block.weights.copy()
+    values = Panels.as_stored(block.values) or block.values.copy()
+    return Block(values=values, place=block.place, weights=weights)
+
+
+def _unpacked(block: Block) -> Block:
+    is_packed = isinstance(block.values, Panels)
+    return replace(block, values=block.values.to_csr()) if is_packed else block
+
+
 def _packed(centring: SparseCentring, block: Block) -> Block:
-    weights = None if block.weights is None else block.weights.astype(np.float64)
+    if isinstance(block.values, Panels):
+        return block
+    weights = None if block.weights is None else block.weights.copy()
     with placed(block):
-        return Block(
-            values=centring.pack(block.values, weights), place=block.place, weights=weights
-        )
+        panels = centring.pack(block.values, weights)
+    return Block(values=panels, place=block.place, weights=weights)
 
 
-def _multiply_rows(operand: DenseOperand | SparseOperand, parts: Sequence[Part]) -> ProductSums:
+def _multiply_dense(operand: DenseOperand, parts: Sequence[Part]) -> ProductSums:
     return operand.sums((block.values, block.weights) for block in blocks(parts))
+
+
+def _multiply_sparse(
+    operand: SparseOperand, centring: SparseCentring, parts: Sequence[Part]
+) -> ProductSums:
+    packed = (_packed(centring, block) for block in blocks(parts))
+    return operand.sums((block.values, block.weights) for block in packed)
 
 
 def _multiply_slabs(operand: SlabOperand, parts: Sequence[Part]) -> SlabSums:
