@@ -116,7 +116,7 @@ class Plan(Generic[Summary]):
         sizing = PartSizing(
             part_bytes=int(max(min(part_bytes, step.most_part_bytes), 1)),
             block_rows=step.block_rows,
-            room=min(block_bytes, _MOST_BLOCK_BYTES),
+            room=block_room(limit),
         )
         return cls(
             source=source,
@@ -208,6 +208,11 @@ class Plan(Generic[Summary]):
         levels = ceil(log2(max((self.source.nbytes or 0) / self.task_bytes, len(tasks))))
         fixed = self.step.shared_bytes + levels * self.step.summary_bytes
         return fixed, max(reading + self.step.work_bytes, 1)
+
+
+def block_room(limit: int) -> int:
+    """Return the most bytes that one block should take under a memory limit."""
+    return min(limit // _BLOCKS_IN_LIMIT, _MOST_BLOCK_BYTES)
 
 
 def _task_count(source: Source, step: Step[Summary]) -> int:

@@ -1,11 +1,12 @@
 """The costs that several solvers have in common.
 
 The rates are rough figures for one core. `benchmarks/solvers.py` shows how well they choose.
+None depends on where the files are, so a remote fit makes the same choices as a local one.
 """
 
 from streampca.core.linalg.eigen import LANCZOS_SHARE, SUBSET_SHARE
-from streampca.data.source import Source
 from streampca.engine.plan import READ_RATE
+from streampca.solvers.protocol import Problem
 
 # Up to this many features the covariance solver is never much slower than another, and it alone
 # leaves moments to go on from. The wide solvers stay out of the automatic choice.
@@ -13,8 +14,12 @@ NARROW_WIDTH = 256
 # SYRK in float32 is this much faster than in float64.
 FLOAT32_GAIN = 2
 
-# Text, remote files and Dask graphs come about this much more slowly than local binary files.
+# Text, gzip and Dask graphs come about this much more slowly than binary files.
 _SLOW_READING = 5
+# For each byte: copying a block into memory that is touched for the first time.
+KEEPING_SECONDS = 4e-10
+# For each stored value: a typical `preprocess`.
+_PREPARING_SECONDS = 4e-9
 # For each entry of a matrix: scaling, merging and copying it.
 _HANDLING_SECONDS = 2e-8
 # For each entry of a matrix: one product with a vector, of which Lanczos needs about this many.
@@ -27,12 +32,21 @@ _SUBSET_SECONDS, ALL_PAIRS_SECONDS = 8e-11, 2e-10
 _MATRICES_FOR_SUBSET, _MATRICES_FOR_ALL = 3, 7
 
 
-def reading_seconds(source: Source) -> float:
-    """Return the time that one pass spends on reading and decoding."""
+def reading_seconds(problem: Problem) -> float:
+    """Return the time to read, decode and prepare all of the input once."""
+    source = problem.source
+    seconds = problem.stored_values * _PREPARING_SECONDS if problem.preprocessed else 0.0
     if source.capabilities.in_memory:
-        return 0.0
-    slow = source.provenance.remote or source.rows is None or source.graph
-    return (source.nbytes or 0) / READ_RATE * (_SLOW_READING if slow else 1)
+        return seconds
+    slow = source.slow_to_decode or source.graph
+    return seconds + (source.nbytes or 0) / READ_RATE * (_SLOW_READING if slow else 1)
+
+
+def rereading_seconds(problem: Problem) -> float:
+    """Return the time to read it again while blocks are kept, if there is no memory for them."""
+    if problem.source.slow_to_decode:  # they are then on scratch disk
+        return 8 * problem.stored_values / READ_RATE
+    return reading_seconds(problem)
 
 
 def eigen_seconds(size: int, count: int | None) -> float:

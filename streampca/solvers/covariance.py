@@ -44,7 +44,7 @@ class CovarianceSolver:
             multiplying /= costs.FLOAT32_GAIN
         solving = costs.eigen_seconds(width, options.count)
         return Estimate(
-            seconds=costs.reading_seconds(source) + multiplying + solving,
+            seconds=costs.reading_seconds(problem) + multiplying + solving,
             passes=1,
             steps=[step],
             solving_bytes=solving_bytes(width, options),

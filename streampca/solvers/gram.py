@@ -18,9 +18,9 @@ from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.tree import Summary
 from streampca.core.tiles import Array, product_rows
-from streampca.data.derived.slabs import slabs
+from streampca.data.derived.slabs import readings_of_slabs, slabs
 from streampca.data.source import Source
-from streampca.engine.plan import FLOP_RATE, Step, unbound
+from streampca.engine.plan import FLOP_RATE, Step, block_room, unbound
 from streampca.engine.resources import require
 from streampca.engine.run import Run
 from streampca.fs.digests import content_digest
@@ -44,6 +44,8 @@ _COMPONENT_COPIES = 5
 _SHARED_VECTORS = 6
 # A slab is copied together from blocks of any length, so short ones cost little.
 _BLOCK_ROWS = 16
+# The usual passes over slabs: one for the matrix, and one for the components.
+_SLAB_PASSES = 2
 
 
 class GramSolver:
@@ -71,12 +73,13 @@ class GramSolver:
         operations_per_cell = rows / gain + 2 * (count or rows)
         multiplying = rows * width * (_CELL_SECONDS + operations_per_cell / FLOP_RATE)
         solving = costs.eigen_seconds(rows, count)
+        each = readings_of_slabs(source, rows, product_rows(rows), block_room(problem.memory))
+        readings = passes - _SLAB_PASSES + _SLAB_PASSES * each
         return Estimate(
-            seconds=passes * costs.reading_seconds(source) + multiplying + solving,
+            seconds=readings * costs.reading_seconds(problem) + multiplying + solving,
             passes=passes,
             steps=steps,
             solving_bytes=_solving_bytes(problem, rows),
-            last_resort=problem.preprocessed,  # every slab would prepare every row again
         )
 
     def fit(self, run: Run, problem: Problem) -> Solution:

@@ -22,7 +22,7 @@ class Problem:
     source: Source
     options: Options
     weighted: bool  # whether the rows have weights
-    preprocessed: bool  # whether a row must be read whole before any of its values is known
+    preprocessed: bool  # whether the values go through a `preprocess`
     local: bool  # whether the passes run in this process, and so share its memory
     memory: int  # the limit in bytes
     statistics: ColumnStatistics
@@ -41,6 +41,12 @@ class Problem:
         return all_alike and self.source.rows is not None
 
     @property
+    def stored_values(self) -> float:
+        """The likely number of cells, or of entries if the input is sparse."""
+        share = 1.0 if self.source.density is None else self.source.density
+        return self.likely_rows * self.source.schema.width * share
+
+    @property
     def likely_rows(self) -> int:
         """The number of rows, or a guess from the size of the input."""
         source = self.source
@@ -55,7 +61,6 @@ class Estimate:
     passes: int
     steps: Sequence[Step[Any]]  # the kinds of pass that must fit in memory, the largest first
     solving_bytes: int  # the peak in this process between the passes
-    last_resort: bool = False  # whether any other solver is better, whatever the seconds
 
 
 @dataclass(frozen=True, kw_only=True)

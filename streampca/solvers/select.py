@@ -47,7 +47,7 @@ def candidates(run: Run, problem: Problem) -> list[Candidate]:
             f'solver="{problem.options.solver}" cannot fit {problem.source.name} with '
             f'missing="{problem.options.missing}" and these options. Choose another solver.'
         )
-    offers.sort(key=lambda offer: (offer.estimate.last_resort, offer.estimate.seconds))
+    offers.sort(key=lambda offer: offer.estimate.seconds)
     fitting = [offer for offer in offers if _fits(run, offer.estimate, alone=len(offers) == 1)]
     if not fitting:
         _refuse_for_memory(run, problem, offers)

@@ -21,7 +21,7 @@ from streampca.core.tiles import Array, Buffer, near_mean
 Entries = tuple[Array, Array, Array]
 
 # What multiplying a pair of entries, and handling one entry, cost in dense operations.
-_PAIR_COST, _ENTRY_COST = 25, 500
+_PAIR_COST, _ENTRY_COST = 45, 250
 # ROUNDING allows for sums of this many terms, which is about where BLAS starts a new one.
 _BLAS_SUM_LENGTH = 256
 # The squares of values within these sizes can be summed in float64.

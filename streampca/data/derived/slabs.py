@@ -46,7 +46,7 @@ def slabs(source: Source, rows: int, tile_width: int, sizing: PartSizing) -> Ite
         )
 
 
-def readings(source: Source, rows: int, tile_width: int, room: int) -> int:
+def readings_of_slabs(source: Source, rows: int, tile_width: int, room: int) -> int:
     """Return how often a pass over the slabs reads each chunk, given the room of one block."""
     width = source.schema.width
     chunk = source.chunk_width if source.narrowed else width

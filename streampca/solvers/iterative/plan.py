@@ -18,9 +18,9 @@ from streampca.core.products.dense import SlabSums, tile_length
 from streampca.core.products.panels import packed_bytes_per_entry
 from streampca.core.products.sums import ProductSums
 from streampca.core.tiles import LINE_BYTES
-from streampca.data.derived.slabs import whole_slabs
+from streampca.data.derived.slabs import readings_of_slabs, whole_slabs
 from streampca.data.source import Source
-from streampca.engine.plan import FLOP_RATE, Step, unbound
+from streampca.engine.plan import FLOP_RATE, Step, block_room, unbound
 from streampca.solvers import costs
 from streampca.solvers.protocol import Problem
 
@@ -39,12 +39,12 @@ _CELL_COST, _COLUMN_COST = 40, 4
 # Adding a tile's product to the sums, for each of its numbers.
 _SUMMING_COST = 60
 # Multiplying a sparse entry by one vector twice, and packing it.
-_VECTOR_COST, _PACKING_COST = 75, 150
+_VECTOR_COST, _PACKING_COST = 70, 100
 # Between two passes, for each number in the block: once, and for each vector of the basis.
-_BLOCK_COST, _BASIS_COST = 1500, 8
+_BLOCK_COST, _BASIS_COST = 600, 6
 # The work between passes counts double, because it leaves the other cores idle.
 _SERIAL_WEIGHT = 2
-_SCHEDULING_SECONDS = 2e-3
+_SCHEDULING_SECONDS = 1e-3
 # About this share of the memory limit is free to keep blocks in.
 _KEEPING_SHARE = 0.75
 # Beside the basis: the start, the next block, its image, their remainder, and temporary copies.
@@ -53,8 +53,8 @@ _WORKING_BLOCKS = 7
 _VECTORS_PER_FEATURE = 16
 
 # The rows are iterated on if the features are this many times more, and the rows this many times
-# more than the components. There must be several slabs, each a small share of the memory limit.
-_WIDER, _ROWS_PER_COMPONENT, _LEAST_SLABS, _MOST_SLAB_SHARE = 2, 8, 4, 1 / 8
+# more than the components. There must be several slabs, to share among the cores.
+_WIDER, _ROWS_PER_COMPONENT, _LEAST_SLABS = 2, 8, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +78,7 @@ class IterationPlan:
             and count is not None
             and _ROWS_PER_COMPONENT * max(count, _NARROWEST) <= rows <= width // _WIDER
             and source.chunk_width * _LEAST_SLABS <= width
-            and 8 * rows * max(source.chunk_width, tile_length(rows)) <= _MOST_SLAB_SHARE * memory
+            and readings_of_slabs(source, rows, tile_length(rows), block_room(memory)) == 1
         )
         return cls(problem=problem, on_rows=on_rows, memory=memory)
 
@@ -97,8 +97,7 @@ class IterationPlan:
     @property
     def search_dtype(self) -> type:
         """The precision of the search. Its answer is always checked in float64."""
-        dtype = self._source.dtype
-        is_narrow = np.can_cast(dtype, np.float32) or self._source.density is not None
+        is_narrow = np.can_cast(self._source.dtype, np.float32) or self._source.density is not None
         return np.float32 if is_narrow and self.problem.options.n_components else np.float64
 
     def block_for(self, count: int) -> int:
@@ -118,10 +117,10 @@ class IterationPlan:
         """Return the usual time of the whole fit."""
         source, count = self._source, self._usual_count
         statistics = self.problem.likely_rows * self.problem.statistics.step.flops_per_row
-        readings = 1 if source.density is None else 2
-        seconds = readings * costs.reading_seconds(source) + statistics / FLOP_RATE
-        if source.density is not None:
-            seconds += self._cells * _PACKING_COST / FLOP_RATE
+        seconds = costs.reading_seconds(self.problem) + statistics / FLOP_RATE
+        seconds += self._packing_seconds
+        if not source.capabilities.in_memory:
+            seconds += self._kept_share * self._kept_bytes * costs.KEEPING_SECONDS
         seconds += self._search_seconds(count, self.block_for(count))
         if self.search_dtype is np.float32 or self.on_rows:
             seconds += self.pass_seconds(count, watched(count, self.size), np.float64)
@@ -129,10 +128,8 @@ class IterationPlan:
 
     def pass_seconds(self, count: int, columns: int, dtype: type) -> float:
         """Return the time of one pass, with the work that follows it."""
-        reading = costs.reading_seconds(self._source)
-        if self._source.density is not None:
-            reading += self._cells * _PACKING_COST / FLOP_RATE
-        multiplying = self._cells * self._cell_cost(columns, dtype) / FLOP_RATE
+        reading = costs.rereading_seconds(self.problem) + self._packing_seconds
+        multiplying = self.problem.stored_values * self._cell_cost(columns, dtype) / FLOP_RATE
         basis = 0.6 * basis_capacity(count, columns, self.size)
         basis_cost = _BASIS_COST * basis * np.dtype(dtype).itemsize / 8
         between = self.size * columns * (_BLOCK_COST + basis_cost) / FLOP_RATE
@@ -173,7 +170,9 @@ class IterationPlan:
             summary=SlabSums if self.on_rows else ProductSums,
             summary_bytes=block_bytes,
             work_bytes=work_bytes,
-            flops_per_row=self._cells / rows * self._cell_cost(block, self.search_dtype),
+            flops_per_row=self.problem.stored_values
+            / rows
+            * self._cell_cost(block, self.search_dtype),
             block_rows=rows if self.on_rows else length,
             shared_bytes=shared_bytes,
             cut=partial(whole_slabs, source, rows, length) if self.on_rows else None,
@@ -190,17 +189,21 @@ class IterationPlan:
         return self.first_count
 
     @property
-    def _cells(self) -> float:
-        """The number of stored values."""
-        share = 1.0 if self._source.density is None else self._source.density
-        return self.problem.likely_rows * self._source.schema.width * share
+    def _kept_bytes(self) -> float:
+        """The size of all the blocks in the form in which they are kept."""
+        dtype = np.dtype(np.float64) if self.problem.preprocessed else self._source.dtype
+        each = dtype.itemsize if self._source.density is None else packed_bytes_per_entry(dtype)
+        return max(self.problem.stored_values * each, 1.0)
 
     @property
     def _kept_share(self) -> float:
         """The share of the blocks that stay in memory between passes."""
-        dtype = self._source.dtype
-        each = dtype.itemsize if self._source.density is None else packed_bytes_per_entry(dtype)
-        return min(_KEEPING_SHARE * self.memory / max(self._cells * each, 1), 1.0)
+        return min(_KEEPING_SHARE * self.memory / self._kept_bytes, 1.0)
+
+    @property
+    def _packing_seconds(self) -> float:
+        is_sparse = self._source.density is not None
+        return self.problem.stored_values * _PACKING_COST / FLOP_RATE if is_sparse else 0.0
 
     def _cell_cost(self, columns: int, dtype: type) -> float:
         """Return the operations for each stored value in a pass."""
