@@ -1,8 +1,8 @@
 """The accumulating pass, which every job shares."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,13 @@ class ColumnStatistics:
     """Each column's mean and scale. The pass is made once, however many solvers ask."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self.step = accumulating(source, options.missing, diagonal=True)
-        self._options = options
+        self._source, self._options = source, options
         self._scaling: Scaling | None = None
+
+    @cached_property
+    def step(self) -> Step[Scatter]:
+        """The pass that finds them."""
+        return accumulating(self._source, self._options.missing, diagonal=True)
 
     def are_at_hand(self, run: Run) -> bool:
         """Say whether they were found already, or begun by an interrupted run."""
@@ -94,7 +98,7 @@ def accumulating(
         work_bytes=working_bytes(wanted, source.rows),
         flops_per_row=row_cost(wanted, kind),
         block_rows=wanted.tile_rows,
-        identity={"pass": "scatter", **asdict(wanted)},
+        identity={"pass": "scatter", **vars(wanted), "fast": fast and vars(fast)},
     )
 
 

@@ -30,8 +30,9 @@ def one_blas_thread() -> Iterator[None]:
     global _holders
     with _lock:
         for library in _libraries("scipy.linalg" in sys.modules):
-            _found.setdefault(library.filepath, (library, library.num_threads))
-            _set_threads(library, 1)
+            if (threads := library.num_threads) != 1:
+                _found.setdefault(library.filepath, (library, threads))
+                set_blas_threads(library, 1)
         _holders += 1
     try:
         yield
@@ -39,9 +40,4 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _holders -= 1
             while _found and not _holders:
-                _set_threads(*_found.popitem()[1])
-
-
-def _set_threads(library: Any, count: int) -> None:
-    if library.num_threads != count:
-        set_blas_threads(library, count)
+                set_blas_threads(*_found.popitem()[1])

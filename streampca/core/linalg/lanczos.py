@@ -27,7 +27,7 @@ _SPARE_BLOCKS = 8
 # Residuals seldom fall faster than this in a pass, so there is no need to look any sooner.
 _FASTEST_FALL = 100.0
 # Before this many passes, the Ritz values say little about the gaps.
-_TELLING_PASSES = 4
+TELLING_PASSES = 4
 _MOST_ROUNDS_OF_PROJECTION = 6
 
 
@@ -84,7 +84,7 @@ class Search:
             complete = block >= len(found.values) or len(found.values) == self.size
             if complete or not found.settled or not self._may_lack_copies(found, residuals, block):
                 return found
-            block = max(len(found.values), 2 * block)
+            block = len(found.values)
 
     def from_answer(self, start: Ritz) -> Ritz:
         """Check the answer of a less accurate search, and improve it if need be."""
@@ -164,7 +164,7 @@ class Search:
 
 def _passes_to_come(values: Array, count: int, block: int, excess: float, passes: int) -> float:
     """Return Chebyshev's estimate. It is hopeful, since Ritz values are spread too widely."""
-    if passes < _TELLING_PASSES or not 1 < excess < inf or len(values) < 2 * (count + block):
+    if passes < TELLING_PASSES or not 1 < excess < inf or len(values) < 2 * (count + block):
         return 0.0
     last, beyond = values[count - 1], values[count + block - 1]
     if not last > beyond > 0:

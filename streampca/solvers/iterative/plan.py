@@ -105,7 +105,7 @@ class IterationPlan:
         if self.problem.options.n_components is None:
             return watched(count, self.size)
         widths = range(_NARROWEST, 2 * count + 5 * _NARROWEST, _NARROWEST)
-        return min(min(widths, key=partial(self._search_seconds, count)), self.size)
+        return min(min(widths, key=partial(self._seconds_with_block, count)), self.size)
 
     def passes(self) -> int:
         """Return the usual number of passes."""
@@ -121,10 +121,14 @@ class IterationPlan:
         seconds += self._packing_seconds
         if not source.capabilities.in_memory:
             seconds += self._kept_share * self._kept_bytes * costs.KEEPING_SECONDS
-        seconds += self._search_seconds(count, self.block_for(count))
+        seconds += self.search_seconds(count)
         if self.search_dtype is np.float32 or self.on_rows:
             seconds += self.pass_seconds(count, watched(count, self.size), np.float64)
         return seconds
+
+    def search_seconds(self, count: int) -> float:
+        """Return the usual time of the search for this many components."""
+        return self._seconds_with_block(count, self.block_for(count))
 
     def pass_seconds(self, count: int, columns: int, dtype: type) -> float:
         """Return the time of one pass, with the work that follows it."""
@@ -219,6 +223,6 @@ class IterationPlan:
         passes += _COLUMNS_PER_COMPONENT * count / block
         return float(min(passes, ceil(self.size / block)))
 
-    def _search_seconds(self, count: int, block: int) -> float:
+    def _seconds_with_block(self, count: int, block: int) -> float:
         each = self.pass_seconds(count, block, self.search_dtype)
         return self._search_passes(count, block) * each

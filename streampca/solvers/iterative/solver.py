@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from streampca.core.linalg.blas import one_blas_thread
-from streampca.core.linalg.lanczos import Ritz, Search
+from streampca.core.linalg.lanczos import TELLING_PASSES, Ritz, Search, watched
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
 from streampca.core.model.spectrum import LOOSE_DOWN_TO, Spectrum, how_many
@@ -65,7 +65,9 @@ class IterativeSolver:
             scaling, ritz = operator.scaling, None
             if len(scaling.live):
                 ritz = _Iteration(plan, operator).converge()
-                components = operator.components(ritz.vectors)
+                # A search that spans the rows gives more vectors than there is room to convert.
+                most = watched(ritz.count, operator.size) if plan.on_rows else None
+                components = operator.components(ritz.vectors[:, :most])
         spectrum = _spectrum(run, scaling, ritz, components) if ritz else Spectrum.empty(scaling)
         return Solution(model=Model.finish(scaling, spectrum, solver=self.name, passes=run.passes))
 
@@ -78,6 +80,7 @@ class _Iteration:
         self._count, self._passes = plan.first_count, 0
         # By the plan's estimates, since a measured time would make results differ between runs.
         self._seconds = self._pass_seconds = 0.0
+        self._least_count = 0  # that a fraction of the variance will need, once that shows
 
     def converge(self) -> Ritz:
         """Iterate until the wanted pairs have settled in float64."""
@@ -117,6 +120,8 @@ class _Iteration:
         """Say whether more passes are better than turning to the next solver."""
         fallback = self._plan.problem.fallback_seconds or inf
         to_come = passes_to_come * self._pass_seconds
+        if self._least_count:
+            to_come = max(to_come, self._plan.search_seconds(self._least_count) - self._seconds)
         is_slower = to_come > fallback or self._seconds > _PATIENCE * fallback
         return self._passes < MOST_PASSES and not is_slower
 
@@ -130,6 +135,8 @@ class _Iteration:
         count = how_many(np.maximum(shares, 0.0) * scaling.variances.sum(), scaling)
         if isinstance(wanted, float) and shares.sum() <= wanted:
             count = min(max(len(shares), FIRST_COUNT), scaling.most_components)
+            if self._passes >= TELLING_PASSES:
+                self._least_count = min(_least_count(shares, wanted), self._operator.size)
         if count > self._count:
             require(
                 self._plan.solving_bytes(count),
@@ -139,6 +146,12 @@ class _Iteration:
             )
         self._count = count
         return count
+
+
+def _least_count(shares: Array, fraction: float) -> int:
+    """Return the count that reaches the fraction if the values fall no further than is known."""
+    known = shares[: max(len(shares) // TELLING_PASSES, 1)]  # the others are still far too low
+    return len(known) + int((fraction - known.sum()) / max(known[-1], _UNSEEN))
 
 
 def _spectrum(run: Run, scaling: Scaling, ritz: Ritz, components: Array) -> Spectrum:
