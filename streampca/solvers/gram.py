@@ -1,6 +1,7 @@
 """The Gram solver, for few rows: the n×n products of the rows, summed over slabs of features."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -73,8 +74,7 @@ class GramSolver:
         operations_per_cell = rows / gain + 2 * (count or rows)
         multiplying = rows * width * (_CELL_SECONDS + operations_per_cell / FLOP_RATE)
         solving = costs.eigen_seconds(rows, count)
-        each = readings_of_slabs(source, rows, product_rows(rows), block_room(problem.memory))
-        readings = passes - _SLAB_PASSES + _SLAB_PASSES * each
+        readings = passes - _SLAB_PASSES + _SLAB_PASSES * _readings(problem, rows)
         return Estimate(
             seconds=readings * costs.reading_seconds(problem) + multiplying + solving,
             passes=passes,
@@ -89,13 +89,14 @@ class GramSolver:
         fast = None
         if not is_tight(source):
             fast = fast_products(source, options, size=passes.rows, standardize=False)
-        scaling, spectrum = resolve(
-            source, fast=fast, measure=passes.measure, measure_rotated=passes.measure_rotated
-        )
-        if rank := np.count_nonzero(spectrum.values[: spectrum.count]):
-            right = passes.components(scaling, np.ascontiguousarray(spectrum.vectors[:, :rank]))
-        else:
-            right = np.zeros((len(scaling.scale), 0))
+        with passes.keeping_slabs():
+            scaling, spectrum = resolve(
+                source, fast=fast, measure=passes.measure, measure_rotated=passes.measure_rotated
+            )
+            if rank := np.count_nonzero(spectrum.values[: spectrum.count]):
+                right = passes.components(scaling, np.ascontiguousarray(spectrum.vectors[:, :rank]))
+            else:
+                right = np.zeros((len(scaling.scale), 0))
         right = right[scaling.live]
         # Rounding leaves a little of the strong components in the weak ones. This takes it out.
         right = orthonormalised(right)
@@ -132,6 +133,18 @@ class _Passes:
     def rows(self) -> int:
         """The size of the Gram matrix. A row that does not count is all zero in it."""
         return len(self._weights)
+
+    def keeping_slabs(self) -> AbstractContextManager[None]:
+        """Keep the slabs between passes, unless reading them again costs no more than that."""
+        problem, rows = self._problem, self.rows
+        source = problem.source
+        is_dear = source.provenance.remote or source.slow_to_decode or source.graph
+        if not (is_dear or problem.preprocessed or _readings(problem, rows) > 1):
+            return nullcontext()
+        step = (
+            _slab_step(source, rows) if self._scaling else _self_scaling_step(problem, rows, None)
+        )
+        return self._run.keeping_blocks(step=step, reserved_bytes=_solving_bytes(problem, rows))
 
     def measure(self, fast: FastProducts | None) -> Measurement:
         """Make a pass for the Gram matrix, and for the columns' statistics if they are unknown."""
@@ -208,6 +221,11 @@ class _Passes:
             identity={"pass": label, "given": digest},
         )
         return self._run.reduce(replace(step, shared_bytes=step.shared_bytes + 2 * given.nbytes))
+
+
+def _readings(problem: Problem, rows: int) -> int:
+    """Return how often one pass over the slabs reads each chunk."""
+    return readings_of_slabs(problem.source, rows, product_rows(rows), block_room(problem.memory))
 
 
 def _solving_bytes(problem: Problem, rows: int) -> int:

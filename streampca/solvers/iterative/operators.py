@@ -35,6 +35,7 @@ class Operator(Protocol):
 
     scaling: Scaling
     size: int
+    step: Step[Any]  # what its passes take, which changes if more components are wanted
 
     def apply(self, vectors: Array, dtype: type) -> Array:
         """Make a pass that multiplies the vectors in this precision."""
@@ -47,7 +48,7 @@ class Operator(Protocol):
 def operator_of(run: Run, plan: IterationPlan) -> Iterator[Operator]:
     """Find the columns' statistics, and give the plan's operator while the blocks are kept."""
     problem, step = plan.problem, plan.step(plan.first_count)
-    keeping = partial(run.keeping_blocks, step=step, reserved_bytes=0)
+    keeping = partial(run.keeping_blocks, step=step, reserved_bytes=plan.reserved_bytes)
     if problem.source.density is None:
         with keeping():
             if plan.on_rows:
@@ -70,7 +71,7 @@ class _Passes:
     """What the two operators share."""
 
     def __init__(self, run: Run, step: Step[Any], scaling: Scaling) -> None:
-        self._run, self._step, self.scaling = run, step, scaling
+        self._run, self.step, self.scaling = run, step, scaling
         unit = np.sqrt((scaling.variances.sum() or 1.0) * (scaling.scatter.weight - 1))
         self._multiplier = scaling.multiplier / unit
         self._centrings: dict[type, DenseCentring] = {}
@@ -84,7 +85,7 @@ class _Passes:
         identity = {"pass": kind}
         if self._run.resources.checkpoint is not None:  # nothing else reads it, and it takes time
             identity["given"] = content_digest(vectors, self._multiplier, self.scaling.mean)
-        return self._run.reduce(replace(self._step, fold=fold, identity=identity))
+        return self._run.reduce(replace(self.step, fold=fold, identity=identity))
 
 
 class _Covariance(_Passes):

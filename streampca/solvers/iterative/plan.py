@@ -24,8 +24,9 @@ from streampca.engine.plan import FLOP_RATE, Step, block_room, unbound
 from streampca.solvers import costs
 from streampca.solvers.protocol import Problem
 
-# With a fraction of the variance, the count starts here. It usually ends far higher.
-FIRST_COUNT, _USUAL_COUNT_FOR_FRACTION = 16, 200
+# With a fraction of the variance, the count starts here. If it heads far above the second
+# figure, that shows within a few passes, and another solver takes over.
+FIRST_COUNT, _USUAL_COUNT_FOR_FRACTION = 16, 48
 # Blocks are multiples of one vector of float32, which is also enough for Hutchinson's estimate.
 _NARROWEST = LINE_BYTES // 4
 # Passes with the narrowest block for one component. Dense spectra usually fall like a power law,
@@ -47,6 +48,8 @@ _SERIAL_WEIGHT = 2
 _SCHEDULING_SECONDS = 1e-3
 # About this share of the memory limit is free to keep blocks in.
 _KEEPING_SHARE = 0.75
+# For a fraction the basis may grow, so blocks are kept only if all fit in this share.
+_KEEPING_SHARE_FOR_FRACTION = 0.3
 # Beside the basis: the start, the next block, its image, their remainder, and temporary copies.
 _WORKING_BLOCKS = 7
 # Columns' statistics and the vectors of the centring, in float64 numbers for each feature.
@@ -90,7 +93,7 @@ class IterationPlan:
     @property
     def first_count(self) -> int:
         """The number of components to aim for before anything is known."""
-        if isinstance(self.problem.options.n_components, float):
+        if self._count_may_grow:
             return FIRST_COUNT
         return self.problem.options.count or min(self.problem.likely_rows, self.size)
 
@@ -151,6 +154,11 @@ class IterationPlan:
         loadings = 8 * width * 4 * answer if self.on_rows else 0
         return int(solving + loadings + 8 * width * _VECTORS_PER_FEATURE)
 
+    @property
+    def reserved_bytes(self) -> int:
+        """The memory that kept blocks must leave free, beside that of the first step."""
+        return self.problem.memory if self._count_may_grow and not self._kept_share else 0
+
     def step(self, count: int) -> Step[Any]:
         """Return the largest pass for this count, still without its fold."""
         source, width, rows = self._source, self._source.schema.width, self.problem.likely_rows
@@ -168,6 +176,8 @@ class IterationPlan:
             work_bytes = max(work_bytes, self.problem.statistics.step.work_bytes)
         if self.problem.local:
             shared_bytes += self.solving_bytes(count)
+        if count > self.first_count:  # the blocks were given their room before the count grew
+            shared_bytes += int(self._kept_share * self._kept_bytes)
         return Step(
             label="iteration",
             fold=unbound,
@@ -187,8 +197,12 @@ class IterationPlan:
         return self.problem.source
 
     @property
+    def _count_may_grow(self) -> bool:
+        return isinstance(self.problem.options.n_components, float)
+
+    @property
     def _usual_count(self) -> int:
-        if isinstance(self.problem.options.n_components, float):
+        if self._count_may_grow:
             return min(_USUAL_COUNT_FOR_FRACTION, self.size)
         return self.first_count
 
@@ -202,6 +216,8 @@ class IterationPlan:
     @property
     def _kept_share(self) -> float:
         """The share of the blocks that stay in memory between passes."""
+        if self._count_may_grow:
+            return float(self._kept_bytes <= _KEEPING_SHARE_FOR_FRACTION * self.memory)
         return min(_KEEPING_SHARE * self.memory / self._kept_bytes, 1.0)
 
     @property

@@ -77,7 +77,8 @@ class _Iteration:
 
     def __init__(self, plan: IterationPlan, operator: Operator) -> None:
         self._plan, self._operator = plan, operator
-        self._count, self._passes = plan.first_count, 0
+        self._count = self._most_count = plan.first_count
+        self._passes = 0
         # By the plan's estimates, since a measured time would make results differ between runs.
         self._seconds = self._pass_seconds = 0.0
         self._least_count = 0  # that a fraction of the variance will need, once that shows
@@ -121,7 +122,7 @@ class _Iteration:
         fallback = self._plan.problem.fallback_seconds or inf
         to_come = passes_to_come * self._pass_seconds
         if self._least_count:
-            to_come = max(to_come, self._plan.search_seconds(self._least_count) - self._seconds)
+            to_come = max(to_come, self._plan.search_seconds(max(self._least_count, self._count)))
         is_slower = to_come > fallback or self._seconds > _PATIENCE * fallback
         return self._passes < MOST_PASSES and not is_slower
 
@@ -137,13 +138,14 @@ class _Iteration:
             count = min(max(len(shares), FIRST_COUNT), scaling.most_components)
             if self._passes >= TELLING_PASSES:
                 self._least_count = min(_least_count(shares, wanted), self._operator.size)
-        if count > self._count:
+        if count > self._most_count:
             require(
                 self._plan.solving_bytes(count),
                 problem.memory,
                 f"Iterating for {count:,} components of {len(scaling.live):,} features",
                 ", or ask for fewer",
             )
+            self._most_count, self._operator.step = count, self._plan.step(count)
         self._count = count
         return count
 
