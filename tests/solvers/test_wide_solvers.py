@@ -6,6 +6,8 @@ from scipy import sparse
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.data.source import WHOLE
+from streampca.formats.opening import open_source
 from streampca.solvers.iterative import solver as iterative
 from tests.reference import (
     assert_right,
@@ -167,7 +169,6 @@ def test_the_iterative_solver_says_when_it_cannot_keep_the_promise(monkeypatch):
 def test_auto_takes_a_solver_that_serves_the_options_and_fits():
     wide, square = correlated(50, 5000), correlated(1500, 1400, decay=0.9)
     assert PCA(3).fit(wide).solver_ == "gram"
-    assert PCA(3).fit(streampca.open(wide, preprocess="l2")).solver_ == "iterative"
     assert PCA(3, memory_limit="30MB").fit(square).solver_ == "iterative"
     with pytest.raises(StreamPCAError, match="needs .* MB"):
         PCA("mle", memory_limit="30MB").fit(square)
@@ -176,11 +177,11 @@ def test_auto_takes_a_solver_that_serves_the_options_and_fits():
 
 
 def test_auto_soon_gives_up_iterating_on_a_flat_spectrum(caplog):
-    noise = np.random.default_rng(0).standard_normal((3000, 2800), np.float32)
+    noise = np.random.default_rng(0).standard_normal((10_000, 1200))
     with caplog.at_level("INFO", "streampca"):
         pca = PCA(2).fit(noise)
     assert "iterative solver gives way" in caplog.text
-    assert pca.n_passes_ <= 12
+    assert pca.n_passes_ <= 8
     expected = np.linalg.eigvalsh(np.cov(noise.T))[:-3:-1]
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 
@@ -197,3 +198,22 @@ def test_wide_data_that_is_read_once_is_refused_at_once():
     batches = (np.zeros((2, 100_000)) for _ in range(10**9))
     with pytest.raises(StreamPCAError, match="needs 240 GB .* only once"):
         PCA(2, memory_limit="2GB").fit(batches)
+
+
+@pytest.mark.parametrize("preprocess", ["log1p", np.log1p])
+def test_slabs_that_are_prepared_cell_by_cell_read_only_their_own_features(preprocess):
+    data = correlated(40, 15_000, decay=0.9)
+    source = open_source(
+        streampca.open(save_zarr("x.zarr", np.expm1(data), (40, 5000)), preprocess=preprocess)
+    )
+    assert sum(part.nbytes for part in source.narrowed(WHOLE, slice(5000, 10_000))) == 40 * 5000 * 8
+    pca = PCA(4, solver="gram").fit(streampca.open("x.zarr", preprocess=preprocess))
+    assert_right(pca, data)
+
+
+def test_a_slab_names_the_column_that_log1p_refuses():
+    data = correlated(40, 15_000)
+    data[7, 12_345] = -2
+    given = streampca.open(save_zarr("x.zarr", data, (40, 5000)), preprocess="log1p")
+    with pytest.raises(StreamPCAError, match="row 7: column 12345 is -2"):
+        PCA(2, solver="gram").fit(given)

@@ -123,7 +123,7 @@ class SlabOperand:
     def sums(self, slabs: Iterable[tuple[Array, slice]]) -> SlabSums:
         """Return the share of these slabs, each with the range of its features."""
         dtype = self.centring.centring.dtype
-        turned = np.ascontiguousarray(self.matrix.T, dtype)
+        turned: Array = np.ascontiguousarray(self.matrix.T, dtype)
         matrix_sums = turned.sum(axis=1, dtype=np.float64).astype(dtype)
         products, offset = np.zeros(self.matrix.shape), np.zeros(len(turned))
         found, buffer = [np.zeros((0, len(turned)))], Buffer()
@@ -132,8 +132,8 @@ class SlabOperand:
             for start in range(0, slab.shape[1], length):
                 columns = slice(span.start + start, min(span.start + start + length, span.stop))
                 tile = self.centring.tile(slab[:, start : start + length], buffer, columns)
-                rest = self.centring.rest[columns].astype(dtype)
-                multiplier = self.multiplier[columns].astype(dtype)
+                rest: Array = self.centring.rest[columns].astype(dtype)
+                multiplier: Array = self.multiplier[columns].astype(dtype)
                 loadings = turned @ tile
                 loadings -= np.multiply.outer(matrix_sums, rest)
                 loadings *= multiplier

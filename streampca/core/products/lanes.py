@@ -9,7 +9,7 @@ one vector long, and check no bounds. Numba's cache does not see changes to this
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
