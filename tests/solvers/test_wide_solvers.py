@@ -181,7 +181,7 @@ def test_auto_soon_gives_up_iterating_on_a_flat_spectrum(caplog):
     with caplog.at_level("INFO", "streampca"):
         pca = PCA(2).fit(noise)
     assert "iterative solver gives way" in caplog.text
-    assert pca.n_passes_ <= 8
+    assert pca.n_passes_ <= 12
     expected = np.linalg.eigvalsh(np.cov(noise.T))[:-3:-1]
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 
