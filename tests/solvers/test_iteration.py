@@ -63,6 +63,19 @@ def test_a_narrow_block_finds_every_value(spectrum, dtype):
     np.testing.assert_allclose(found.values[:30], values[:30], rtol=5e-7, atol=rounding)
 
 
+def test_one_value_just_above_many_equal_ones():
+    scales = np.sqrt(np.r_[1 + 3e-6, np.ones(2999)])
+    pca = PCA(1, center=False, solver="iterative").fit(sparse.diags_array(scales))
+    np.testing.assert_allclose(pca.explained_variance_, [(1 + 3e-6) / 2999], rtol=1e-7)
+
+
+def test_a_fraction_that_ends_in_variances_too_weak_for_float32():
+    data = with_singular_values(np.r_[np.ones(20), np.full(280, 1e-4)], 400).astype(np.float32)
+    pca = PCA(0.99, solver="iterative").fit(data)
+    assert pca.n_components_ == 20
+    assert_promise(pca, centred(data))
+
+
 @pytest.mark.parametrize("layout", ["tall", "wide", "sparse"])
 @pytest.mark.parametrize("spectrum", SPECTRA)
 def test_hard_spectra_in_float32(spectrum, layout):

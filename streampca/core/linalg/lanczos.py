@@ -14,8 +14,9 @@ from streampca.core.tiles import Array
 
 # A residual of this fraction of a value settles it, if its square over the gap is also small.
 _RESIDUAL, _ERROR_BY_GAP = 1e-5, 1e-8
-# A residual of this fraction settles it whatever the gap: half of what is promised.
-_RESIDUAL_ALONE = 5e-7
+# A residual of this fraction settles it whatever the gap. That is far less than is promised,
+# because a value just above many equal ones shows in the residuals with little of its excess.
+_RESIDUAL_ALONE = 3e-8
 # Residuals mean nothing below these fractions of the largest value, by the size of the dtype.
 _FLOORS = {4: 1e-8, 8: 2e-14}
 # A float32 search goes this much further, so that its answer still passes in float64.

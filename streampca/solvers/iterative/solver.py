@@ -136,7 +136,7 @@ class _Iteration:
         count = how_many(np.maximum(shares, 0.0) * scaling.variances.sum(), scaling)
         if isinstance(wanted, float) and shares.sum() <= wanted:
             count = min(max(len(shares), FIRST_COUNT), scaling.most_components)
-            if self._passes >= TELLING_PASSES:
+            if self._passes >= TELLING_PASSES and len(shares):
                 self._least_count = min(_least_count(shares, wanted), self._operator.size)
         if count > self._most_count:
             require(
