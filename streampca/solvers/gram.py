@@ -80,6 +80,7 @@ class GramSolver:
             passes=passes,
             steps=steps,
             solving_bytes=_solving_bytes(problem, rows),
+            kept_bytes=(source.nbytes or 0) if _keeps_slabs(problem, rows) else 0,
         )
 
     def fit(self, run: Run, problem: Problem) -> Solution:
@@ -135,11 +136,10 @@ class _Passes:
         return len(self._weights)
 
     def keeping_slabs(self) -> AbstractContextManager[None]:
-        """Keep the slabs between passes, unless reading them again costs no more than that."""
+        """Return the context in which the passes over slabs are made."""
         problem, rows = self._problem, self.rows
         source = problem.source
-        is_dear = source.provenance.remote or source.slow_to_decode or source.graph
-        if not (is_dear or problem.preprocessed or _readings(problem, rows) > 1):
+        if not _keeps_slabs(problem, rows):
             return nullcontext()
         step = (
             _slab_step(source, rows) if self._scaling else _self_scaling_step(problem, rows, None)
@@ -221,6 +221,13 @@ class _Passes:
             identity={"pass": label, "given": digest},
         )
         return self._run.reduce(replace(step, shared_bytes=step.shared_bytes + 2 * given.nbytes))
+
+
+def _keeps_slabs(problem: Problem, rows: int) -> bool:
+    """Say whether reading the slabs again would cost more than keeping them."""
+    source = problem.source
+    is_dear = source.provenance.remote or source.slow_to_decode or bool(source.graph)
+    return is_dear or problem.preprocessed or _readings(problem, rows) > 1
 
 
 def _readings(problem: Problem, rows: int) -> int:

@@ -61,6 +61,7 @@ class Estimate:
     passes: int
     steps: Sequence[Step[Any]]  # the kinds of pass that must fit in memory, the largest first
     solving_bytes: int  # the peak in this process between the passes
+    kept_bytes: int = 0  # the size of the blocks that it keeps between passes, if there is room
 
 
 @dataclass(frozen=True, kw_only=True)

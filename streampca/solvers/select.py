@@ -123,8 +123,6 @@ def _limit_that_is_enough(run: Run, estimate: Estimate, limit: int) -> int:
 
 def _remedy(problem: Problem, estimate: Estimate, needed: int) -> str:
     """Word what else the user could do than raise the limit."""
-    if not problem.source.capabilities.rereadable:
-        return ", or store the data: what can be read only once cannot use the wide solvers"
     solver_bytes = estimate.solving_bytes + max(step.work_bytes for step in estimate.steps)
     if needed > 2 * solver_bytes:  # most of it is for reading
         return ", or store the data in smaller chunks"

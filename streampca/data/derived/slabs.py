@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import densify
+from streampca.data.derived.kept import kept
 from streampca.data.source import Block, Part, PartSizing, Place, Source
 from streampca.fs.fetch.wanted import Wanted
 
@@ -110,7 +111,10 @@ def trimmed(part: Part, columns: slice) -> Part:
 
 
 def _from_whole_rows(source: Source, sizing: PartSizing, columns: slice) -> Iterator[Part]:
-    return (trimmed(part, columns) for part in source.parts(sizing))
+    """Yield parts that read whole rows, which are kept for the other slabs if they are dear."""
+    is_dear = source.provenance.remote or source.slow_to_decode
+    for number, part in enumerate(source.parts(sizing)):
+        yield trimmed(kept(part, ("rows of slabs", number)) if is_dear else part, columns)
 
 
 def _trimmed(read: Callable[..., Iterator[Block]], columns: slice, *chunks: Any) -> Iterator[Block]:

@@ -123,7 +123,7 @@ class IterationPlan:
         seconds = costs.reading_seconds(self.problem) + statistics / FLOP_RATE
         seconds += self._packing_seconds
         if not source.capabilities.in_memory:
-            seconds += self._kept_share * self._kept_bytes * costs.KEEPING_SECONDS
+            seconds += self._kept_share * self.kept_bytes * costs.KEEPING_SECONDS
         seconds += self.search_seconds(count)
         if self.search_dtype is np.float32 or self.on_rows:
             seconds += self.pass_seconds(count, watched(count, self.size), np.float64)
@@ -155,6 +155,11 @@ class IterationPlan:
         return int(solving + loadings + 8 * width * _VECTORS_PER_FEATURE)
 
     @property
+    def keeps_copies(self) -> bool:
+        """Whether blocks are kept. Dense rows that are in memory anyway are not."""
+        return self._source.density is not None or not self._source.capabilities.in_memory
+
+    @property
     def reserved_bytes(self) -> int:
         """The memory that kept blocks must leave free, beside that of the first step."""
         return self.problem.memory if self._count_may_grow and not self._kept_share else 0
@@ -176,8 +181,9 @@ class IterationPlan:
             work_bytes = max(work_bytes, self.problem.statistics.step.work_bytes)
         if self.problem.local:
             shared_bytes += self.solving_bytes(count)
-        if count > self.first_count:  # the blocks were given their room before the count grew
-            shared_bytes += int(self._kept_share * self._kept_bytes)
+        if count > self.first_count and self.keeps_copies:
+            # The blocks were given their room before the count grew.
+            shared_bytes += int(self._kept_share * self.kept_bytes)
         return Step(
             label="iteration",
             fold=unbound,
@@ -207,7 +213,7 @@ class IterationPlan:
         return self.first_count
 
     @property
-    def _kept_bytes(self) -> float:
+    def kept_bytes(self) -> float:
         """The size of all the blocks in the form in which they are kept."""
         dtype = np.dtype(np.float64) if self.problem.preprocessed else self._source.dtype
         each = dtype.itemsize if self._source.density is None else packed_bytes_per_entry(dtype)
@@ -216,9 +222,11 @@ class IterationPlan:
     @property
     def _kept_share(self) -> float:
         """The share of the blocks that stay in memory between passes."""
+        if not self.keeps_copies:
+            return float(not self.problem.preprocessed)
         if self._count_may_grow:
-            return float(self._kept_bytes <= _KEEPING_SHARE_FOR_FRACTION * self.memory)
-        return min(_KEEPING_SHARE * self.memory / self._kept_bytes, 1.0)
+            return float(self.kept_bytes <= _KEEPING_SHARE_FOR_FRACTION * self.memory)
+        return min(_KEEPING_SHARE * self.memory / self.kept_bytes, 1.0)
 
     @property
     def _packing_seconds(self) -> float:

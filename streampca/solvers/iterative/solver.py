@@ -55,6 +55,7 @@ class IterativeSolver:
             passes=plan.passes(),
             steps=[step] if plan.on_rows else [step, problem.statistics.step],
             solving_bytes=plan.solving_bytes(plan.first_count),
+            kept_bytes=int(plan.kept_bytes) if plan.keeps_copies else 0,
         )
 
     def fit(self, run: Run, problem: Problem) -> Solution:
