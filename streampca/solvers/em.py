@@ -55,7 +55,7 @@ class EMSolver:
         step = _step(problem, count)
         multiplying = problem.likely_rows * step.flops_per_row / FLOP_RATE
         return Estimate(
-            seconds=_USUAL_PASSES * (costs.reading_seconds(source) + multiplying),
+            seconds=_USUAL_PASSES * (costs.reading_seconds(problem) + multiplying),
             passes=_USUAL_PASSES,
             steps=[step],
             solving_bytes=_guesses_bytes(source, count) + step.summary_bytes,

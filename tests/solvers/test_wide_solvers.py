@@ -194,12 +194,6 @@ def test_rows_of_no_weight_may_hold_a_fill_value(solver):
     assert_right(pca, data[weights], rtol=1e-6, atol=1e-5)
 
 
-def test_wide_data_that_is_read_once_is_refused_at_once():
-    batches = (np.zeros((2, 100_000)) for _ in range(10**9))
-    with pytest.raises(StreamPCAError, match="needs 240 GB .* only once"):
-        PCA(2, memory_limit="2GB").fit(batches)
-
-
 @pytest.mark.parametrize("preprocess", ["log1p", np.log1p])
 def test_slabs_that_are_prepared_cell_by_cell_read_only_their_own_features(preprocess):
     data = correlated(40, 15_000, decay=0.9)

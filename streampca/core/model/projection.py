@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.cells import refuse
+from streampca.core.kernels.sparse import is_ordinary
 from streampca.core.model.centring import Centring
 from streampca.core.model.model import Model
 from streampca.core.products.panels import SparseCentring, SparseOperand
@@ -70,13 +71,14 @@ class Projection:
         return int(self.matrix.shape[1])
 
     def __call__(self, values: Any) -> Array:
-        if is_sparse(values):
+        # A model fills a gap from the whole of its row, so such rows are made dense.
+        if is_sparse(values) and (self.centring.completion is None or is_ordinary(values)):
             return self._of_sparse(values)
         scores = np.empty((values.shape[0], self.width), self.dtype)
         operands, step, buffer = self._operands_for(values), self._tile_rows, Buffer()
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
-                tile, out = values[start : start + step], scores[start : start + step]
+                tile, out = densify(values[start : start + step]), scores[start : start + step]
                 operands.project(tile, out, buffer)
                 # A NaN or inf in a row reaches every score of that row.
                 if not math.isfinite(np.vdot(out, out)):
