@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from streampca.engine.stretches import Work, run_stretch
-from streampca.engine.stretches import run_fold as run_fold
+
 
 # A name, the first leaf that the result covers, and how many leaves it covers.
 Key = tuple[str, int, int]

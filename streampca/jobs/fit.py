@@ -105,11 +105,17 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
     source = open_source(given)
     run, problem = _prepare(source, given.reading, options, resources, weighted=weighted)
     best = candidates(run, problem)[0]
-    plan = run.estimate(best.estimate.steps[0])
+    needs = best.estimate
+    plan = run.estimate(needs.steps[0])
+    keeping = run.keeping_plan(step=needs.steps[0], reserved_bytes=needs.solving_bytes)
+    in_memory = keeping.in_memory(needs.kept_bytes)
+    working = max(plan["memory"], needs.solving_bytes)
     return plan | {
-        "memory": max(plan["memory"], best.estimate.solving_bytes),
+        "memory": min(working + in_memory // keeping.processes, max(plan["memory_limit"], working)),
         "solver": best.solver.name,
-        "passes": best.estimate.passes,
+        "passes": needs.passes,
+        "kept_in_memory": in_memory,
+        "kept_on_scratch": needs.kept_bytes - in_memory if keeping.use_scratch else 0,
     }
 
 
