@@ -128,10 +128,17 @@ def _halves(dtype: np.dtype) -> Array:
         return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(dtype)
 
 
+def middle_values(tile: Array) -> Array:
+    """Return the median of a few of each column's values, or 0 where those are all gaps."""
+    sample = np.sort(tile[:: max(len(tile) // _SHIFT_SAMPLE_ROWS, 1)], axis=0)  # gaps come last
+    middle = np.count_nonzero(sample == sample, axis=0) // 2
+    row = sample[middle, np.arange(len(middle))].astype(np.float64)
+    return np.where(np.isnan(row), 0.0, row)
+
+
 def near_mean(tile: Array, weights: Array | None, buffer: Buffer) -> Array:
     """Return a shift for these rows. It is exactly the value of a constant column."""
-    sample = np.sort(tile[:: max(len(tile) // _SHIFT_SAMPLE_ROWS, 1)], axis=0)
-    row = np.asarray(sample[len(sample) // 2], dtype=np.float64)
+    row = middle_values(tile)
     if weights is None:
         return row
     # One heavy row can carry the mean far from the typical row.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.kernels.accumulator import Accumulator, row_cost, scatter_bytes, working_bytes
+from streampca.core.kernels.compiled import block_rows, repays_compiling
 from streampca.core.kernels.precision import FastProducts
 from streampca.core.kernels.protocol import RowKind, SumsWanted
 from streampca.core.kernels.registry import registered_kernels
@@ -78,7 +79,12 @@ def accumulating(
 ) -> Step[Scatter]:
     """Return the pass that sums a source's rows to a Scatter."""
     width = source.schema.width
-    wanted = SumsWanted(width=width, missing=missing, diagonal=diagonal, fast=fast)
+    cells = (source.nbytes or 0) // source.dtype.itemsize
+    dense_products = source.density is None and not diagonal
+    compiled = dense_products and repays_compiling(width=width, cells=cells)
+    wanted = SumsWanted(
+        width=width, missing=missing, diagonal=diagonal, fast=fast, compiled=compiled
+    )
     kind = RowKind(dtype=source.dtype)
     if source.density is not None:
         entries = source.density * width
@@ -89,6 +95,7 @@ def accumulating(
         diagonal=diagonal,
         fast=fast,
         may_be_empty=not source.schema.is_table,
+        compiled=compiled,
     )
     return Step(
         label="column statistics" if diagonal else "covariance",
@@ -97,7 +104,7 @@ def accumulating(
         summary_bytes=scatter_bytes(width, missing, diagonal),
         work_bytes=working_bytes(wanted, source.rows),
         flops_per_row=row_cost(wanted, kind),
-        block_rows=wanted.tile_rows,
+        block_rows=block_rows(wanted, source.dtype),
         identity={"pass": "scatter", **vars(wanted), "fast": fast and vars(fast)},
     )
 

@@ -49,13 +49,20 @@ class Accumulator:
         diagonal: bool = False,
         fast: FastProducts | None = None,
         may_be_empty: bool = True,
+        compiled: bool = False,
         kernels: Sequence[type[Kernel]] | None = None,
     ) -> None:
         self._wanted = SumsWanted(
-            width=width, missing=missing, diagonal=diagonal, fast=fast, may_be_empty=may_be_empty
+            width=width,
+            missing=missing,
+            diagonal=diagonal,
+            fast=fast,
+            may_be_empty=may_be_empty,
+            compiled=compiled,
         )
         self._kernel_types = kernels or registered_kernels()
         self._kernels: dict[tuple[type[Kernel], np.dtype, bool], Kernel] = {}
+        self._for_dense: dict[np.dtype, list[type[Kernel]]] = {}
         self._total: Scatter | None = None
 
     def add(
@@ -84,7 +91,14 @@ class Accumulator:
         return self._total
 
     def _cheapest_first(self, values: Any) -> list[type[Kernel]]:
-        kind = _kind_of(values)
+        """Return the kernels that may take the block. Dense blocks of a dtype are all alike."""
+        if is_sparse(values):
+            return self._by_cost(_kind_of_sparse(values))
+        if values.dtype not in self._for_dense:
+            self._for_dense[values.dtype] = self._by_cost(RowKind(dtype=values.dtype))
+        return self._for_dense[values.dtype]
+
+    def _by_cost(self, kind: RowKind) -> list[type[Kernel]]:
         costs = {kernel: kernel.cost(self._wanted, kind) for kernel in self._kernel_types}
         return sorted((kernel for kernel in costs if costs[kernel] < inf), key=costs.__getitem__)
 
@@ -96,9 +110,11 @@ class Accumulator:
             if key not in self._kernels:
                 self._kernels[key] = kernel_type(self._wanted, dtype=dtype, weighted=weighted)
             kernel = self._kernels[key]
-            if taken := kernel.add(rows, start):
-                if kernel.full:
-                    self._merge(kernel.drain())
+            taken = kernel.add(rows, start)
+            if kernel.full:
+                self._merge(kernel.drain())
+                taken = taken or self._add_some(kernel_types, rows, start)
+            if taken:
                 return taken
         raise AssertionError("the general kernel takes any rows")
 
@@ -108,9 +124,7 @@ class Accumulator:
             self._total = part if self._total is None else self._total + part
 
 
-def _kind_of(values: Any) -> RowKind:
-    if not is_sparse(values):
-        return RowKind(dtype=values.dtype)
+def _kind_of_sparse(values: Any) -> RowKind:
     entries = np.diff(values.indptr).astype(np.float64)
     return RowKind(
         dtype=values.dtype,

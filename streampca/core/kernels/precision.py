@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from streampca.core.stats.floats import ROUNDING
+from streampca.core.stats.floats import FLOAT32_ROUNDING, ROUNDING
 from streampca.core.tiles import NEAR_ZERO, Array
 
 # Extra columns that make one step of subspace iteration a fair guess at the leading pairs.
@@ -34,8 +34,8 @@ class Precision:
 FLOAT64 = Precision(dtype=np.dtype(np.float64), rounding=ROUNDING, follows_rows=True)
 # Bytes, whose products float32 holds exactly.
 EXACT = Precision(dtype=np.dtype(np.float32), rounding=ROUNDING, follows_rows=False)
-# float32 and float16 data. This rounding is the least that is assumed; the rest is measured.
-FLOAT32 = Precision(dtype=np.dtype(np.float32), rounding=2e-8, follows_rows=True)
+# float32 and float16 data.
+FLOAT32 = Precision(dtype=np.dtype(np.float32), rounding=FLOAT32_ROUNDING, follows_rows=True)
 # float64 data near zero, multiplied where it lies. The column sums then matter, and BLAS adds
 # them up less accurately than products.
 UNSHIFTED = Precision(dtype=np.dtype(np.float64), rounding=16 * ROUNDING, follows_rows=False)

@@ -24,6 +24,7 @@ class SumsWanted:
     diagonal: bool = False  # only each column's squares, and no products between columns
     fast: FastProducts | None = None
     may_be_empty: bool = True  # whether missing="error" allows a column without any value
+    compiled: bool = False  # whether the job is large enough to repay compiling its loops
 
     @property
     def tile_rows(self) -> int:
@@ -84,7 +85,8 @@ class Kernel(Protocol):
         """Add some rows from `start` on, and return how many.
 
         Returning 0, with nothing added, passes them to the kernel that is next in cost. That is
-        the way to deal with gaps and with values out of range.
+        the way to deal with gaps and with values out of range. If the kernel is then `full`,
+        it is drained and asked again.
         """
 
     def drain(self) -> Scatter | None:

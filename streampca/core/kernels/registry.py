@@ -1,12 +1,13 @@
 """The kernels that an accumulator chooses among."""
 
+from streampca.core.kernels.compiled import CompiledKernel
 from streampca.core.kernels.dense import DenseKernel
 from streampca.core.kernels.general import GeneralKernel
 from streampca.core.kernels.protocol import Kernel
 from streampca.core.kernels.sparse import SparseKernel
 
 # Rows go to the cheapest kernel that takes them. Of two that cost the same, the earlier is tried.
-KERNELS: list[type[Kernel]] = [SparseKernel, DenseKernel, GeneralKernel]
+KERNELS: list[type[Kernel]] = [SparseKernel, CompiledKernel, DenseKernel, GeneralKernel]
 
 
 def register_kernel(kernel: type[Kernel]) -> None:

@@ -7,6 +7,8 @@ from streampca.core.tiles import Array
 # Error of a float64 sum of products relative to the sum of squares, with a margin for data
 # whose few distinct values round the same way every time.
 ROUNDING = 32 * float(np.finfo(np.float64).eps)
+# The least that is assumed of float32 products. The rest is measured, or follows from the data.
+FLOAT32_ROUNDING = 2e-8
 # Values within this factor of 1 leave room for their squares, times any likely weight.
 _SAFE_MAGNITUDE = 1e80
 

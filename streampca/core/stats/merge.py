@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -78,25 +78,26 @@ def _refill(
 
     The changes go to the merged `products`, `cross` and `pairs`, whose gaps are in `gappy`.
     """
-    together = np.subtract.outer(side.weight - side.gap_weight, side.gap_weight)
-    if side.gap_cross is not None and side.gap_pairs is not None:
-        with_gaps: Any = np.flatnonzero(side.gap_cells)
-        slots: Any = np.searchsorted(gappy, with_gaps)
-        square, slot_square = np.ix_(with_gaps, with_gaps), np.ix_(slots, slots)
-        if len(with_gaps) == len(offset):  # slices are several times faster than positions
-            with_gaps = slots = slice(None)
-            square = slot_square = (with_gaps, with_gaps)
-        together[square] += side.gap_pairs
-        moved = side.gap_cross * offset[with_gaps]
-        products[:, with_gaps] -= moved
-        products[with_gaps] -= moved.T
-        seen_at_gap = np.tile(side.gap_weight[with_gaps], (len(offset), 1))
-        seen_at_gap[with_gaps] -= side.gap_pairs
-        cross[:, slots] += side.gap_cross + offset[:, None] * seen_at_gap
-        pairs[slot_square] += side.gap_pairs
-    together *= offset
-    together *= offset[:, None]
-    products += together
+    own = np.flatnonzero(side.gap_cells)  # the columns in which this side has gaps
+    slots = np.searchsorted(gappy, own)
+    # Where every column has gaps, slices are several times faster than positions.
+    columns, in_slots = (slice(None),) * 2 if len(own) == len(offset) else (own, slots)
+    for rows in bands(len(offset)):  # so that the temporaries are small
+        together = np.subtract.outer(side.weight - side.gap_weight[rows], side.gap_weight)
+        if side.gap_cross is not None and side.gap_pairs is not None:
+            among_own = slice(*np.searchsorted(own, [rows.start, rows.stop]))
+            in_band = own[among_own] - rows.start
+            band_pairs = np.zeros((len(together), len(own)))
+            band_pairs[in_band] = side.gap_pairs[among_own]
+            together[:, columns] += band_pairs
+            products[rows, columns] -= side.gap_cross[rows] * offset[columns]
+            products[own[among_own]] -= (side.gap_cross[:, among_own] * offset[own[among_own]]).T
+            seen_at_gap = side.gap_weight[columns] - band_pairs
+            cross[rows, in_slots] += side.gap_cross[rows] + offset[rows, None] * seen_at_gap
+            pair_rows = pairs[slots[among_own]]
+            pair_rows[:, in_slots] += side.gap_pairs[among_own]
+            pairs[slots[among_own]] = pair_rows
+        products[rows] += together * offset * offset[rows, None]
 
 
 def _in_units(side: Scatter, unit: Array) -> Scatter:

@@ -1,5 +1,7 @@
 """The running sums of a kernel, and turning them into a centred scatter."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streampca.core.stats.floats import ROUNDING
@@ -82,6 +84,41 @@ class ShiftedSums:
             mean=(base, mean),
             products=total,
             noise=noise,
+        )
+
+    def centre_with_gaps(
+        self, rounding: float, *, seen: Array, cells: Array, cross: Array, pairs: Array
+    ) -> Scatter:
+        """Do as `centre`, for rows Z that have one shift, and 0 in each gap. All is done in place.
+
+        With U marking the gaps, `cross` is ZᵀWU and `pairs` is UᵀWU. Each column has so many
+        `cells` of gaps, and its other values have the weight `seen`.
+        """
+        (shift,), (sums,), total = self._shifts, self._sums, self.total
+        noise, gap_weight = rounding * self.squares, pairs.diagonal().copy()
+        rest = sums / np.where(seen > 0, seen, 1.0)
+        # Centring takes `rest` from the values, and leaves the gaps at 0.
+        for rows in bands(len(total)):
+            seen_at_gap = gap_weight - pairs[rows]
+            moved = rest[rows, None] * (seen[rows, None] - seen_at_gap) * rest
+            moved -= (sums[rows, None] - cross[rows]) * rest
+            moved -= rest[rows, None] * (sums - cross[:, rows].T)
+            total[rows] += moved
+        for rows in bands(len(total)):
+            cross[rows] -= rest[rows, None] * (gap_weight - pairs[rows])
+        gappy = cells > 0
+        if not gappy.all():
+            cross, pairs = cross[:, gappy], pairs[np.ix_(gappy, gappy)]
+        complete = Scatter.of_complete(
+            weight=self.weight, rows=self.rows, mean=(shift, rest), products=total, noise=noise
+        )
+        return replace(
+            complete,
+            empty=cells == self.rows,
+            gap_cells=cells,
+            gap_weight=gap_weight,
+            gap_cross=cross,
+            gap_pairs=pairs,
         )
 
 

@@ -1,0 +1,1 @@
+"""Loops over dense rows, compiled by LLVM for the processor at hand."""

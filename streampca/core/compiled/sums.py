@@ -1,0 +1,138 @@
+"""The running sums that the compiled loops add to, and turning them into a scatter."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.compiled.strips import loops_for
+from streampca.core.compiled.workspace import (
+    FAR_FROM_SHIFT,
+    NO_LONGER_EMPTY,
+    STRIP_ROWS,
+    Variant,
+    Workspace,
+)
+from streampca.core.stats.floats import FLOAT32_ROUNDING, ROUNDING
+from streampca.core.stats.scatter import Scatter
+from streampca.core.stats.sums import ShiftedSums
+from streampca.core.tiles import Array, middle_values
+
+# Rounding grows along a running float64 sum, so these are its lengths in strips: of the products
+# in the workspace, of their total, and of the sums over gaps, which have no second level.
+_STRIPS_IN_WORKSPACE, _STRIPS_IN_TOTAL, _STRIPS_WITH_GAPS = 256, 16_384, 1024
+# The error of a strip's float32 products, relative to its squares. Equal terms are the worst case:
+# their error has a standard deviation of 2e-7, and reaches 6e-7. The errors of different strips
+# are independent, and add as squares.
+_STRIP_ERROR = 8e-7
+# One move takes the shift to a strip's mean. A second makes it exact for a constant column.
+_MOVES_FOR_A_STRIP = 2
+
+
+class StripSums:
+    """The sums of the columns that are not `empty`, in one precision."""
+
+    def __init__(self, variant: Variant, empty: Array) -> None:
+        self._variant, self._loops = variant, loops_for(variant)
+        self._work = Workspace(variant, empty)
+        self._stopped = self._work["stopped"]
+        self._running: ShiftedSums | None = None
+        self._has_shift = variant.exact  # bytes need none
+        self._strips = self._strips_in_workspace = self._rows_of_shift = 0
+        self.rows = 0
+
+    @property
+    def has_found_values(self) -> bool:
+        """Whether it has stopped at a value in a column that it takes to be empty."""
+        return bool(self._stopped[0] == NO_LONGER_EMPTY)
+
+    @property
+    def full(self) -> bool:
+        """Whether it must be drained before it can go on."""
+        if not self.rows:
+            return False
+        if self._variant.fills_gaps:  # the sums over gaps must all be about one shift
+            ended = self._strips >= _STRIPS_WITH_GAPS or self._stopped[0] == FAR_FROM_SHIFT
+        else:
+            ended = self._strips >= _STRIPS_IN_TOTAL or bool(self._running and self._running.full)
+        return ended or self.has_found_values
+
+    def add(self, values: Array, weights: Array | None) -> int:
+        """Add some of the first rows, and return how many. `weights` are contiguous float64."""
+        if self._strips_in_workspace >= _STRIPS_IN_WORKSPACE:
+            self.products()
+        if not self._has_shift:
+            self._work["shift"][:] = middle_values(values)[self._work["columns"]]
+        rows = min(len(values), STRIP_ROWS * (_STRIPS_IN_WORKSPACE - self._strips_in_workspace))
+        arguments = (values.ctypes.data, rows, *values.strides)
+        weights_address = 0 if weights is None else weights.ctypes.data
+        for moves in range(_MOVES_FOR_A_STRIP + 1):
+            may_be_far = moves == _MOVES_FOR_A_STRIP
+            taken = self._loops.add_rows(
+                self._work.address, *arguments, weights_address, may_be_far
+            )
+            if taken or self._stopped[0] != FAR_FROM_SHIFT or self.full:
+                break
+            self._move_shift()
+        strips = -(-taken // STRIP_ROWS)
+        self._has_shift = self._has_shift or taken > 0
+        self._strips += strips
+        self._strips_in_workspace += strips
+        self._rows_of_shift += taken
+        self.rows += taken
+        return taken
+
+    def products(self) -> Array:
+        """Return the products of the shifted rows so far."""
+        total = self._running_sums().total
+        if self._strips_in_workspace:
+            self._loops.move_products(self._work.address, total.ctypes.data)
+            self._strips_in_workspace = 0
+        return total
+
+    def drain(self) -> Scatter:
+        """Return the scatter of the rows so far, of which there must be some, and start afresh."""
+        work, variant, running = self._work, self._variant, self._running_sums()
+        self.products()
+        squares, seen = work.take("squares"), work["seen"][work.slot_of]
+        measured_error = running.squares - squares
+        self._end_shift()
+        if variant.exact:
+            running.move_to_nearest_integers()
+        rounding = FLOAT32_ROUNDING if variant.dithered else ROUNDING
+        if variant.fills_gaps and work["gap_cells"].any():
+            cells, cross, pairs = map(work.take, ("gap_cells", "gap_cross", "gap_pairs"))
+            scatter = running.centre_with_gaps(
+                rounding, seen=seen, cells=cells, cross=cross.T, pairs=pairs
+            )
+        else:
+            scatter = running.centre(rounding)
+        self._running, self.rows, self._strips = None, 0, 0
+        if self._stopped[0] == FAR_FROM_SHIFT:
+            self._move_shift()
+        if not variant.dithered:
+            return scatter
+        noise = scatter.noise + _STRIP_ERROR * np.sqrt(work.take("squared_squares"))
+        return replace(scatter, noise=noise, measured_error=measured_error, in_float32=True)
+
+    def _running_sums(self) -> ShiftedSums:
+        if self._running is None:
+            self._running = ShiftedSums(len(self._work.live), diagonal=False)
+        return self._running
+
+    def _end_shift(self) -> None:
+        """Record the rows that were added about the present shift."""
+        work = self._work
+        if self._rows_of_shift:
+            self._running_sums().count(
+                rows=self._rows_of_shift,
+                weight=float(work["weight"][0]),
+                shift=work["shift"][work.slot_of],
+                sums=work.take("sums"),
+            )
+        work["weight"][:] = work["seen"][:] = self._rows_of_shift = 0
+
+    def _move_shift(self) -> None:
+        """Move the shift to the mean of the strip that was too far from it."""
+        self._end_shift()
+        seen = self._work["strip_seen"]
+        self._work["shift"][:] += self._work["strip_sums"] / np.where(seen > 0, seen, 1.0)

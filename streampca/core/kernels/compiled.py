@@ -1,0 +1,151 @@
+"""The compiled kernel, for large jobs: one call without the GIL adds a whole block of dense rows.
+
+The loops are in core/compiled, and are imported where they are used.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streampca.core.compiled.workspace import STRIP_ROWS, Variant, workspace_bytes
+from streampca.core.kernels.dense import DenseKernel
+from streampca.core.kernels.general import GeneralKernel
+from streampca.core.kernels.precision import FLOAT32, PrecisionChoice
+from streampca.core.kernels.protocol import RowKind, Rows, SumsWanted
+from streampca.core.stats.scatter import Scatter
+from streampca.core.tiles import Array, is_sparse
+
+if TYPE_CHECKING:
+    from streampca.core.compiled.sums import StripSums
+
+# Narrower rows fill too little of a vector. For wider ones, a second matrix is too much memory.
+_LEAST_WIDTH, _MOST_WIDTH = 8, 4096
+# Compiling takes about a tenth of a second. It is repaid by a job of this many operations, if
+# each cell counts for so many beside its products.
+_WORTH_COMPILING, _CELL_OPERATIONS = 1e10, 150
+# Its share of the dense kernel's time.
+_RELATIVE_COST = 0.6
+# A block of this size outweighs the Python around it, and stays in the last-level cache.
+_BLOCK_BYTES = 4 << 20
+# A column counts as empty if it has no value in this many rows, until it turns out to have one.
+_ROWS_FOR_EMPTY = 1024
+# The rows that show whether float32 will do, for each component that is wanted, and at least.
+_TRIAL_ROWS_PER_COMPONENT, _LEAST_TRIAL_ROWS = 16, 2048
+
+
+def repays_compiling(*, width: int, cells: int) -> bool:
+    """Say whether dense input of this shape should be summed by this kernel."""
+    operations = cells * (_CELL_OPERATIONS + width)
+    return _LEAST_WIDTH <= width <= _MOST_WIDTH and operations >= _WORTH_COMPILING
+
+
+def block_rows(wanted: SumsWanted, dtype: np.dtype) -> int:
+    """Return the rows in a block that suits the kernels."""
+    if not wanted.compiled:
+        return wanted.tile_rows
+    strips = _BLOCK_BYTES // (wanted.width * dtype.itemsize * STRIP_ROWS)
+    return max(strips * STRIP_ROWS, wanted.tile_rows)
+
+
+class CompiledKernel:
+    """Adds up dense rows, with their gaps under missing="mean". It declines any other oddity."""
+
+    def __init__(self, wanted: SumsWanted, *, dtype: np.dtype, weighted: bool) -> None:
+        from streampca.core.compiled.code import vector_bytes
+
+        self._wanted, self._dtype, self._vector_bytes = wanted, dtype, vector_bytes()
+        self._precision = PrecisionChoice(
+            dtype, weighted=weighted, diagonal=False, fast=wanted.fast
+        )
+        self._on_trial = self._precision.current is FLOAT32
+        # The columns that have had no value so far. They are left out of the products.
+        may_be_empty = dtype.kind == "f" and (wanted.may_be_empty or wanted.missing != "error")
+        self._empty = np.full(wanted.width, may_be_empty)
+        self._sums: StripSums | None = None
+        self._first_row = ""
+
+    @staticmethod
+    def cost(wanted: SumsWanted, kind: RowKind) -> float:
+        """Return the cost of a dense row in a large job, if float64 holds its values."""
+        dtype = kind.dtype
+        held = dtype.isnative and dtype.itemsize <= (8 if dtype.kind == "f" else 4)
+        if not (wanted.compiled and held and kind.entries is None):
+            return inf
+        return _RELATIVE_COST * DenseKernel.cost(wanted, kind)
+
+    @staticmethod
+    def memory(wanted: SumsWanted, rows: int | None) -> int:
+        """Return the size of its workspace, which stays while other kernels do what it declines."""
+        if not wanted.compiled:
+            return 0
+        own = workspace_bytes(wanted.width, fills_gaps=wanted.missing == "mean")
+        return own + GeneralKernel.memory(wanted, rows)
+
+    @property
+    def full(self) -> bool:
+        """Whether the sums must be ended before more rows are added."""
+        return self._sums is not None and self._sums.full
+
+    def add(self, rows: Rows, start: int) -> int:
+        """Add as many rows as it can, and return how many."""
+        if not self._vector_bytes or is_sparse(rows.values):
+            return 0
+        values = rows.values[start:]
+        weights = (
+            None if rows.weights is None else np.ascontiguousarray(rows.weights[start:], float)
+        )
+        if self._sums is None or (self._sums.has_found_values and not self._sums.rows):
+            self._sums = self._new_sums(values)
+        if self._sums is None:
+            return 0
+        if self._empty.any() and not self._sums.rows:
+            self._first_row = rows.place(start if rows.positions is None else rows.positions[start])
+        if self._on_trial:
+            return self._try_float32(self._sums, rows, start, weights)
+        return self._sums.add(values, weights)
+
+    def drain(self) -> Scatter | None:
+        """Return the scatter of the rows added since the last call."""
+        if self._sums is None or not self._sums.rows:
+            return None
+        scatter = replace(self._sums.drain(), missing=self._wanted.missing)
+        if not self._empty.any():
+            return scatter
+        scatter = scatter.with_empty_columns(self._empty)
+        # If those columns have values in other rows, a merge will name this one.
+        return replace(scatter, first_row=self._first_row if scatter.missing == "error" else "")
+
+    def _new_sums(self, values: Array) -> StripSums | None:
+        """Return sums for the columns that have shown values, or None if there are none."""
+        from streampca.core.compiled.sums import StripSums
+
+        self._sums = None  # its memory goes first
+        self._empty = self._empty & np.isnan(values[0])
+        if self._empty.any():
+            self._empty &= np.isnan(values[:_ROWS_FOR_EMPTY]).all(axis=0)
+        if self._empty.all():
+            return None
+        variant = Variant(
+            stored=self._dtype,
+            multiplied=self._precision.current.dtype,
+            fills_gaps=self._wanted.missing == "mean" and self._dtype.kind == "f",
+            vector_bytes=self._vector_bytes,
+        )
+        return StripSums(variant, self._empty)
+
+    def _try_float32(self, sums: StripSums, rows: Rows, start: int, weights: Array | None) -> int:
+        """Add the first rows in float32, and again in float64 if they speak against it."""
+        count = self._wanted.fast.count if self._wanted.fast else 0
+        length = max(_TRIAL_ROWS_PER_COMPONENT * count, _LEAST_TRIAL_ROWS)
+        taken = sums.add(rows.values[start : start + length], weights)
+        if not taken and not np.isfinite(rows.values[start : start + STRIP_ROWS]).all():
+            return 0  # no precision would help
+        self._on_trial = False
+        if self._precision.gives_up_float32(sums.products(), usable=taken > 0):
+            self._sums = None
+            return self.add(rows, start)
+        return taken
