@@ -133,6 +133,7 @@ def _merge_files(listing: Listing) -> Accumulated:
             origins = (moments.origins | {moments.content()}) - {""}
             _refuse_shared(origins, file.location, holders)
             holders.update(dict.fromkeys(origins, file.location))
+            moments.check_same_gaps(first, str(file.location), str(first_location))
             scatter = moments.scatter_aligned_with(first, str(file.location), str(first_location))
             tree = tree.push(scatter)
         return replace(first, scatter=tree.total() or first.scatter, origins=frozenset(holders))

@@ -36,6 +36,7 @@ class Accumulated:
         return whole_if_possible(self.scatter.weight)
 
     def __add__(self, other: Accumulated) -> Accumulated:
+        other.check_same_gaps(self, "the second Moments", "the first")
         theirs = other.scatter_aligned_with(self, "the second Moments", "the first")
         with named(self.schema):
             scatter = self.scatter + theirs
@@ -68,6 +69,15 @@ class Accumulated:
             )
         return self.scatter if positions is None else self.scatter.select(positions)
 
+    def check_same_gaps(self, first: Accumulated, name: str, first_name: str) -> None:
+        """Refuse to add moments if the two took different values for gaps."""
+        if _markers(self.reading) != _markers(first.reading):
+            raise InputError(
+                f"{name} and {first_name} were made with different na_values (--na-values), so "
+                "one may hold as numbers what the other took for gaps. Accumulate both with the "
+                "same."
+            )
+
     def content(self) -> str:
         """Return a digest that a copy of the data shares, or "" where that would prove nothing."""
         scatter = self.scatter
@@ -88,6 +98,11 @@ class Accumulated:
             "cells_filled": self.scatter.filled,
             "empty_features": int(self.scatter.empty.sum()),
         }
+
+
+def _markers(reading: ReadOptions) -> frozenset[object] | None:
+    """Return the values that were said to mark a gap, whatever their order."""
+    return None if reading.na_values is None else frozenset(reading.na_values)
 
 
 def _same_weights(first: Array | None, second: Array | None) -> bool:

@@ -40,7 +40,9 @@ class Options:
         """Refuse what data of this shape cannot give. `samples` is None while unknown."""
         if samples is not None and samples < 2:
             raise InputError(
-                f"PCA needs at least 2 rows, but the input has n_samples={samples:.0f} that count."
+                f"PCA needs at least 2 rows, but the input has n_samples={samples:.0f} that count. "
+                "If it is a grid at one time, name the dimensions that are rows with sample_dims "
+                "(--sample-dims)."
             )
         for name, most in (("n_features", features), ("n_samples", samples)):
             if self.count and most is not None and self.count > most:

@@ -129,7 +129,10 @@ def _check_size(scatter: Scatter, options: Options) -> None:
     """Refuse rows that are too few, saying where the others went."""
     features = int(np.count_nonzero(~scatter.empty))
     if scatter.rows and not features:
-        raise InputError("Every value of the input is missing (NaN), so there is nothing to fit.")
+        raise InputError(
+            "Every value of the input is missing (NaN), so there is nothing to fit. If its fill "
+            "value or valid range is wrong, pass na_values=[] (--na-values=)."
+        )
     if scatter.dropped and scatter.rows < 2:
         raise InputError(
             f'missing="drop" left {scatter.rows} of {scatter.rows + scatter.dropped:,} rows. '
