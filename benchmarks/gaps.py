@@ -1,7 +1,9 @@
 """missing="model" beside statsmodels' fill-em, with 40% of the cells of rank-5 data hidden.
 
-statsmodels gets its fastest method, and only as many iterations as bring its error in the filled
-cells to within 1% of ours. Run this with an interpreter that has both libraries.
+statsmodels runs with its defaults, and then with only as many iterations as bring its filled cells
+within 1% of our error and its variances within 3% of the truth, which no user could know
+beforehand. Its default method is "svd"; on tall data "eig" is faster.
+Run this with an interpreter that has both libraries.
 """
 
 import argparse
@@ -11,8 +13,8 @@ import numpy as np
 
 SHAPES = {"tall": (100_000, 100), "wide": (500, 20_000)}
 RANK, HIDDEN = 5, 0.4
-EQUAL_ERROR = 1.01
-MOST_ITERATIONS = 40
+EQUAL_ERROR, VARIANCES_WITHIN = 1.01, 0.03
+DEFAULT_ITERATIONS = 100
 
 
 def generate(rows, width):
@@ -31,21 +33,20 @@ def ours(gappy):
     return pca.explained_variance_, pca.inverse_transform(pca.transform(gappy))
 
 
-def statsmodels(gappy, iterations):
+def statsmodels(gappy, method, iterations):
     """Return the same, after this many iterations."""
     from statsmodels.multivariate.pca import PCA
 
-    rows, width = gappy.shape
     pca = PCA(
         gappy,
         ncomp=RANK,
         standardize=False,
         normalize=False,
-        method="eig" if rows > width else "svd",
+        method=method,
         missing="fill-em",
         max_em_iter=iterations,
     )
-    return pca.eigenvals / (rows - 1), pca.projection
+    return pca.eigenvals / (len(gappy) - 1), pca.projection
 
 
 def compare(name, rows, width):
@@ -63,15 +64,23 @@ def compare(name, rows, width):
 
     small = generate(100, 20)[1]  # so that imports are not timed
     ours(small)
-    statsmodels(small, 1)
+    statsmodels(small, "svd", 1)
     own = min(measure(ours) for _ in range(2))
-    for iterations in range(1, MOST_ITERATIONS + 1):
-        peer = measure(statsmodels, iterations)
-        if peer[2] <= EQUAL_ERROR * own[2]:
+    methods = ["eig", "svd"] if rows > width else ["svd"]  # they give the same numbers
+    for iterations in range(1, DEFAULT_ITERATIONS + 1):
+        _, off, error = measure(statsmodels, methods[0], iterations)
+        if off <= VARIANCES_WITHIN and error <= own[2] * EQUAL_ERROR:
             break
-    cells = [f"{seconds:.2f} s | {off:.2%} | {error:.3f}" for seconds, off, error in (own, peer)]
-    ratio = peer[0] / own[0]
-    print(f"| {name} {rows:,}×{width:,} | {' | '.join(cells)} | {iterations} | {ratio:.1f}× |")
+    for method, most in [("svd", DEFAULT_ITERATIONS), *((each, iterations) for each in methods)]:
+        peer = measure(statsmodels, method, most)
+        cells = [
+            f"{seconds:.2f} s | {off:.2%} | {error:.3f}" for seconds, off, error in (own, peer)
+        ]
+        print(
+            f"| {name} {rows:,}×{width:,} | {' | '.join(cells)} | {method}, {most} "
+            f"| {peer[0] / own[0]:.1f}× |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
@@ -80,7 +89,9 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1.0, help="of the longer side")
     arguments = parser.parse_args()
     errors = "variances off | fill error"
-    print(f"| Shape | ours | {errors} | statsmodels | {errors} | its iterations | speed-up |")
+    print(
+        f"| Shape | ours | {errors} | statsmodels | {errors} | method, most iterations | speed-up |"
+    )
     print("|---" * 9 + "|")
     for name in arguments.shapes:
         shape = SHAPES[name]

@@ -57,8 +57,9 @@ class EMSolver:
         return Estimate(
             seconds=_USUAL_PASSES * (costs.reading_seconds(problem) + multiplying),
             passes=_USUAL_PASSES,
-            steps=[step],
+            steps=[step, problem.statistics.step],
             solving_bytes=_guesses_bytes(source, count) + step.summary_bytes,
+            kept_bytes=0 if source.capabilities.in_memory else source.nbytes or 0,
         )
 
     def fit(self, run: Run, problem: Problem) -> Solution:
@@ -86,11 +87,12 @@ class EMSolver:
 
 
 def _with_gaps_filled(run: Run, problem: Problem) -> Model:
-    """Return the fit under missing="mean", by whichever solver suits it."""
+    """Return the fit under missing="mean", by the solver that is named or else the best."""
     # Imported here because the registry, from which they choose, imports this module.
     from streampca.solvers.select import candidates, solve
 
-    options = replace(problem.options, missing="mean", solver=AUTO)
+    solver = AUTO if problem.options.solver == EMSolver.name else problem.options.solver
+    options = replace(problem.options, missing="mean", solver=solver)
     filled = replace(problem, options=options, statistics=ColumnStatistics(problem.source, options))
     return solve(run, filled, candidates(run, filled)).model
 
@@ -105,7 +107,7 @@ def _check_enough(problem: Problem, census: Census, live: Array) -> None:
             'Give one, such as the count that missing="mean" suggests.'
         )
     if census.groups.any():
-        features = np.flatnonzero(live)[[0, np.argmax(census.groups > 0)]]
+        features = np.flatnonzero(live)[[0, int(np.argmax(census.groups > 0))]]
         first, other = (source.schema.describe(int(feature)) for feature in features)
         raise InputError(
             f"{source.name}: the features fall into {len(np.unique(census.groups)):,} groups that "

@@ -80,10 +80,13 @@ def _eligible(problem: Problem) -> list[Solver]:
         check_solver(options)
     else:
         require_one_pass(options, "Batches")
+    name = options.solver
+    if options.missing == "model" and name != AUTO and "model" not in SOLVERS[name].missing:
+        name = AUTO  # the one that is named only finds the start
     return [
         solver
         for solver in SOLVERS.values()
-        if options.solver in (AUTO, solver.name)
+        if name in (AUTO, solver.name)
         and options.missing in solver.missing
         and (rereadable or not solver.needs_rereading)
     ]

@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 import streampca
 from streampca import PCA
 from streampca.engine.run import Run
-from streampca.errors import ConvergenceError, InputError
+from streampca.errors import ConvergenceError, InputError, MemoryLimitError
 from streampca.solvers import em
 from tests.memory import peak_bytes
 
@@ -116,6 +116,18 @@ def test_data_without_noise_is_completed_exactly(k):
     assert fill_error(modelled(k).fit(gappy), complete, gappy) < 1e-6
 
 
+def test_rows_with_fewer_cells_than_components_do_not_upset_data_without_noise():
+    complete, gappy = low_rank(1000, 10, noise=0.0)
+    pca, enough = modelled(5).fit(gappy), np.isfinite(gappy).sum(axis=1) > 5
+    assert pca.noise_variance_ < 1e-10
+    assert fill_error(pca, complete[enough], gappy[enough]) < 1e-5
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "iterative", "em"])
+def test_a_named_solver_finds_the_start(data, fitted, solver):
+    assert_same_fit(modelled(5, solver=solver).fit(data[1]), fitted)
+
+
 @pytest.mark.parametrize("shape", [(500, 40), (60, 500)])
 def test_spare_components_do_not_spoil_the_fit(shape):
     complete, gappy = low_rank(*shape)
@@ -213,6 +225,12 @@ def test_too_many_components_are_refused_with_a_count_that_is_not():
 def test_gaps_need_a_count(data, k):
     with pytest.raises(InputError, match="needs a count for n_components"):
         modelled(k).fit(data[1])
+
+
+def test_too_little_memory_is_refused_before_any_pass(stored, monkeypatch):
+    monkeypatch.delattr(Run, "reduce")
+    with pytest.raises(MemoryLimitError, match="the em solver, for 60 features, needs"):
+        modelled(30, memory_limit="8MB").fit(stored)
 
 
 def test_it_says_so_when_it_does_not_converge(data, monkeypatch):

@@ -66,9 +66,8 @@ class Frame:
         return np.asarray(1 / self.scale / self.unit)
 
     def first_guess(self) -> Factors:
-        """Return the start, with its loadings widened by as much as the gaps narrowed them."""
-        start, (count, _) = self.start, self.start.components.shape
-        width = len(self.scale)
+        """Return the start in these units. Its shares of the total undo most of the narrowing."""
+        start, count, width = self.start, len(self.start.components), len(self.scale)
         share = max(float(start.residual[0]) / (width - count), LEAST_NOISE)
         lengths = np.sqrt(np.maximum(start.explained_variance_ratio - share, _LEAST_START * share))
         loadings = start.components[:, self.live] * lengths[:, None]

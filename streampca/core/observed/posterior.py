@@ -37,7 +37,8 @@ class Posterior:
     def second_moments(self) -> Array:
         """Return the expected products of the factors, packed."""
         first, second = packed_pairs(len(self.loadings))
-        return self.noise * self._systems.inverses() + self.factors[first] * self.factors[second]
+        covariances = self._row_noise * self._systems.inverses()
+        return np.asarray(covariances + self.factors[first] * self.factors[second])
 
     def predicted(self, out: Array | None = None) -> Array:
         """Return every cell as the factors give it. In a gap, that is its expected value."""
@@ -57,7 +58,7 @@ class Posterior:
     @cached_property
     def freedom(self) -> Array:
         """The expected sum of each row's squared residuals, over the noise."""
-        unknown = self.noise * self._systems.inverse_traces()
+        unknown = self._row_noise * self._systems.inverse_traces()
         return np.asarray(np.maximum(self.cells - len(self.loadings) + unknown, 0.0))
 
     def misfit(self, squares: Array) -> Array:
@@ -88,14 +89,25 @@ class Posterior:
         """Return the log-density of each row's observed cells."""
         residuals = self.residuals()
         squares = np.einsum("ij,ij->i", residuals, residuals)
-        distance = squares / self.noise + np.einsum("in,in->n", self.factors, self.factors)
+        distance = squares / self._row_noise + np.einsum("in,in->n", self.factors, self.factors)
         volume = self._systems.log_determinants()
-        volume += (self.cells - len(self.loadings)) * np.log(self.noise)
+        volume += (self.cells - len(self.loadings)) * np.log(self._row_noise)
         return np.asarray(-(distance + volume + self.cells * np.log(2 * np.pi)) / 2)
 
-    @cached_property
+    @property
     def _systems(self) -> SmallSystems:
-        """For each row, the products of the loadings over its observed cells, plus the noise."""
+        return self._systems_and_noise[0]
+
+    @property
+    def _row_noise(self) -> Array | float:
+        return self._systems_and_noise[1]
+
+    @cached_property
+    def _systems_and_noise(self) -> tuple[SmallSystems, Array | float]:
+        """For each row, the products of the loadings over its observed cells, plus the noise.
+
+        A row whose cells leave a factor open needs noise that is not lost in their rounding.
+        """
         count, width = self.loadings.shape
         first, second = packed_pairs(count)
         packed = np.empty((packed_length(count), len(self.seen)))
@@ -103,7 +115,11 @@ class Posterior:
             products = self.loadings[first[group]]
             products *= self.loadings[second[group]]
             np.matmul(products, self.seen.T, out=packed[group])
-        return SmallSystems(packed, np.full(count, self.noise))
+        systems = SmallSystems(packed, np.full(count, self.noise))
+        if not systems.safe_diagonal.any():
+            return systems, self.noise
+        noise = np.maximum(systems.safe_diagonal, self.noise)
+        return SmallSystems(packed, np.tile(noise, (count, 1))), noise
 
 
 def groups_of_pairs(pairs: int, width: int) -> Iterator[slice]:

@@ -12,6 +12,8 @@ from streampca.core.tiles import Array
 
 # Each diagonal entry grows by this share, which keeps a singular system clear of its rounding.
 _JITTER = 1e-13
+# A pivot below this share of its entry keeps only about three digits beside that growth.
+_WEAK_PIVOT = 1e-10
 # The matrices of one batch have at most this many entries together, so that they stay in cache.
 _BATCH_CELLS = 1 << 18
 
@@ -45,6 +47,8 @@ class SmallSystems:
         """`diagonal` is positive, with a row for each unknown."""
         size = len(diagonal)
         self._inverse = inverse = np.zeros((size, size, packed.shape[1]))
+        # For each system that is nearly singular, a diagonal with which it would not be.
+        self.safe_diagonal = np.zeros(packed.shape[1])
         for row in range(size):
             entries, so_far = (
                 packed[packed_length(row) : packed_length(row + 1)],
@@ -53,6 +57,8 @@ class SmallSystems:
             factor = np.einsum("ijn,jn->in", so_far, entries[:row])
             pivot = entries[row] - np.einsum("in,in->n", factor, factor)
             pivot = np.maximum(pivot, 0.0) + _JITTER * entries[row] + diagonal[row]
+            least = _WEAK_PIVOT * entries[row]
+            np.maximum(self.safe_diagonal, least, out=self.safe_diagonal, where=pivot < least)
             inverse[row, row] = 1 / np.sqrt(pivot)
             inverse[row, :row] = np.einsum("in,ijn->jn", factor, so_far) * -inverse[row, row]
 

@@ -40,7 +40,8 @@ def prepare(model: Model, options: Options, alpha: float) -> RowStatistic:
 
 def _log_likelihood(distances: Distances, constant: float, noise: float, values: Any) -> Array:
     t2, q = distances.t2_and_q(values)
-    return np.asarray(-(constant + t2 + q / noise) / 2)[:, None]
+    with np.errstate(over="ignore"):  # off a model without any noise, a row is impossible
+        return np.asarray(-(constant + t2 + q / noise) / 2)[:, None]
 
 
 def _of_observed_cells(
