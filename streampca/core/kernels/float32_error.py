@@ -18,11 +18,12 @@ from streampca.core.tiles import Array
 
 # A float32 sum of this many squares is some twenty times as accurate as BLAS's sums of hundreds.
 _SHORT_SUM = 16
-# Rows of a tile that are compared for repeats. Their errors even out over the tiles.
-_SAMPLED_ROWS = 32
+# Two rows in each stretch of this many are compared for repeats, so that a burst which is long
+# enough to matter is met several times. Very long tiles have longer stretches.
+_LEAST_STRETCH, _MOST_PAIRS = 16, 256
 # BLAS's sums of a few hundred equal terms are off by up to about this much.
 _SYSTEMATIC_ERROR = 4e-6
-# A tile is a burst in a column if its squares pass its fair share by this factor.
+# A tile is a burst in a column if its squares pass those of the other tiles by this factor.
 _BURST_FACTOR = 2
 
 
@@ -47,8 +48,10 @@ class Float32Error:
 
     def suspected(self, *, squares: Array, weight: float) -> Array:
         """Return what the measurement may have missed, given the totals of all the tiles."""
-        fair_share = squares * (self._peak_weight / weight)
-        burst = np.maximum(self._peak_squares - _BURST_FACTOR * fair_share, 0.0)
+        # Among few tiles, a burst would hide itself if it counted in their average.
+        others = max(weight / self._peak_weight - 1, 0.0)
+        usual = (squares - self._peak_squares) / others if others >= 1 / 2 else squares
+        burst = np.maximum(self._peak_squares - _BURST_FACTOR * usual, 0.0)
         return np.asarray(_SYSTEMATIC_ERROR * np.maximum(self._repeated_squares, burst))
 
 
@@ -62,13 +65,17 @@ def _accurate_squares(tile: Array) -> Array:
 
 
 def _share_of_repeats(tile: Array) -> Array:
-    """Estimate the share of each column's squares that comes from values that repeat."""
-    sample = np.square(tile[_random_rows(len(tile))])
-    repeated = np.einsum("ij,ij->j", sample[1:], (sample[1:] == sample[:-1]).astype(np.float32))
+    """Estimate the share of each column's squares that comes from values that repeat nearby."""
+    sample, neighbours = (np.square(tile[rows]) for rows in _pairs_of_rows(len(tile)))
+    repeated = np.einsum("ij,ij->j", sample, (sample == neighbours).astype(np.float32))
     return np.asarray(repeated / np.maximum(sample.sum(axis=0), np.finfo(np.float32).tiny))
 
 
 @lru_cache(16)
-def _random_rows(length: int) -> Array:
-    """Return distinct rows in an order that no period in the data can match."""
-    return np.random.default_rng(0).permutation(length)[:_SAMPLED_ROWS].copy()
+def _pairs_of_rows(length: int) -> tuple[Array, Array]:
+    """Return two rows from every short stretch, at places that no period in the data can match."""
+    stretch = min(max(_LEAST_STRETCH, length // _MOST_PAIRS), length)
+    starts, rng = np.arange(0, length - stretch + 1, stretch), np.random.default_rng(0)
+    first = rng.integers(stretch, size=len(starts))
+    second = (first + rng.integers(1, max(stretch, 2), size=len(starts))) % stretch
+    return starts + first, starts + second
