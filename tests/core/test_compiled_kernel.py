@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from streampca import PCA, StreamPCAError
 from streampca.core.cells import BadCell
 from streampca.core.compiled import code, strips
+from streampca.core.cores import lending_cores
 from streampca.core.kernels import compiled
 from streampca.core.kernels.accumulator import Accumulator, working_bytes
 from streampca.core.kernels.compiled import CompiledKernel
@@ -158,6 +160,36 @@ def test_a_column_that_begins_late_or_ends_early(block):
         summed(X, block=block, alone=False)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_rows_with_gaps_are_dropped(weighted):
+    X, weights = with_gaps(rows(3000), 0.01), 1.0 + np.arange(3000) % 3 * weighted
+    X[:, 5] = np.nan
+    whole = ~np.isnan(np.delete(X, 5, axis=1)).any(axis=1)
+    scatter = summed(X, "drop", weights=weights if weighted else None)
+    assert_sums(scatter, X[whole], weights[whole])
+    assert scatter.dropped == (~whole).sum()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1"])
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_the_extremes_of_bytes(dtype, in_integers, monkeypatch):
+    if not in_integers:
+        monkeypatch.setattr(code, "multiplies_bytes", lambda: False)
+    ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    X = ends[(rows(1031, 35) > 112).astype(int)]
+    assert_sums(summed(X), X)
+
+
+def test_spare_cores_give_the_same_bits(monkeypatch):
+    monkeypatch.setattr("streampca.core.compiled.sums._LEAST_SHARE", 1)
+    X = (with_gaps(rows(3000, 100), 0.001) + np.arange(3000)[:, None] / 10).astype("f4")
+    for missing in ["mean", "drop"]:
+        job = partial(summed, X, missing, block=3000, fast=FastProducts(count=1))
+        with lending_cores(3):
+            shared = job()
+        np.testing.assert_array_equal(shared.products, job().products)
+
+
 @pytest.mark.parametrize("size", [1e-200, 1e140])
 def test_extreme_values_go_to_another_kernel(size):
     X = rows(offset=0)
@@ -169,7 +201,8 @@ def test_extreme_values_go_to_another_kernel(size):
 
 @pytest.mark.usefixtures("every_job_is_large")
 @pytest.mark.parametrize(
-    ("value", "missing"), [(np.nan, "error"), (np.inf, "error"), (-np.inf, "mean")]
+    ("value", "missing"),
+    [(np.nan, "error"), (np.inf, "error"), (-np.inf, "mean"), (np.inf, "drop")],
 )
 @pytest.mark.parametrize("row", [0, 2345, 2999])
 def test_a_bad_cell_is_named(value, missing, row):

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from streampca import PCA, StreamPCAError
+from streampca.core.kernels import protocol
+from streampca.core.kernels.accumulator import Accumulator
 from streampca.core.kernels.float32_error import Float32Error
+from streampca.core.kernels.precision import FastProducts
 from streampca.solvers import refine
 from tests.reference import centred, correlated
 
@@ -94,6 +97,23 @@ def test_the_error_of_a_tile_is_measured(order, rows):
     error = Float32Error(20)
     error.add(tile, squares=squares * (1 + 1e-6), weight=rows)
     np.testing.assert_allclose(error.measured / squares, 1e-6, rtol=0.05)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_estimate_covers_short_bursts_in_a_task_of_two_tiles(compiled, monkeypatch):
+    monkeypatch.setattr(protocol, "product_rows", lambda width: 2048)
+    rng, usual = np.random.default_rng(1), three_strong_columns()[:4096, :16]
+    for _ in range(200):
+        X, length = usual.copy(), int(30 * 60 ** rng.random())
+        start, columns = rng.integers(len(X) - length), rng.choice(16, 3, replace=False)
+        X[start : start + length, columns] = in_turn(rng.uniform(300, 900, (3, 1)), length).T
+        sums = Accumulator(16, fast=FastProducts(count=1), compiled=compiled)
+        sums.add(X)
+        scatter = sums.result()
+        values, vectors = np.linalg.eigh(scatter.products)
+        error = abs(values[-1] / (exact_variances(X)[0] * (len(X) - 1)) - 1)
+        estimate = scatter.error_scale() / scatter.squares @ vectors[:, -1] ** 2
+        assert error < estimate
 
 
 def test_float64_that_leaves_zero_after_the_first_tile():

@@ -40,6 +40,16 @@ def vector_bytes() -> int:
     return 64 if features.get("avx512vl") else 32
 
 
+def multiplies_bytes() -> bool:
+    """Say whether the processor has `Code.add_byte_products`."""
+    return processor()[1].get("avx512vnni" if vector_bytes() == 64 else "avxvnni", False)
+
+
+def address_of(function: Any) -> int:
+    """Return where a compiled function starts, for `Code.call`."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def _type_of(dtype: DTypeLike, lanes: int = 1) -> Any:
     dtype = np.dtype(dtype)
     lane = _FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
@@ -74,6 +84,12 @@ class Value:
     def __or__(self, other: Operand) -> Value:
         return self._apply("or_", other)
 
+    def __xor__(self, other: Operand) -> Value:
+        return self._apply("xor", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._apply("lshr", other)
+
     def __lshift__(self, other: Operand) -> Value:
         return self._apply("shl", other)
 
@@ -101,10 +117,12 @@ class Value:
         bits = builder.bitcast(self.raw, ir.IntType(self.lanes))
         return Value(self.code, builder.icmp_unsigned("!=", bits, bits.type(0)), bool)
 
-    def to_float(self, dtype: DTypeLike) -> Value:
-        """Convert to a floating-point type."""
+    def astype(self, dtype: DTypeLike) -> Value:
+        """Convert to a floating-point type, or from one to signed integers."""
         builder, dtype = self.code.builder, np.dtype(dtype)
-        if self.dtype.kind == "f":
+        if dtype.kind == "i":
+            convert = builder.fptosi
+        elif self.dtype.kind == "f":
             convert = builder.fpext if dtype.itemsize > self.dtype.itemsize else builder.fptrunc
         else:
             convert = builder.sitofp if self.dtype.kind == "i" else builder.uitofp
@@ -221,6 +239,13 @@ class Code:
             raw = self.builder.insert_element(raw, number.raw, _LANE(lane))
         return Value(self, raw, numbers[0].dtype)
 
+    def scratch(self, dtype: DTypeLike, length: int) -> Memory:
+        """Return an array on the stack."""
+        with self.builder.goto_block(self.builder.function.entry_basic_block):
+            pointer = self.builder.alloca(_type_of(dtype), length)
+        pointer.align = 64
+        return Memory(self, pointer, dtype)
+
     def memory(self, address: Value, dtype: DTypeLike) -> Memory:
         """Return the array that starts at an address."""
         return Memory(self, self.builder.inttoptr(address.raw, _type_of(dtype).as_pointer()), dtype)
@@ -233,6 +258,18 @@ class Code:
         raw = self.call_intrinsic(f"llvm.{name}.{vector}{lane}", first.raw.type, arguments)
         return Value(self, raw, first.dtype)
 
+    def add_byte_products(self, sums: Value, unsigned: Value, signed: Value) -> Value:
+        """Add to each 32-bit lane the four products of the bytes in that lane of the others."""
+        name, arguments = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}", (sums, unsigned, signed)
+        raw = self.call_intrinsic(name, sums.raw.type, [each.raw for each in arguments])
+        return Value(self, raw, sums.dtype)
+
+    def call(self, address: Value, *arguments: Operand) -> None:
+        """Call another compiled function."""
+        pointer = ir.FunctionType(_INDEX, [_INDEX] * len(arguments)).as_pointer()
+        function = self.builder.inttoptr(address.raw, pointer)
+        self.builder.call(function, [self.index(argument).raw for argument in arguments])
+
     def call_intrinsic(self, name: str, result: Any, arguments: Sequence[Any]) -> Any:
         """Call a function that is built into LLVM."""
         module = self.builder.module
@@ -241,7 +278,7 @@ class Code:
         return self.builder.call(module.globals[name], arguments)
 
     @contextmanager
-    def loop(self, start: Operand, stop: Operand, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """Repeat the block as `range` would, and give it the counter."""
         counter = Variable(self.index(start))
         body, after = self.builder.append_basic_block(), self.builder.append_basic_block()

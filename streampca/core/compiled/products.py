@@ -4,7 +4,7 @@ import numpy as np
 
 from streampca.core.compiled.code import Code, Memory, Value, Variable
 from streampca.core.compiled.workspace import (
-    BLOCK_VECTORS,
+    LANE_ROWS,
     SHORT_SUM,
     STRIP_ROWS,
     WORD_ROWS,
@@ -13,71 +13,80 @@ from streampca.core.compiled.workspace import (
 
 Arrays = dict[str, Memory]
 _LINE_DOUBLES = 8  # float64 in a cache line
+_BLOCK_VECTORS = 3  # in each row of the block of products that is held in registers
+_SIGN_BITS = -0x7F7F7F80  # of the four bytes of an int32
 
 
-def add_products(code: Code, variant: Variant, work: Arrays, *, rows: Value, factor: Value) -> None:
-    """Add `factor` times the strip's products to the upper triangle of `products`."""
-    slots, lanes = work["sizes"][0], variant.lanes
-    # With three vectors across, this many rows of products fill three quarters of the registers.
-    height = variant.vector_bytes // 8
-    # A few panels stay in the nearest cache, while those before them pass by.
-    with code.loop(0, slots, BLOCK_VECTORS * lanes) as first:
-        stop = code.math("smin", first + BLOCK_VECTORS * lanes, slots)
-        with code.loop(0, stop, height) as top:
-            left = code.math("smax", first, top // lanes * lanes)
-            for vectors in range(1, BLOCK_VECTORS + 1):
-                with code.when((stop - left).equals(vectors * lanes)):
-                    cells = [(down, across) for down in range(height) for across in range(vectors)]
-                    target = work["products"] + top * slots + left
-                    with code.loop(0, height) as down:
-                        for line in range(0, vectors * lanes, _LINE_DOUBLES):
-                            (target + down * slots + line).prefetch()
-                    _multiply_block(code, work, cells, corner=(top, left), rows=rows, lanes=lanes)
-                    _add_block(code, work, target, (height, vectors), factor=factor, lanes=lanes)
+class Multiply:
+    """Writes the loop that adds a strip's products to the upper triangle of `products`."""
 
+    def __init__(self, code: Code, variant: Variant, work: Arrays) -> None:
+        self._code, self._variant, self._work, self._lanes = code, variant, work, variant.lanes
+        self._slots = work["sizes"][0]
+        # A block of products is this high, and fills three quarters of the registers.
+        self._height = variant.vector_bytes // 8
+        self._block = code.scratch(variant.multiplied, self._height * _BLOCK_VECTORS * self._lanes)
+        self._zero = code.constant(0, variant.multiplied, self._lanes)
 
-def _multiply_block(
-    code: Code,
-    work: Arrays,
-    cells: list[tuple[int, int]],
-    *,
-    corner: tuple[Value, Value],
-    rows: Value,
-    lanes: int,
-) -> None:
-    """Put a block of products in `short_sums`. Each cell is a row of it and a vector across."""
-    packed, totals = work["packed"], work["short_sums"]
-    top, left = corner
-    top_panel = top // lanes * lanes
-    downward, across_start = packed + top_panel * STRIP_ROWS + (top - top_panel), left * STRIP_ROWS
-    height, vectors = cells[-1][0] + 1, cells[-1][1] + 1
-    zero = code.constant(0, packed.dtype, lanes)
-    for number in range(len(cells)):
-        totals[number * lanes, lanes] = zero
-    with code.loop(0, rows * lanes, SHORT_SUM * lanes) as start:
-        sums = [Variable(zero) for _ in cells]
-        with code.loop(start, start + SHORT_SUM * lanes, lanes) as row:
-            numbers, panels = downward + row, packed + across_start + row
-            others = [panels[across * lanes * STRIP_ROWS, lanes] for across in range(vectors)]
-            for down in range(height):
-                number_in_lanes = zero.like(numbers[down])
-                for across, other in enumerate(others):
-                    total = sums[down * vectors + across]
-                    total.value = code.math("fma", other, number_in_lanes, total.value)
-        for number, total in enumerate(sums):
-            totals[number * lanes, lanes] += total.value
+    def write(self, *, rows: Value, share: Value, shares: Value) -> None:
+        """Write it. Threads can each take one of several shares of the columns."""
+        code, lanes, across = self._code, self._lanes, _BLOCK_VECTORS * self._lanes
+        # A few panels stay in the nearest cache, while those before them pass by.
+        with code.loop(share * across, self._slots, shares * across) as first:
+            stop = code.math("smin", first + across, self._slots)
+            with code.loop(0, stop, self._height) as top:
+                left = code.math("smax", first, top // lanes * lanes)
+                target = self._work["products"] + top * self._slots + left
+                with code.loop(0, self._height) as down:
+                    for line in range(0, across, _LINE_DOUBLES):
+                        (target + down * self._slots + line).prefetch()
+                for vectors in range(1, _BLOCK_VECTORS + 1):
+                    with code.when((stop - left).equals(vectors * lanes)):
+                        self._multiply_block(top=top, left=left, vectors=vectors, rows=rows)
+                self._add_block(target, top=top, columns=stop - left)
 
+    def _multiply_block(self, *, top: Value, left: Value, vectors: int, rows: Value) -> None:
+        """Find the block of products that starts at these slots and is so many vectors wide."""
+        code, lanes, packed = self._code, self._lanes, self._work["packed"]
+        top_panel = top // lanes * lanes
+        downward = packed + top_panel * STRIP_ROWS + (top - top_panel)
+        cells = [(down, across) for down in range(self._height) for across in range(vectors)]
+        places = {cell: ((cell[0] * _BLOCK_VECTORS + cell[1]) * lanes, lanes) for cell in cells}
+        for place in places.values():
+            self._block[place] = self._zero
+        # Integers do not round, so they need no short sums.
+        lines = (rows + LANE_ROWS - 1) // LANE_ROWS if self._variant.in_integers else rows
+        length = lines * lanes if self._variant.in_integers else SHORT_SUM * lanes
+        with code.loop(0, lines * lanes, length) as start:
+            sums = {cell: Variable(self._zero) for cell in cells}
+            with code.loop(start, start + length, lanes) as line:
+                numbers, panels = downward + line, packed + left * STRIP_ROWS + line
+                others = [panels[across * lanes * STRIP_ROWS, lanes] for across in range(vectors)]
+                for down in range(self._height):
+                    number = self._zero.like(numbers[down])
+                    for across, other in enumerate(others):
+                        self._multiply_add(sums[down, across], other, number)
+            for cell, place in places.items():
+                self._block[place] += sums[cell].value
 
-def _add_block(
-    code: Code, work: Arrays, target: Memory, shape: tuple[int, int], *, factor: Value, lanes: int
-) -> None:
-    """Add the block in `short_sums` to its place in the float64 products."""
-    (height, vectors), slots = shape, work["sizes"][0]
-    with code.loop(0, height) as down:
-        found, row = work["short_sums"] + down * (vectors * lanes), target + down * slots
-        for start in range(0, vectors * lanes, lanes):
-            vector = found[start, lanes].to_float(np.float64)
-            row[start, lanes] = code.math("fma", vector, factor, row[start, lanes])
+    def _multiply_add(self, total: Variable, vector: Value, number: Value) -> None:
+        if self._variant.in_integers:  # one side must be unsigned, so it gets 128 more
+            total.value = self._code.add_byte_products(total.value, vector ^ _SIGN_BITS, number)
+        else:
+            total.value = self._code.math("fma", vector, number, total.value)
+
+    def _add_block(self, target: Memory, *, top: Value, columns: Value) -> None:
+        """Add the block to its place in the float64 products."""
+        code, work, lanes = self._code, self._work, self._lanes
+        factor = work["factor"][0]
+        with code.loop(0, columns, lanes) as start:
+            for down in range(self._height):
+                found = (self._block + start)[down * _BLOCK_VECTORS * lanes, lanes]
+                found = found.astype(np.float64)
+                if self._variant.in_integers:  # takes away those 128
+                    found -= work["strip_sums"][top + down] * 128
+                place = self._slots * down + start, lanes
+                target[place] = code.math("fma", found, factor, target[place])
 
 
 def add_gap_products(code: Code, variant: Variant, work: Arrays, *, factor: Value) -> None:
@@ -92,7 +101,7 @@ def add_gap_products(code: Code, variant: Variant, work: Arrays, *, factor: Valu
             panel = work["packed"] + first * STRIP_ROWS
             with code.loop(0, count) as number:
                 row = work["gap_rows"][number]
-                values = panel[row * lanes, lanes].to_float(np.float64)
+                values = panel[row * lanes, lanes].astype(np.float64)
                 cross.value = code.math("fma", values, work["roots"][row], cross.value)
                 words = work["gap_words"][row // WORD_ROWS * slots + first, lanes]
                 present = (words & (code.index(1) << (row & WORD_ROWS - 1))).equals(0)

@@ -8,10 +8,11 @@ from functools import cache
 import numpy as np
 
 from streampca.core.compiled.code import Code, Memory, Value, Variable
-from streampca.core.compiled.products import Arrays, add_gap_products, add_products, move_products
+from streampca.core.compiled.products import Arrays, Multiply, add_gap_products, move_products
 from streampca.core.compiled.workspace import (
     DONE,
     FAR_FROM_SHIFT,
+    LANE_ROWS,
     NO_LONGER_EMPTY,
     SHORT_SUM,
     STRIP_ROWS,
@@ -34,9 +35,11 @@ _compiling = threading.Lock()
 class Loops:
     """The compiled functions. Arrays are given by their addresses, and strides in bytes."""
 
-    # (workspace, values, rows, row stride, column stride, weights or 0, rows that may be far)
-    # Returns the rows that it added, and leaves the reason in `stopped`.
+    # (workspace, values, rows, row stride, column stride, weights or 0, rows that may be far from
+    # the shift, `multiply` or 0 to leave that to the caller). Returns the rows that it added, and
+    # leaves the reason in `stopped`.
     add_rows: Callable[..., int]
+    multiply: Callable[..., int]  # (workspace, rows in the strip, shares, share)
     move_products: Callable[..., int]  # (workspace, total)
 
 
@@ -52,7 +55,16 @@ def _compile(variant: Variant) -> Loops:
     table, total = moving.arguments
     move_products(moving, _arrays(moving, variant, table), moving.memory(total, np.float64))
     moving.finish(0)
-    return Loops(add_rows=_AddRows(variant).write().compile(), move_products=moving.compile())
+    multiplying = Code(4)
+    table, rows, shares, share = multiplying.arguments
+    multiply = Multiply(multiplying, variant, _arrays(multiplying, variant, table))
+    multiply.write(rows=rows, share=share, shares=shares)
+    multiplying.finish(0)
+    return Loops(
+        add_rows=_AddRows(variant).write().compile(),
+        multiply=multiplying.compile(),
+        move_products=moving.compile(),
+    )
 
 
 def _arrays(code: Code, variant: Variant, table: Value) -> Arrays:
@@ -68,10 +80,10 @@ class _AddRows:
 
     def __init__(self, variant: Variant) -> None:
         self._variant, self._lanes = variant, variant.lanes
-        self._code = code = Code(7)
-        table, values, self._rows, self._row_stride, self._column_stride = code.arguments[:5]
-        self._weights, self._may_be_far = code.arguments[5:]
-        self._work = _arrays(code, variant, table)
+        self._code = code = Code(8)
+        self._table, values, self._rows, self._row_stride, self._column_stride = code.arguments[:5]
+        self._weights, self._may_be_far, self._multiply = code.arguments[5:]
+        self._work = _arrays(code, variant, self._table)
         self._values = code.memory(values, np.uint8)
         self._slots = self._work["sizes"][0]
         self._zero = code.constant(0, np.float64, self._lanes)
@@ -82,7 +94,7 @@ class _AddRows:
             rows = code.math("smin", self._rows - start, STRIP_ROWS)
             strip = self._values + start * self._row_stride
             scale = self._next_scale()
-            factor = code.constant(1) / (scale * scale)
+            factor = work["factor"][0] = code.constant(1) / (scale * scale)
             weight = self._weigh(start, rows, scale)
             self._check_empty_columns(strip, start, rows)
             with code.loop(0, self._slots, self._lanes) as first:
@@ -90,7 +102,8 @@ class _AddRows:
             if not variant.exact:
                 self._check_shift(start)
             self._count(weight)
-            add_products(code, variant, work, rows=rows, factor=factor)
+            with code.when(~self._multiply.equals(0)):
+                code.call(self._multiply, self._table, rows, 1, 0)
             if variant.fills_gaps:
                 add_gap_products(code, variant, work, factor=factor)
         self._stop(DONE, self._rows)
@@ -114,7 +127,7 @@ class _AddRows:
     def _weigh(self, start: Value, rows: Value, scale: Value) -> Value:
         """Set the strip's `weights` and their scaled `roots`, and return their sum."""
         code, work, lanes = self._code, self._work, self._lanes
-        total = Variable(rows.to_float(np.float64))
+        total = Variable(rows.astype(np.float64))
         with code.loop(0, STRIP_ROWS, lanes) as row:
             work["weights"][row, lanes] = self._zero.like(1)
             work["roots"][row, lanes] = self._zero.like(scale)
@@ -219,18 +232,19 @@ class _Panel:
         self.sums, self.squares, self.seen = Variable(zero), Variable(zero), Variable(zero)
         # Any bit but the sign shows a value whose square may have underflowed.
         self.bits = Variable(zero.view(np.int64))
+        self._bytes = Variable(code.constant(0, np.int32, variant.lanes))
 
     def pack(self, load: Callable[[Value], Value], rows: Value) -> None:
         """Pack the rows that `load` returns, with 0 in each gap if gaps are filled."""
         code, work, lanes = self._code, self._work, self._variant.lanes
         if not self._variant.fills_gaps:
             with code.loop(0, rows) as row:
-                self._store(load(row).to_float(np.float64) - self._shift, row)
+                self._store(load(row).astype(np.float64) - self._shift, row)
             return
         with code.loop(0, STRIP_ROWS, WORD_ROWS) as top:
             words = Variable(code.constant(0, np.int64, lanes))
             with code.loop(top, code.math("smin", top + WORD_ROWS, rows)) as row:
-                values = load(row).to_float(np.float64)
+                values = load(row).astype(np.float64)
                 present, seen = values.equals(values), self.seen.value
                 words.value = present.choose(words.value, words.value | code.index(1) << row - top)
                 self.seen.value = present.choose(seen + work["weights"][row], seen)
@@ -242,12 +256,18 @@ class _Panel:
         """Fill the last short sum with rows of zeros."""
         code, lanes = self._code, self._variant.lanes
         with code.loop(rows, (rows + SHORT_SUM - 1) // SHORT_SUM * SHORT_SUM) as row:
-            self._packed[row * lanes, lanes] = code.constant(0, self._packed.dtype, lanes)
+            self._put(code.constant(0, self._packed.dtype, lanes), row)
 
     def _store(self, shifted: Value, row: Value) -> None:
-        code, lanes, root = self._code, self._variant.lanes, self._work["roots"][row]
+        code, root = self._code, self._work["roots"][row]
         scaled = shifted * root
         self.bits.value |= shifted.view(np.int64)
         self.sums.value = code.math("fma", scaled, root, self.sums.value)
         self.squares.value = code.math("fma", scaled, scaled, self.squares.value)
-        self._packed[row * lanes, lanes] = scaled.to_float(self._packed.dtype)
+        self._put(scaled.astype(self._packed.dtype), row)
+
+    def _put(self, values: Value, row: Value) -> None:
+        if self._variant.in_integers:  # each row pushes its byte into a lane, until that is full
+            values = self._bytes.value = self._bytes.value >> 8 | values << 24
+            row //= LANE_ROWS
+        self._packed[row * values.lanes, values.lanes] = values

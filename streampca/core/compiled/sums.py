@@ -1,9 +1,11 @@
 """The running sums that the compiled loops add to, and turning them into a scatter."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from streampca.core.compiled.code import address_of
 from streampca.core.compiled.strips import loops_for
 from streampca.core.compiled.workspace import (
     FAR_FROM_SHIFT,
@@ -12,6 +14,7 @@ from streampca.core.compiled.workspace import (
     Variant,
     Workspace,
 )
+from streampca.core.cores import across_cores, task_cores
 from streampca.core.stats.floats import FLOAT32_ROUNDING, ROUNDING
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.sums import ShiftedSums
@@ -26,6 +29,8 @@ _STRIPS_IN_WORKSPACE, _STRIPS_IN_TOTAL, _STRIPS_WITH_GAPS = 256, 16_384, 1024
 _STRIP_ERROR = 8e-7
 # One move takes the shift to a strip's mean. A second makes it exact for a constant column.
 _MOVES_FOR_A_STRIP = 2
+# A thread's share of a strip's products is at least this many, to outweigh handing it over.
+_LEAST_SHARE = 500_000
 
 
 class StripSums:
@@ -36,7 +41,10 @@ class StripSums:
         self._work = Workspace(variant, empty)
         self._stopped = self._work["stopped"]
         self._running: ShiftedSums | None = None
-        self._has_shift = variant.exact  # bytes need none
+        self._multiply = address_of(self._loops.multiply)
+        self._has_shift = variant.exact
+        if variant.exact and variant.stored.kind != "i":
+            self._work["shift"][:] = 128  # so that every value is a signed byte
         self._strips = self._strips_in_workspace = self._rows_of_shift = 0
         self.rows = 0
 
@@ -63,13 +71,8 @@ class StripSums:
         if not self._has_shift:
             self._work["shift"][:] = middle_values(values)[self._work["columns"]]
         rows = min(len(values), STRIP_ROWS * (_STRIPS_IN_WORKSPACE - self._strips_in_workspace))
-        arguments = (values.ctypes.data, rows, *values.strides)
-        weights_address = 0 if weights is None else weights.ctypes.data
         for moves in range(_MOVES_FOR_A_STRIP + 1):
-            may_be_far = moves == _MOVES_FOR_A_STRIP
-            taken = self._loops.add_rows(
-                self._work.address, *arguments, weights_address, may_be_far
-            )
+            taken = self._add_rows(values[:rows], weights, may_be_far=moves == _MOVES_FOR_A_STRIP)
             if taken or self._stopped[0] != FAR_FROM_SHIFT or self.full:
                 break
             self._move_shift()
@@ -113,6 +116,27 @@ class StripSums:
             return scatter
         noise = scatter.noise + _STRIP_ERROR * np.sqrt(work.take("squared_squares"))
         return replace(scatter, noise=noise, measured_error=measured_error, in_float32=True)
+
+    def _add_rows(self, values: Array, weights: Array | None, *, may_be_far: bool) -> int:
+        """Run the loops. Spare cores share the products of each strip, which changes no bit."""
+        shares = min(task_cores(), self._work.slots**2 // _LEAST_SHARE)
+        if shares < 2:
+            return self._call(values, weights, may_be_far=may_be_far, multiply=self._multiply)
+        for start in range(0, len(values), STRIP_ROWS):
+            rest = None if weights is None else weights[start:]
+            strip = values[start : start + STRIP_ROWS]
+            if not self._call(strip, rest, may_be_far=may_be_far and not start, multiply=0):
+                return start
+            multiply = partial(self._loops.multiply, self._work.address, len(strip), shares)
+            across_cores(multiply, range(shares))
+        return len(values)
+
+    def _call(
+        self, values: Array, weights: Array | None, *, may_be_far: bool, multiply: int
+    ) -> int:
+        block = (values.ctypes.data, len(values), *values.strides)
+        weights_at = 0 if weights is None else weights.ctypes.data
+        return self._loops.add_rows(self._work.address, *block, weights_at, may_be_far, multiply)
 
     def _running_sums(self) -> ShiftedSums:
         if self._running is None:

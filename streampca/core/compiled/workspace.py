@@ -20,8 +20,8 @@ STRIP_ROWS = 256
 SHORT_SUM = 16
 # Rows whose gaps are marked in one 64-bit word.
 WORD_ROWS = 64
-# Vectors in each row of the block of products that is held in registers.
-BLOCK_VECTORS = 3
+# Rows of bytes that share a 32-bit lane, where they are multiplied as integers.
+LANE_ROWS = 4
 _ALIGNMENT, _MOST_LANES = 64, 16
 
 # Why the loop over strips has stopped.
@@ -44,8 +44,13 @@ class Variant:
 
     @property
     def exact(self) -> bool:
-        """Whether these are bytes in float32, whose products do not round."""
-        return self.stored.itemsize == 1 and self.multiplied == np.float32
+        """Whether these are bytes in float32 or int32, whose products do not round."""
+        return self.stored.itemsize == 1 and self.multiplied.itemsize == 4
+
+    @property
+    def in_integers(self) -> bool:
+        """Whether these are bytes that the processor multiplies as they are."""
+        return self.multiplied.kind == "i"
 
     @property
     def dithered(self) -> bool:
@@ -65,10 +70,10 @@ def fields(variant: Variant, *, slots: int, empty: int) -> dict[str, tuple[np.dt
         "slot_of": (whole, slots),  # each live column
         "empty_columns": (whole, empty),
         # Of the strip at hand.
+        "factor": (real, 1),  # which undoes its scale in the products
         "weights": (real, STRIP_ROWS),
         "roots": (real, STRIP_ROWS),
         "packed": (variant.multiplied, slots * STRIP_ROWS),
-        "short_sums": (variant.multiplied, variant.vector_bytes * BLOCK_VECTORS * 2),
         "strip_sums": (real, slots),
         "strip_squares": (real, slots),
         "strip_seen": (real, slots),  # the weight of the values that are not gaps

@@ -14,7 +14,7 @@ import numpy as np
 from streampca.core.compiled.workspace import STRIP_ROWS, Variant, workspace_bytes
 from streampca.core.kernels.dense import DenseKernel
 from streampca.core.kernels.general import GeneralKernel
-from streampca.core.kernels.precision import FLOAT32, PrecisionChoice
+from streampca.core.kernels.precision import EXACT, FLOAT32, PrecisionChoice
 from streampca.core.kernels.protocol import RowKind, Rows, SumsWanted
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array, is_sparse
@@ -52,7 +52,7 @@ def block_rows(wanted: SumsWanted, dtype: np.dtype) -> int:
 
 
 class CompiledKernel:
-    """Adds up dense rows, with their gaps under missing="mean". It declines any other oddity."""
+    """Adds up dense rows, and fills or drops gaps. It declines bad cells and extreme values."""
 
     def __init__(self, wanted: SumsWanted, *, dtype: np.dtype, weighted: bool) -> None:
         from streampca.core.compiled.code import vector_bytes
@@ -61,12 +61,14 @@ class CompiledKernel:
         self._precision = PrecisionChoice(
             dtype, weighted=weighted, diagonal=False, fast=wanted.fast
         )
-        self._on_trial = self._precision.current is FLOAT32
+        self._trial_rows = 0  # until the first rows have shown whether float32 will do
+        if wanted.fast and self._precision.current is FLOAT32:
+            self._trial_rows = max(_TRIAL_ROWS_PER_COMPONENT * wanted.fast.count, _LEAST_TRIAL_ROWS)
         # The columns that have had no value so far. They are left out of the products.
         may_be_empty = dtype.kind == "f" and (wanted.may_be_empty or wanted.missing != "error")
         self._empty = np.full(wanted.width, may_be_empty)
         self._sums: StripSums | None = None
-        self._first_row = ""
+        self._first_row, self._dropped = "", 0
 
     @staticmethod
     def cost(wanted: SumsWanted, kind: RowKind) -> float:
@@ -95,32 +97,34 @@ class CompiledKernel:
         if not self._vector_bytes or is_sparse(rows.values):
             return 0
         values = rows.values[start:]
-        weights = (
-            None if rows.weights is None else np.ascontiguousarray(rows.weights[start:], float)
-        )
+        weights = None if rows.weights is None else np.require(rows.weights[start:], float, "C")
         if self._sums is None or (self._sums.has_found_values and not self._sums.rows):
-            self._sums = self._new_sums(values)
+            self._renew_sums(values)
         if self._sums is None:
             return 0
-        if self._empty.any() and not self._sums.rows:
-            self._first_row = rows.place(start if rows.positions is None else rows.positions[start])
-        if self._on_trial:
-            return self._try_float32(self._sums, rows, start, weights)
-        return self._sums.add(values, weights)
+        if not self._sums.rows:
+            position = start if rows.positions is None else int(rows.positions[start])
+            self._first_row = rows.place(position)
+        taken = self._add_whole_rows(values, weights)
+        if taken or self._wanted.missing != "drop" or self.full:
+            return taken
+        return self._add_dropping(values, weights)
 
     def drain(self) -> Scatter | None:
         """Return the scatter of the rows added since the last call."""
         if self._sums is None or not self._sums.rows:
             return None
-        scatter = replace(self._sums.drain(), missing=self._wanted.missing)
+        scatter = replace(self._sums.drain(), missing=self._wanted.missing, dropped=self._dropped)
+        self._dropped = 0
         if not self._empty.any():
             return scatter
         scatter = scatter.with_empty_columns(self._empty)
         # If those columns have values in other rows, a merge will name this one.
         return replace(scatter, first_row=self._first_row if scatter.missing == "error" else "")
 
-    def _new_sums(self, values: Array) -> StripSums | None:
-        """Return sums for the columns that have shown values, or None if there are none."""
+    def _renew_sums(self, values: Array) -> None:
+        """Start sums for the columns that have shown values, if there are any."""
+        from streampca.core.compiled.code import multiplies_bytes
         from streampca.core.compiled.sums import StripSums
 
         self._sums = None  # its memory goes first
@@ -128,24 +132,39 @@ class CompiledKernel:
         if self._empty.any():
             self._empty &= np.isnan(values[:_ROWS_FOR_EMPTY]).all(axis=0)
         if self._empty.all():
-            return None
+            return
+        in_integers = self._precision.current is EXACT and multiplies_bytes()
         variant = Variant(
             stored=self._dtype,
-            multiplied=self._precision.current.dtype,
+            multiplied=np.dtype(np.int32) if in_integers else self._precision.current.dtype,
             fills_gaps=self._wanted.missing == "mean" and self._dtype.kind == "f",
             vector_bytes=self._vector_bytes,
         )
-        return StripSums(variant, self._empty)
+        self._sums = StripSums(variant, self._empty)
 
-    def _try_float32(self, sums: StripSums, rows: Rows, start: int, weights: Array | None) -> int:
-        """Add the first rows in float32, and again in float64 if they speak against it."""
-        count = self._wanted.fast.count if self._wanted.fast else 0
-        length = max(_TRIAL_ROWS_PER_COMPONENT * count, _LEAST_TRIAL_ROWS)
-        taken = sums.add(rows.values[start : start + length], weights)
-        if not taken and not np.isfinite(rows.values[start : start + STRIP_ROWS]).all():
-            return 0  # no precision would help
-        self._on_trial = False
-        if self._precision.gives_up_float32(sums.products(), usable=taken > 0):
-            self._sums = None
-            return self.add(rows, start)
-        return taken
+    def _add_whole_rows(self, values: Array, weights: Array | None) -> int:
+        """Add some rows. If they are the first, and speak against float32, do so in float64."""
+        if self._sums and self._trial_rows:
+            taken = self._sums.add(values[: self._trial_rows], weights)
+            if not taken and not np.isfinite(values[:STRIP_ROWS, ~self._empty]).all():
+                return 0  # no precision would help
+            self._trial_rows = 0
+            if not self._precision.gives_up_float32(self._sums.products(), usable=taken > 0):
+                return taken
+            self._renew_sums(values)
+        return self._sums.add(values, weights) if self._sums else 0
+
+    def _add_dropping(self, values: Array, weights: Array | None) -> int:
+        """Add those rows of one tile that have no gap, and return how many rows that deals with."""
+        values = values[: self._wanted.tile_rows]
+        as_expected = np.isfinite(values) != self._empty
+        whole = as_expected.all(axis=1)
+        others, kept = values[~whole], np.flatnonzero(whole)
+        if not len(kept) or np.isinf(others).any() or not np.isnan(others[:, self._empty]).all():
+            return 0
+        taken = self._add_whole_rows(values[kept], None if weights is None else weights[kept])
+        if not taken:
+            return 0
+        passed = len(values) if taken == len(kept) else int(kept[taken])
+        self._dropped += passed - taken
+        return passed
