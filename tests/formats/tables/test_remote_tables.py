@@ -15,7 +15,7 @@ from pyarrow import csv
 import streampca
 from streampca import PCA, StreamPCAError
 from streampca.data.options import ReadOptions
-from streampca.data.source import WHOLE
+from streampca.data.source import WHOLE, PartSizing
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.parquet import footer, held, open_parquet
 from tests.reference import assert_right, correlated
@@ -112,6 +112,18 @@ def test_a_look_at_the_first_vectors_does_not_fetch_them_all(store):
     pq.write_table(pa.table({"v": vectors}), "data/x.parquet", use_dictionary=False)
     store.fit()
     assert store.share_fetched < 1.25
+
+
+def test_one_wide_row_group_is_many_tasks_but_is_fetched_once(store):
+    values = correlated(20_000, 130)
+    names = [f"x{number}" for number in range(130)]
+    pq.write_table(pa.table(list(values.T), names=names), "data/x.parquet", use_dictionary=False)
+    assert_right(store.fit(columns=names[::-1]), values[:, ::-1])
+    assert store.share_fetched < 1.03
+    source = open_parquet(list_inputs(["data"], None).files, ReadOptions(), None)
+    parts = list(source.parts(PartSizing(part_bytes=1 << 22, block_rows=1, room=1 << 30)))
+    assert len(parts) == 5
+    np.testing.assert_array_equal(np.vstack([next(part.read()).values for part in parts]), values)
 
 
 def test_a_long_footer_is_fetched_once(store):

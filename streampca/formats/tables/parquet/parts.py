@@ -1,12 +1,14 @@
 """Cutting Parquet files into parts, and estimating the memory that each takes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from streampca.data.shared import Shared
 from streampca.data.source import Part, PartSizing
 from streampca.formats.tables.columns import feature_dtype
 from streampca.formats.tables.decoding import KEPT_BYTES
@@ -17,8 +19,8 @@ from streampca.formats.tables.parquet.footer import (
     Columns,
     Footer,
 )
-from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader
-from streampca.formats.tables.parquet.row_groups import cut_row_groups
+from streampca.formats.tables.parquet.reader import COLUMN_BYTES, Reader, SharedReader
+from streampca.formats.tables.parquet.row_groups import RowGroups, cut_row_groups
 from streampca.formats.tables.parquet.small_files import SmallFiles
 from streampca.formats.tables.selection import Selection
 
@@ -26,6 +28,11 @@ _BATCH_BYTES = 4 << 20  # long enough that the work for each column does not sho
 _EMPTY_READER_BYTES = 4096
 # Arrow takes about a kilobyte for each column of each small file that it holds.
 _MOST_JOINED_CHUNKS, _CHUNK_BYTES = 2000, 1024
+# A row group is shared among parts if it is a third of the input, large enough to repay that, and
+# has so many columns that the work on its rows outweighs decoding them.
+_MOST_SHARED_GROUPS, _LEAST_SHARED_BYTES, _FEWEST_SHARED_COLUMNS = 3, 16 << 20, 128
+# Each share parses the footer, and from a store it waits for a round trip.
+_FEWEST_SHARES, _SHARE_BYTES = 4, 64 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,7 @@ class Cutter:
     names: list[str]  # these files' spelling of the selected columns
     int96_unit: str | None
     sizing: PartSizing
+    input_rows: int  # of all the files
 
     def parts(self, members: Sequence[Member]) -> Iterator[Part]:
         """Yield runs of the row groups of large files, and runs of small files of one folder."""
@@ -89,6 +97,9 @@ class Cutter:
         sharing = min(len(self.stored.names), 4 * len(names))
         for groups in cut_row_groups(footer, self._positions, self._part_rows, self.int96_unit):
             rows = sum(groups.rows)
+            if self._is_worth_sharing(groups):
+                yield from self._shared(groups, member)
+                continue
             column_bytes = min(COLUMN_BYTES, 3 * groups.largest // sharing + _EMPTY_READER_BYTES)
             at_once = self._columns_at_once(column_bytes)
             batch_rows = min(self._batch_rows, rows)
@@ -110,6 +121,47 @@ class Cutter:
                 nbytes=rows * row_bytes,
                 memory=footer.memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
                 rows=rows,
+                folder=member.folder,
+            )
+
+    def _is_worth_sharing(self, groups: RowGroups) -> bool:
+        rows, width = groups.rows[0], len(self.names)
+        if self._plain_dtype is None or len(groups.rows) > 1 or width < _FEWEST_SHARED_COLUMNS:
+            return False
+        # Each running part is planned with all of it, and two of them should fit.
+        fits = _LEAST_SHARED_BYTES <= rows * self.selection.row_bytes <= 3 * self.sizing.room
+        is_long = rows > 2 * max(self._part_rows, self.sizing.block_rows)
+        return fits and is_long and _MOST_SHARED_GROUPS * rows >= self.input_rows
+
+    def _shared(self, group: RowGroups, member: Member) -> Iterator[Part]:
+        """Cut one row group into parts. None names bytes ahead, as another may fetch them."""
+        (rows,), width, row_bytes = group.rows, len(self.names), self.selection.row_bytes
+        count = max(rows * row_bytes // _SHARE_BYTES, _FEWEST_SHARES)
+        length = min(-(-width // count), MOST_COLUMNS_AT_ONCE)
+        shares = []
+        for first in range(0, width, length):
+            names, some = self.names[first : first + length], group
+            if group.chunks is not None:
+                chosen = np.searchsorted(self._positions, self.stored.positions(names))
+                some = replace(group, chunks=group.chunks[:, chosen])
+            shares.append((some, first, names))
+        starts = range(0, rows, max(self._part_rows, self.sizing.block_rows))
+        assert self._plain_dtype is not None
+        shared = Shared(
+            shape=(width, rows), dtype=self._plain_dtype, shares=len(shares), parts=len(starts)
+        )
+        for start, stop in pairwise([*starts, rows]):
+            yield Part(
+                read=SharedReader(
+                    shared=shared,
+                    shares=shares,
+                    coding=self.selection.coding,
+                    rows=slice(start, stop),
+                ),
+                nbytes=(stop - start) * row_bytes,
+                # A share's bytes may be fetched, and a column is decoded through some copies.
+                memory=member.footer.memory + rows * row_bytes * (width + length + 4) // width,
+                rows=stop - start,
                 folder=member.folder,
             )
 

@@ -1,4 +1,4 @@
-"""Decoding some row groups into blocks, in whichever of three ways suits their shape."""
+"""Decoding some row groups into blocks, in whichever way suits their shape."""
 
 import tempfile
 from collections import defaultdict
@@ -14,6 +14,8 @@ import pyarrow as pa
 from streampca.core.cores import across_cores, task_cores
 from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
+from streampca.data.derived.gaps import Coding
+from streampca.data.shared import Shared
 from streampca.data.source import Block, Place, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
 from streampca.formats.tables.columns import is_text
@@ -74,21 +76,10 @@ class Reader:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
                 values = buffer.take((rows, len(self.names)), self.plain_dtype, by_column=True)
                 targets = list(zip(self.names, values.T, strict=True))
-                across_cores(partial(self._fill_columns, parquet, group), _shares(targets))
+                fill = partial(_fill_columns, parquet, group, self.selection.coding)
+                across_cores(fill, _shares(targets))
                 yield Block(values=values, place=self._place(start))
                 start += rows
-
-    def _fill_columns(
-        self, parquet: ColumnReader, group: int, targets: Sequence[tuple[str, Array]]
-    ) -> None:
-        """Decode some columns of a row group each into its array."""
-        coding = self.selection.coding
-        for name, target in targets:
-            column = parquet.table([name], [group]).column(0)
-            chunks = [as_floats(chunk) for chunk in column.chunks]
-            if coding.markers:
-                chunks = list(map(coding.decode, chunks))
-            np.concatenate(chunks, out=target)
 
     def _through_scratch(self, file: OpenFile) -> Iterator[Block]:
         """Decode too many columns for one go: some at a time into scratch, then join their rows."""
@@ -151,6 +142,40 @@ class Reader:
 
     def _place(self, start: int) -> Place:
         return row_place(str(self.groups.file), self.groups.first_row + start)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedReader:
+    """Reads some rows of a row group of plain floats, which all its parts decode together."""
+
+    shared: Shared  # with one row for each column
+    # For each share: its bytes, the position of its first column, and its columns.
+    shares: list[tuple[RowGroups, int, list[str]]]
+    coding: Coding
+    rows: slice
+
+    def __call__(self) -> Iterator[Block]:
+        group = self.shares[0][0]
+        place = row_place(str(group.file), group.first_row + self.rows.start)
+        with self.shared.filled(self._fill) as (columns, _):
+            yield Block(values=columns.T[self.rows], place=place)
+
+    def _fill(self, columns: Array, number: int) -> None:
+        group, first, names = self.shares[number]
+        targets = list(zip(names, columns[first:], strict=False))
+        with group.opened(whole_chunks=True) as file:
+            _fill_columns(file.reader(names), group.numbers[0], self.coding, targets)
+
+
+def _fill_columns(
+    parquet: ColumnReader, group: int, coding: Coding, targets: Sequence[tuple[str, Array]]
+) -> None:
+    """Decode some float columns of a row group, each into its array."""
+    for name, target in targets:
+        chunks = [as_floats(chunk) for chunk in parquet.table([name], [group]).column(0).chunks]
+        if coding.markers:
+            chunks = list(map(coding.decode, chunks))
+        np.concatenate(chunks, out=target)
 
 
 def _read_batches(

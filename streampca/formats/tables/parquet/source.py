@@ -58,6 +58,8 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
         )
     selection = replace(selection, keep=keep, dtype=np.result_type(*dtypes))
 
+    rows = sum(sum(member.footer.rows) for member in members)
+
     def parts(sizing: PartSizing) -> Iterator[Part]:
         for alike, names in runs:
             cutter = Cutter(
@@ -66,10 +68,10 @@ def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema |
                 names=names,
                 int96_unit="us" if distant else None,
                 sizing=sizing,
+                input_rows=rows,
             )
             yield from cutter.parts(alike)
 
-    rows = sum(sum(member.footer.rows) for member in members)
     return Source(
         name=str(files[0].location),
         schema=features,
