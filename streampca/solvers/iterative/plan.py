@@ -27,9 +27,10 @@ from streampca.solvers.protocol import Problem
 # With a fraction of the variance, the count starts here. If it heads far above the second
 # figure, that shows within a few passes, and another solver takes over.
 FIRST_COUNT, _USUAL_COUNT_FOR_FRACTION = 16, 48
-# Blocks are multiples of one vector of float32, which is also enough for Hutchinson's estimate.
-_NARROWEST = LINE_BYTES // 4
-# Passes with the narrowest block for one component. Dense spectra usually fall like a power law,
+# Sparse blocks are multiples of one vector of float32. BLAS can use half of that, which is also
+# the least for Hutchinson's estimate.
+_VECTOR_COLUMNS = LINE_BYTES // 4
+# Passes with a block of one vector for one component. Dense spectra usually fall like a power law,
 # and sparse ones are flatter. The figures below were fitted to the benchmarks' matrices.
 _DENSE_PASSES, _SPARSE_PASSES = 4.5, 12.0
 # Those passes fall with this power of the block, and each component takes this many columns more.
@@ -79,7 +80,7 @@ class IterationPlan:
             and source.narrowed is not None
             and not source.graph
             and count is not None
-            and _ROWS_PER_COMPONENT * max(count, _NARROWEST) <= rows <= width // _WIDER
+            and _ROWS_PER_COMPONENT * max(count, _VECTOR_COLUMNS) <= rows <= width // _WIDER
             and source.chunk_width * _LEAST_SLABS <= width
             and readings_of_slabs(source, rows, tile_length(rows), block_room(memory)) == 1
         )
@@ -107,7 +108,8 @@ class IterationPlan:
         """Return the number of columns with which `count` components are found soonest."""
         if self.problem.options.n_components is None:
             return watched(count, self.size)
-        widths = range(_NARROWEST, 2 * count + 5 * _NARROWEST, _NARROWEST)
+        unit = _VECTOR_COLUMNS // 2 if self._source.density is None else _VECTOR_COLUMNS
+        widths = range(unit, 2 * count + 5 * _VECTOR_COLUMNS, unit)
         return min(min(widths, key=partial(self._seconds_with_block, count)), self.size)
 
     def passes(self) -> int:
@@ -243,7 +245,7 @@ class IterationPlan:
 
     def _search_passes(self, count: int, block: int) -> float:
         least = _DENSE_PASSES if self._source.density is None else _SPARSE_PASSES
-        passes = least * (block / _NARROWEST) ** _BLOCK_EXPONENT
+        passes = least * (block / _VECTOR_COLUMNS) ** _BLOCK_EXPONENT
         passes += _COLUMNS_PER_COMPONENT * count / block
         return float(min(passes, ceil(self.size / block)))
 
