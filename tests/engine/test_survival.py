@@ -57,7 +57,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_fit_resumes_with_the_same_bits(case):
+def test_a_fit_resumes_with_the_same_bits(case, monkeypatch):
+    monkeypatch.setattr("streampca.engine.keeping.KEPT_SHARE_OF_SPARE", 0)  # so every pass reads
     make, options = CASES[case]
     path = save_zarr(
         "x.zarr", make(), {"gram": (16, 4000), "iterative": (2000, 500)}.get(case, (2000, 48))

@@ -21,6 +21,8 @@ _RESIDUAL_ALONE = 3e-8
 _FLOORS = {4: 1e-8, 8: 2e-14}
 # A float32 search goes this much further, so that its answer still passes in float64.
 _FLOAT32_MARGIN = 0.7
+# With a residual of this fraction, a pair can stand for itself in the sum of the squared values.
+_KNOWN_RESIDUAL = 0.01
 # Values closer than this many residuals have not been told apart.
 _APART = 100
 # The basis has room for this many blocks beside the wanted vectors. A restart keeps half of them.
@@ -48,14 +50,18 @@ class Ritz:
 
     values: Array
     vectors: Array  # as columns
+    residuals: Array
     count: int
     settled: bool
     probed: Array  # the operator times independent standard normal columns
 
     def discarded_squares(self) -> float:
         """Return Hutchinson's estimate of the sum of the squared values past `count`."""
-        rest = self.probed - self.vectors @ (self.vectors.T @ self.probed)
-        known = self.values[self.count :]
+        # Further pairs make it more precise. But one that is still rough has much of the probes.
+        is_known = self.residuals <= _KNOWN_RESIDUAL * self.values
+        is_known[: self.count] = True
+        vectors, known = self.vectors[:, is_known], self.values[is_known][self.count :]
+        rest = self.probed - vectors @ (vectors.T @ self.probed)
         return float(known @ known + np.einsum("ij,ij", rest, rest) / rest.shape[1])
 
 
@@ -81,18 +87,18 @@ class Search:
         while True:
             rng = np.random.default_rng(0)
             probes = rng.standard_normal((self.size, min(block, self.size)), np.float32)
-            found, residuals = self._iterate(probes.astype(np.float64), count, None)
+            found = self._iterate(probes.astype(np.float64), count, None)
             complete = block >= len(found.values) or len(found.values) == self.size
-            if complete or not found.settled or not self._may_lack_copies(found, residuals, block):
+            if complete or not found.settled or not self._may_lack_copies(found, block):
                 return found
             block = len(found.values)
 
     def from_answer(self, start: Ritz) -> Ritz:
         """Check the answer of a less accurate search, and improve it if need be."""
-        return self._iterate(start.vectors, start.count, start.probed)[0]
+        return self._iterate(start.vectors, start.count, start.probed)
 
-    def _iterate(self, start: Array, count: int, probed: Array | None) -> tuple[Ritz, Array]:
-        """Return the pairs found from these columns, and their residuals."""
+    def _iterate(self, start: Array, count: int, probed: Array | None) -> Ritz:
+        """Return the pairs found from these columns."""
         space = _KrylovSpace(start, self.dtype)
         passes, next_look = 0, 0.0
         while True:
@@ -117,14 +123,14 @@ class Search:
                 excess = self._excess(values[:shown], residuals[:shown], count)
             to_come = _passes_to_come(values, count, block.shape[1], excess, passes)
             if excess <= 1 or not self.may_go_on(to_come):
-                found = Ritz(
+                return Ritz(
                     values=values[:shown],
                     vectors=space.vectors(rotation[:, :shown]),
+                    residuals=residuals[:shown],
                     count=count,
                     settled=excess <= 1,
                     probed=probed,
                 )
-                return found, residuals[:shown]
             next_look = passes + (log(excess, _FASTEST_FALL) if excess < inf else 0)
             if is_full and len(values) > shown + capacity // 2:
                 kept = (shown + capacity) // 2 - block.shape[1] // 2
@@ -149,9 +155,13 @@ class Search:
         floor = max(_FLOORS[np.dtype(self.dtype).itemsize] * values[0], np.finfo(float).tiny)
         return np.maximum(_RESIDUAL_ALONE * values, floor)
 
-    def _may_lack_copies(self, found: Ritz, residuals: Array, block: int) -> bool:
+    def _may_lack_copies(self, found: Ritz, block: int) -> bool:
         """Say whether about a block of values lie too close together to have been told apart."""
-        values, resolution = found.values, self._resolution(found.values)
+        values, residuals, resolution = (
+            found.values,
+            found.residuals,
+            self._resolution(found.values),
+        )
         run = max(3 * block // 4, 1)
         blur = np.maximum(residuals, resolution)[: found.count]
         for first in range(min(found.count, len(values) - run + 1)):
