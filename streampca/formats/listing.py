@@ -243,13 +243,16 @@ def _refuse_unfinished_output(files: Sequence[File], finished: set[str]) -> None
         if not file.location.local and _OUR_PART.fullmatch(file.location.name):
             for folder in filter(None, (file.location.parent, file.listed_under)):
                 folders[hive.table_folder(folder.path)] = folder
-    for path, folder in folders.items():
+
+    def refuse(folder: Location) -> None:
         with explain_read_errors(folder):
-            if path not in finished and is_unfinished(folder):
+            if is_unfinished(folder):
                 raise InputError(
                     f"{folder}: streampca has not finished writing this output, so rows are "
                     "missing. Wait for the command that writes it, or run that again."
                 )
+
+    at_once(refuse, [folder for path, folder in folders.items() if path not in finished])
 
 
 def _without_second_names(files: list[File]) -> list[File]:

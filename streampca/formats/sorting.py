@@ -48,7 +48,7 @@ _EMPTY = "has no rows (0 bytes), so data may be lost. Write it again or remove i
 def data_files(found: Sequence[File]) -> list[File]:
     """Return, in order, the files that are data and those that must be refused."""
     candidates = [file for file in found if not _is_never_data(file)]
-    visible = [file for file in candidates if not _hidden_folders(file)]
+    visible = [file for file in candidates if not _hidden_names(file)]
     chosen = _choose([file for file in visible if not _is_sidecar(file)])
     if not chosen:
         # Then a glob meant its matches, and the pictures in a folder are no illustrations.
@@ -176,6 +176,8 @@ def _is_never_data(file: File) -> bool:
     name = file.location.name
     if file.kind == "zarr":  # a folder, and so judged with the other hidden folders
         return False
+    if file.kind and name.startswith("_"):  # such as _old.csv, which is judged likewise
+        return file.kind == REFUSED or not file.size
     return _is_hidden(name) or (not file.kind and _MARKER.fullmatch(name) is not None)
 
 
@@ -188,17 +190,15 @@ def _is_sidecar(file: File) -> bool:
     return not file.kind and _SIDECAR.fullmatch(file.location.name) is not None
 
 
-def _hidden_folders(file: File) -> list[str]:
-    """Return the hidden folders between the input and the file, which may itself be a store."""
-    names = file.folder.split("/")
-    if file.kind == "zarr":
-        names.append(file.location.name)
+def _hidden_names(file: File) -> list[str]:
+    """Return the hidden names on the way from the input to the file, its own included."""
+    names = [*file.folder.split("/"), file.location.name]
     return [name for name in names if _is_hidden(name)]
 
 
 def _is_hidden_data(file: File, visible_kinds: Collection[str]) -> bool:
-    """Tell whether a hidden folder holds the file, though it is like the data outside."""
-    hidden = _hidden_folders(file)
+    """Tell whether a name hides the file, though it is like the data that is not hidden."""
+    hidden = _hidden_names(file)
     if not hidden or any(map(_SCRATCH_FOLDER.search, hidden)):
         return False
     return file.kind not in ("", REFUSED) and (file.kind in visible_kinds or not visible_kinds)
@@ -207,8 +207,8 @@ def _is_hidden_data(file: File, visible_kinds: Collection[str]) -> bool:
 def _refuse_hidden(file: File) -> File:
     return refused(
         file,
-        'looks like data, but a folder whose name starts with "." or "_" hides it. Rename the '
-        "folder or name it as an input to have it read, or move it away.",
+        'looks like data, but its name or that of a folder above it starts with "." or "_", which '
+        "hides it. Rename that or name it as an input to have it read, or move it away.",
     )
 
 

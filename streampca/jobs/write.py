@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -19,18 +19,26 @@ from streampca.engine.run import Run
 from streampca.errors import OutputError
 from streampca.fs.digests import digest
 from streampca.fs.failures import explain_write_errors
+from streampca.fs.fetch.ahead import reading_ahead
 from streampca.fs.locations import Location
 from streampca.fs.outputs import check_output
 from streampca.fs.outputs.journal import staging_folder
 from streampca.fs.outputs.publishing import Result, finish_publishing
 from streampca.fs.outputs.staging import Staging, staged
+from streampca.fs.outputs.writers import BackgroundWrites, spooled
 from streampca.fs.stores.s3_upload import UPLOAD_BYTES
 from streampca.jobs.map_rows import Results, RowMap
 from streampca.jobs.project import reconstructing, scoring
 from streampca.results.model import FittedModel
-from streampca.sinks.pieces import Piece, find_pieces, piece_location
+from streampca.sinks.pieces import Held, Piece, find_pieces, piece_location
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
 from streampca.sinks.registry import sink_for
+
+# Each of these gets this share of the memory limit: the pieces that stay in memory, the files that
+# wait to be sent, and the pieces that are fetched ahead to be joined.
+_MEMORY_SHARE = 1 / 16
+# Results up to this size are handed to the client, and not stored first. A disk is soon as fast.
+_MOST_HELD_FOR_STORE, _MOST_HELD_FOR_DISK = 128 << 20, 8 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,18 +60,20 @@ class Written:
     rows: Array  # of each part
     attempts: Array  # which attempt wrote each part's piece
     escaped: int  # cells of text
+    held: Held | None = None  # never under a checkpoint
 
     def __add__(self, other: "Written") -> "Written":
         return Written(
             rows=np.concatenate([self.rows, other.rows]),
             attempts=np.concatenate([self.attempts, other.attempts]),
             escaped=self.escaped + other.escaped,
+            held={**(self.held or {}), **(other.held or {})} or None,
         )
 
     def pieces(self, staging: Staging) -> list[Piece] | None:
         """Return the pieces that were written, or None if any is no longer there."""
         with explain_write_errors(staging.target):
-            return find_pieces(staging.work, rows=self.rows, attempts=self.attempts)
+            return find_pieces(staging.work, rows=self.rows, attempts=self.attempts, held=self.held)
 
 
 def write(
@@ -72,6 +82,7 @@ def write(
     """Write the results for every row to the target, and return what to tell the user."""
     row_map = _row_map(fitted, given, target, request)
     source = row_map.source
+    occupant = check_output(target, source.provenance.locations, request.overwrite)
     options = {
         "model": fitted.digest(),
         "reading": given.reading.identity(),
@@ -91,17 +102,27 @@ def write(
         with explain_write_errors(target):
             counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
         if counts is None:
+            held_bytes = _held_bytes(sink, source, target, resources)
             writer = _PieceWriter(
-                sink=sink, results=row_map.results(), staging=staging, resumable=resumable
+                sink=sink,
+                results=row_map.results(),
+                staging=staging,
+                resumable=resumable,
+                held_per_byte=held_bytes / (source.nbytes or 1),
+                room=_room(resources),
             )
             written = run.reduce(
                 replace(step, fold=partial(writer.write, secrets.randbits(63))),
                 usable=lambda so_far: so_far.pieces(staging) is not None,
             )
-            # Batches have named their files only by now.
-            inputs = source.provenance.locations
-            result = Result(staging, inputs=inputs, overwrite=request.overwrite)
-            with explain_write_errors(target):
+            result = Result(
+                staging,
+                inputs=source.provenance.locations,  # batches have named their files only by now
+                overwrite=request.overwrite,
+                replaces_folder=occupant.is_folder,
+                room=_room(resources),
+            )
+            with explain_write_errors(target), result, reading_ahead([], _room(resources)):
                 counts = _finish(sink, written, staging, result)
                 result.publish(job_key=job_key, summary=counts)
     if counts["escaped"]:
@@ -117,13 +138,14 @@ def estimate(
 ) -> dict[str, Any]:
     """Return what `write` would take, without reading any rows."""
     row_map = _row_map(fitted, given, target, request)
+    check_output(target, row_map.source.provenance.locations, request.overwrite)
     sink, step = _sink_and_step(row_map, target, request, resources)
     found = Run(row_map.source, resources).estimate(step)
     return found | {"memory": max(found["memory"], sink.finish_memory)}
 
 
 def _row_map(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
-    """Open the input for the results that were asked for, and check the target against it."""
+    """Open the input for the results that were asked for."""
     sink_class = sink_for(target)
     if request.inverse and (request.outliers or request.statistics):
         raise OutputError("--outliers needs the data, and --inverse is given scores. Choose one.")
@@ -134,7 +156,6 @@ def _row_map(fitted: FittedModel, given: Input, target: Location, request: Reque
         row_map = scoring(fitted, given, alpha, statistics=request.statistics)
     if not sink_class.keeps_columns:
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
-    check_output(target, row_map.source.provenance.locations, request.overwrite)
     return row_map
 
 
@@ -161,8 +182,30 @@ def _sink_and_step(
         ", or write .npy or .zarr",
     )
     step = row_map.step(unbound, Written, sink.part_bytes)
-    upload_bytes = 0 if target.local else UPLOAD_BYTES
-    return sink, replace(step, work_bytes=step.work_bytes + sink.piece_memory + upload_bytes)
+    upload_bytes = 0 if target.local else UPLOAD_BYTES + _room(resources)
+    return sink, replace(
+        step,
+        work_bytes=step.work_bytes + sink.piece_memory + upload_bytes,
+        shared_bytes=step.shared_bytes + _held_bytes(sink, source, target, resources),
+    )
+
+
+def _room(resources: Resources) -> int:
+    """Return the memory for files on their way to or from a store."""
+    return min(int(resources.memory * _MEMORY_SHARE), 4 * UPLOAD_BYTES)
+
+
+def _held_bytes(sink: Sink, source: Source, target: Location, resources: Resources) -> int:
+    """Return the memory for pieces that are handed to the client, and so never read back."""
+    if resources.checkpoint is not None or not source.nbytes:
+        return 0
+    if target.local and sink.pieces_are_final:
+        return 0
+    most = _MOST_HELD_FOR_DISK if target.local else _MOST_HELD_FOR_STORE
+    most = min(most, int(resources.memory * _MEMORY_SHARE))
+    least_result = (source.rows or 0) * sink.layout.row_bytes
+    fits = least_result <= most and sink.finish_memory + 3 * most <= resources.memory
+    return most if fits else 0
 
 
 def _job_key(source: Source, options: dict[str, Any]) -> str | None:
@@ -193,21 +236,33 @@ class _PieceWriter:
     results: Results
     staging: Staging
     resumable: bool  # whether a later run may rely on the pieces
+    held_per_byte: float  # a piece stays in memory up to this size for each byte of its part
+    room: int  # for pieces that are still being sent
 
     def write(self, attempt: int, parts: Sequence[Part]) -> Written:
         """Write one piece for each part, whole or not at all."""
         durable = self.resumable or self.sink.pieces_are_final
-        rows, escaped = [], 0
-        for part in parts:
-            lengths: list[int] = []
-            piece = piece_location(self.staging.work, attempt, part)
-            with explain_write_errors(self.staging.target), piece.create(durable) as out:
-                escaped += self.sink.write_piece(out, part, self._measured(part, lengths))
-            rows.append(sum(lengths))
+        rows, escaped, held = [], 0, {}
+        with explain_write_errors(self.staging.target), BackgroundWrites(self.room) as writes:
+            for part in parts:
+                lengths: list[int] = []
+                results = self._measured(part, lengths)
+                piece = piece_location(self.staging.work, attempt, part)
+                file = writes.create(piece, durable=durable)
+                if self.held_per_byte:
+                    with spooled(int(self.held_per_byte * part.nbytes), file) as spool:
+                        escaped += self.sink.write_piece(cast(IO[bytes], spool), part, results)
+                    if (data := spool.held) is not None:
+                        held[part.number] = part.folder, data
+                else:
+                    with file as out:
+                        escaped += self.sink.write_piece(out, part, results)
+                rows.append(sum(lengths))
         return Written(
             rows=np.array(rows, np.int64),
             attempts=np.full(len(parts), attempt, np.int64),
             escaped=escaped,
+            held=held or None,
         )
 
     def _measured(self, part: Part, lengths: list[int]) -> Iterator[tuple[Array, Any]]:

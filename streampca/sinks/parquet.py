@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from streampca.core.tiles import Array
 from streampca.data.source import Part
 from streampca.fs.hive import folder_keys
-from streampca.sinks.pieces import COPY_BYTES, Piece
+from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results
 from streampca.sinks.row_group import RowGroup
 from streampca.sinks.tables import TableSink
@@ -73,12 +73,11 @@ class ParquetSink(TableSink):
         return 0
 
     def _read_pieces(self, pieces: Sequence[Piece]) -> Batches:
-        for piece in pieces:
-            with piece.location.open() as file:
-                while file.tell() < piece.size:
-                    columns = np.lib.format.read_array(file)
-                    keep = _as_table(np.lib.format.read_array(file)) if self.kept else None
-                    yield columns, keep
+        for piece, file in each_opened(pieces):
+            while file.tell() < piece.size:
+                columns = np.lib.format.read_array(file)
+                keep = _as_table(np.lib.format.read_array(file)) if self.kept else None
+                yield columns, keep
 
     def _write_file(self, out: IO[bytes], batches: Batches, *, kept: list[Any], rows: int) -> None:
         """Write a whole Parquet file of about `rows` rows, with the kept columns first."""

@@ -34,7 +34,7 @@ class TableSink(Sink):
                 return self.join_pieces(pieces, out)
         for piece in pieces:
             name = posixpath.join(piece.folder, f"part-{piece.number:06}{self.suffix}")
-            result.adopt(name, piece.location)
+            result.adopt(name, piece.content, piece.size)
         return 0
 
     @abstractmethod

@@ -12,7 +12,7 @@ from google_crc32c import extend
 from streampca.data.source import Part
 from streampca.fs.outputs.ownership import SIGNATURE, ZARR_MARKER
 from streampca.fs.outputs.publishing import Result
-from streampca.sinks.pieces import COPY_BYTES, Piece
+from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results, Sink
 
 _CHECKSUM_BYTES = 4
@@ -47,7 +47,7 @@ class ZarrSink(Sink):
         if self._part_rows and self._are_chunks(pieces, self._part_rows):
             chunk_rows = self._part_rows
             for piece in pieces:
-                result.adopt(f"c/{piece.number}/0", piece.location)
+                result.adopt(f"c/{piece.number}/0", piece.content, piece.size)
         else:
             chunk_rows = max(min(CHUNK_BYTES // self.layout.row_bytes, rows), 1)
             for number, blocks in groupby(self._recut(pieces, chunk_rows), key=itemgetter(0)):
@@ -81,16 +81,15 @@ class ZarrSink(Sink):
     def _recut(self, pieces: Sequence[Piece], chunk_rows: int) -> Iterator[tuple[int, bytes]]:
         """Yield the bytes of all rows in short runs, each with the number of its chunk."""
         chunk_bytes, position = chunk_rows * self.layout.row_bytes, 0
-        for piece in pieces:
+        for piece, file in each_opened(pieces):
             end = position + piece.rows * self.layout.row_bytes
-            with piece.location.open() as file:
-                while position < end:
-                    number, offset = divmod(position, chunk_bytes)
-                    block = file.read(min(COPY_BYTES, end - position, chunk_bytes - offset))
-                    if not block:
-                        raise EOFError(f"the piece {piece.location} is too short")
-                    yield number, block
-                    position += len(block)
+            while position < end:
+                number, offset = divmod(position, chunk_bytes)
+                block = file.read(min(COPY_BYTES, end - position, chunk_bytes - offset))
+                if not block:
+                    raise EOFError(f"the piece {piece.number} is too short")
+                yield number, block
+                position += len(block)
 
     def _metadata(self, rows: int, chunk_rows: int) -> dict[str, Any]:
         width = len(self.layout.fields)

@@ -149,7 +149,8 @@ def holds(kind: str, location: Location) -> bool:
 def replacing(kind: str, target: Location) -> OutputFile:
     """Return an output that replaces an earlier file of its kind, and nothing else."""
     output = OutputFile(location=target, is_ours=partial(_may_replace, kind))
-    output.check()
+    if target.local:  # an upload leaves nothing behind, so the check before it appears will do
+        output.check()
     return output
 
 

@@ -14,6 +14,7 @@ from streampca.core.stats.tree import Summary, Tree
 from streampca.errors import InputError, PathError
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
+from streampca.fs.outputs.ownership import remove_files
 from streampca.store import archive
 
 log = logging.getLogger("streampca")
@@ -92,9 +93,10 @@ class Checkpoint:
         name = rf"{self._prefix}\d+\.npz"
         ours = re.compile(rf"{name}|\.{name}\.[0-9a-f]+\.tmp")
         with explain_write_errors(self._folder), suppress(NotADirectoryError):
-            for child in self._folder.children():
-                if ours.fullmatch(child.name) and not child.is_folder():
-                    child.remove()
+            names = filter(ours.fullmatch, self._folder.names())
+            if self._folder.local:  # in a store, no folder can be removed by mistake
+                names = filter(lambda name: not (self._folder / name).is_folder(), names)
+            remove_files(self._folder, list(names))
 
     def _file(self, number: int) -> Location:
         return self._folder / f"{self._prefix}{number}.npz"

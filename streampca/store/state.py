@@ -8,14 +8,17 @@ user's files too, and only those that are shown to be ours are ever removed.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from itertools import compress
 
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.locks import locked
+from streampca.fs.outputs.ownership import remove_files
+from streampca.fs.pool import at_once
+from streampca.fs.stores.s3 import S3Store
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.store import archive
@@ -41,14 +44,9 @@ class State:
         self._tag: str | None = None  # the manifest's ETag, or None if there is no manifest
         self._uncommitted: set[str] = set()  # the files that this update has written
         with explain_read_errors(self._manifest_file):
-            # The tag is taken first: if the manifest changes in between, the commit fails.
-            with suppress(FileNotFoundError):
-                self._tag = folder.fs.info(self._manifest_file.path).get("ETag", "")
-            if self._tag is not None:
-                stored = self._read_manifest()
-                self.manifest = decode_manifest(stored)
-                self._generation = int(stored["generation"])
-            self._names = {child.name for child in (folder / "files").children()}
+            # The listing comes second, so that it shows every file that the manifest refers to.
+            self._read_manifest()
+            self._names = set((folder / "files").names())
 
     def has(self, name: str) -> bool:
         """Tell whether there is a file of this name."""
@@ -72,10 +70,19 @@ class State:
                 "or with --prune and no --keep-deleted forgets one that has vanished."
             ) from error
 
-    def add_summary(self, name: str, moments: Accumulated) -> None:
-        """Write a summary, which counts once a manifest refers to it."""
-        write_moments(moments, self.file(name))
-        self._note_written(name)
+    def read_summaries(self, names: Sequence[str]) -> dict[str, Accumulated]:
+        """Read summaries side by side, and return them by name."""
+        summaries = at_once(self.read_summary, names, remote=not self.folder.local)
+        return dict(zip(names, summaries, strict=True))
+
+    def add_summaries(self, summaries: Mapping[str, Accumulated]) -> None:
+        """Write summaries by name, side by side. Each counts once a manifest refers to it."""
+
+        def add(name: str) -> None:
+            write_moments(summaries[name], self.file(name))
+            self._note_written(name)
+
+        at_once(add, summaries, remote=not self.folder.local)
 
     def add_model(self, name: str, fitted: FittedModel) -> None:
         """Write a model, which counts once a manifest refers to it."""
@@ -92,9 +99,13 @@ class State:
             self._generation += 1
         self._uncommitted.clear()
         with suppress(Exception):  # the next run tries again
-            for name in self._names - manifest.files:
-                if self._may_remove(name, known_as_ours=name in known_as_ours):
-                    self.file(name).remove()
+            unused = sorted(self._names - manifest.files)
+            ours = at_once(
+                lambda name: self._may_remove(name, known_as_ours=name in known_as_ours),
+                unused,
+                remote=not self.folder.local,
+            )
+            remove_files(self.folder / "files", list(compress(unused, ours)))
 
     def discard_uncommitted(self) -> None:
         """Remove what this update wrote. On S3, another that is running may have the same names."""
@@ -119,12 +130,22 @@ class State:
             return True
         return any(archive.holds(kind, self.file(name)) for kind in ("moments", "model"))
 
-    def _read_manifest(self) -> dict[str, Any]:
-        stored = json.loads(self.folder.fs.cat_file(self._manifest_file.path))
+    def _read_manifest(self) -> None:
+        """Read the manifest, if there is one, and in the same request the tag of just that one."""
+        file = self._manifest_file
+        try:
+            if file.local:
+                data, self._tag = file.read_bytes(), ""
+            else:
+                data, self._tag = S3Store(file.fs).get_tagged(file.path)
+        except FileNotFoundError:
+            return
+        stored = json.loads(data)
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise InputError(f"{self._manifest_file}: is not streampca's. Choose an empty folder.")
         archive.check_version(self._manifest_file, stored["format_version"])
-        return stored
+        self.manifest = decode_manifest(stored)
+        self._generation = int(stored["generation"])
 
     def _replace_manifest(self, data: bytes) -> None:
         with explain_write_errors(self._manifest_file):
@@ -146,15 +167,15 @@ class State:
 
     def _replace_in_store(self, data: bytes) -> None:
         """Write the manifest on the condition that it is still the one that was read."""
-        fs, path = self.folder.fs, self._manifest_file.path
+        file = self._manifest_file
         condition = {"IfNoneMatch": "*"} if self._tag is None else {"IfMatch": self._tag}
         try:
-            fs.pipe_file(path, data, **condition)
+            S3Store(file.fs).put(file.path, data, **condition)
         except OSError as error:
-            if not self._manifest_file.exists():
+            if isinstance(error, ConnectionError) or not file.is_file():
                 raise
-            now = fs.cat_file(path)
-            if now == data:  # the library retried a request that had gone through
+            now = file.read_bytes()
+            if now == data:  # a request that had gone through was tried again
                 return
             if json.loads(now)["generation"] == self._generation:
                 raise
@@ -165,15 +186,18 @@ class State:
 
 
 @contextmanager
-def opened_state(folder: Location) -> Iterator[State]:
-    """Hold a state folder for one update. Bad input leaves the folder as it was."""
+def opened_state(folder: Location, found: State | None = None) -> Iterator[State]:
+    """Hold a state folder for one update. Bad input leaves the folder as it was.
+
+    One in a store has no lock, and may have been `found` beforehand.
+    """
     with ExitStack() as stack:
         if folder.local:
             with explain_write_errors(folder):
                 os.makedirs(folder.path, exist_ok=True)
                 busy = f"{folder}: another update is running."
                 stack.enter_context(locked(folder / "lock", busy))
-        state = State(folder)
+        state = found or State(folder)
         try:
             yield state
         except StreamPCAError:

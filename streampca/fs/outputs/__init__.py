@@ -2,6 +2,7 @@
 
 `checks` refuses an output, with the help of `overlap` and `ownership`. `file` writes one file.
 `staging` holds the pieces of a larger result, and `publishing` puts that in its place.
+`writers` lets the making of one file go on while others are sent.
 """
 
 from streampca.fs.outputs.checks import check_output

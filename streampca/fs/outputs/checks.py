@@ -2,7 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from glob import has_magic
 
 from streampca.errors import OutputError, listed
@@ -10,46 +12,87 @@ from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs.journal import left_by_publishing, staging_folder
 from streampca.fs.outputs.overlap import first_overlap
-from streampca.fs.outputs.ownership import MARKERS, files_in, vouched_for
+from streampca.fs.outputs.ownership import MARKERS, Sizes, files_in, vouched_for
+from streampca.fs.pool import together
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occupant:
+    """What has an output's name at one moment."""
+
+    is_file: bool
+    is_folder: bool
+    files: Sizes  # of the folder
 
 
 def check_output(
-    target: Location, inputs: Sequence[Location], overwrite: bool, folder: bool = True
-) -> None:
-    """Refuse an output before any work is done. Without `folder` it must be one file."""
-    if not target.local and has_magic(target.path):
-        # fsspec would take it for a pattern, and remove whatever matches.
-        raise OutputError(f"{target}: a name in an object store may not hold *, ? or [. Rename it.")
-    is_taken = check_name(target, inputs, overwrite=overwrite, folder=folder)
+    target: Location,
+    inputs: Sequence[Location],
+    overwrite: bool | Callable[[], bool],
+    folder: bool = True,
+) -> Occupant:
+    """Refuse an output before any work is done, as `check_name` does, or if it is not writable."""
+    _check_spelling(target)
+    check_overlap(target, inputs)
+    check = partial(check_name, target, (), overwrite=overwrite, folder=folder)
     with explain_write_errors(target):
-        if is_taken and folder:
-            own_files(target.real)
-        _try_writing_beside(target.real)
+        if target.local:
+            occupant = check()
+            _try_writing_on_disk(target.real)
+        else:
+            occupant, _ = together(check, partial(_try_writing_in_store, target))
+        check_ours(target.real, occupant.files)
+    return occupant
+
+
+def check_overlap(target: Location, inputs: Sequence[Location]) -> None:
+    """Refuse a name that is, holds or lies in an input. That takes no request."""
+    with explain_write_errors(target):
+        if inputs and (place := first_overlap([target, staging_folder(target)], inputs)):
+            raise OutputError(f"{target}: overlaps the input {place}. Write somewhere else.")
 
 
 def check_name(
-    target: Location, inputs: Sequence[Location], *, overwrite: bool, folder: bool
-) -> bool:
-    """Refuse a name that is an input's or may not be taken over. Tell whether it is in use.
+    target: Location,
+    inputs: Sequence[Location],
+    *,
+    overwrite: bool | Callable[[], bool],
+    folder: bool,
+) -> Occupant:
+    """Refuse a name that is an input's or may not be taken over. Without `folder` it is a file's.
 
-    Whose the files in a folder are is left to `own_files`.
+    A function for `overwrite` is asked only about a file that is there. Whose the files in a folder
+    are is left to `check_ours`.
     """
+    _check_spelling(target)
     with explain_write_errors(target):
-        is_taken = target.exists()
-        if is_taken and not folder and target.is_folder():
+        occupant = occupant_of(target.real, listed=folder)
+        if occupant.is_folder and not folder:
             raise OutputError(f"{target}: is a folder. Give the name of a file.")
-        if place := first_overlap([target, staging_folder(target)], inputs):
-            raise OutputError(f"{target}: overlaps the input {place}. Write somewhere else.")
+        check_overlap(target, inputs)
         if target.local:
             _check_renamable(target.real)
-        if is_taken and not overwrite and _holds_an_output(target.real):
+        if callable(overwrite):
+            overwrite = occupant.is_file and overwrite()
+        if not overwrite and _is_an_output(target.real, occupant):
             raise exists_already(target)
-    return is_taken
+    return occupant
 
 
-def own_files(folder: Location) -> dict[str, int]:
-    """Return the files of a folder that is to be replaced. Refuse if any is not streampca's."""
-    files = files_in(folder)
+def occupant_of(target: Location, *, listed: bool = True) -> Occupant:
+    """Look at what has a name. Without `listed`, a folder's files are left out."""
+    if listed and not target.local:
+        found = target.store.look(target.path)
+        files = {name: size for name, size, _ in found.below or ()}
+        return Occupant(is_file=bool(found.file), is_folder=found.below is not None, files=files)
+    calls = target.is_file, target.is_folder
+    is_file, is_folder = [call() for call in calls] if target.local else together(*calls)
+    files = files_in(target) if is_folder and listed else {}
+    return Occupant(is_file=is_file, is_folder=is_folder, files=files)
+
+
+def check_ours(folder: Location, files: Sizes) -> None:
+    """Refuse to replace a folder if any of its files is not streampca's."""
     foreign = files.keys() - vouched_for(folder, files)
     if foreign:
         foreign -= left_by_publishing(folder, files)
@@ -59,7 +102,6 @@ def own_files(folder: Location) -> dict[str, int]:
             f"({listed(sorted(foreign), 3)}), so it is not replaced. Move them away, "
             "or choose another name."
         )
-    return files
 
 
 def exists_already(target: Location) -> OutputError:
@@ -70,13 +112,20 @@ def exists_already(target: Location) -> OutputError:
     )
 
 
-def _holds_an_output(target: Location) -> bool:
+def _check_spelling(target: Location) -> None:
+    if target.protocol == "http":
+        raise OutputError(f"{target}: a web server cannot be written to. Give a path, or a store.")
+    if not target.local and has_magic(target.path):
+        # Readers would take it for a pattern.
+        raise OutputError(f"{target}: a name in an object store may not hold *, ? or [. Rename it.")
+
+
+def _is_an_output(target: Location, occupant: Occupant) -> bool:
     """Tell an existing file or folder from an empty or half-published one."""
-    if target.fs.isfile(target.path):
+    files = occupant.files
+    if occupant.is_file or any(marker in files for marker in MARKERS):
         return True
-    files = files_in(target)
-    is_marked = any(marker in files for marker in MARKERS)
-    return is_marked or bool(files.keys() - left_by_publishing(target, files))
+    return bool(files) and bool(files.keys() - left_by_publishing(target, files))
 
 
 def _check_renamable(target: Location) -> None:
@@ -90,14 +139,20 @@ def _check_renamable(target: Location) -> None:
         )
 
 
-def _try_writing_beside(target: Location) -> None:
-    name = f".streampca-{uuid.uuid4().hex}.tmp"
+def _try_writing_in_store(target: Location) -> None:
+    probe = target.parent / _probe_name()
+    probe.write_bytes(b"")
+    probe.remove()
+
+
+def _try_writing_on_disk(target: Location) -> None:
     above = target.parent
-    if not target.local:
-        target.fs.pipe_file((above / name).path, b"")
-        (above / name).remove()
-        return
     while not above.exists() and above.parent.path != above.path:
         above = above.parent
-    os.mkdir((above / name).path)
-    os.rmdir((above / name).path)
+    probe = above / _probe_name()
+    os.mkdir(probe.path)
+    os.rmdir(probe.path)
+
+
+def _probe_name() -> str:
+    return f".streampca-{uuid.uuid4().hex}.tmp"

@@ -7,7 +7,7 @@ from typing import IO
 
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
-from streampca.fs.outputs.checks import check_name, check_output
+from streampca.fs.outputs.checks import check_name, check_output, check_overlap
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,19 +19,25 @@ class OutputFile:
     # Tells whether what is there already may be replaced even without `overwrite`.
     is_ours: Callable[[Location], bool] | None = None
     inputs: Sequence[Location] = ()
+    is_checked: bool = False  # whether it has passed `check` with these inputs
 
     def __str__(self) -> str:
         return str(self.location)
 
     def clear_of(self, inputs: Sequence[Location]) -> "OutputFile":
         """Return the same output, checked now and at publishing against these inputs too."""
-        output = replace(self, inputs=inputs if not self.inputs else [*self.inputs, *inputs])
-        output.check()
+        known = {(place.fs.protocol, place.path) for place in self.inputs}
+        further = [place for place in inputs if (place.fs.protocol, place.path) not in known]
+        output = replace(self, inputs=[*self.inputs, *further], is_checked=True)
+        if self.is_checked:
+            check_overlap(self.location, further)
+        else:
+            output.check()
         return output
 
     def check(self) -> None:
         """Refuse an output that would destroy something or cannot be written."""
-        check_output(self.location, self.inputs, self._is_replaceable(), folder=False)
+        check_output(self.location, self.inputs, self._is_replaceable, folder=False)
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
@@ -42,13 +48,9 @@ class OutputFile:
 
     def _check_again(self) -> bool:
         """Refuse if harm would be done by now, and tell whether a file may be replaced."""
-        replaceable = self._is_replaceable()
-        check_name(self.location, self.inputs, overwrite=replaceable, folder=False)
-        return replaceable
+        found = check_name(self.location, self.inputs, overwrite=self._is_replaceable, folder=False)
+        return self.overwrite or found.is_file
 
     def _is_replaceable(self) -> bool:
-        if self.overwrite or self.is_ours is None:
-            return self.overwrite
-        with explain_write_errors(self):
-            is_file = self.location.fs.isfile(self.location.real.path)
-        return bool(is_file) and self.is_ours(self.location)
+        """Tell whether the file that is there may be replaced."""
+        return self.overwrite or (self.is_ours is not None and self.is_ours(self.location))

@@ -15,7 +15,7 @@ class Journal:
 
     old: Sizes  # the target's files that are to go
     new: Sizes  # those that are to come; the name of a single file is ""
-    staged: dict[str, str]  # where each new file waits, within the staging folder
+    staged: dict[str, str]  # where each new file waits, within the staging folder, if it does
     job_key: str | None  # equal for jobs with equal results, or None if that cannot be told
     summary: dict[str, Any]  # what the job tells its caller
 
@@ -25,13 +25,13 @@ class Journal:
         if target.local:
             return None
         try:
-            return cls(**json.loads(target.fs.cat_file(journal_file(target).path)))
+            return cls(**json.loads(journal_file(target).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
     def write(self, target: Location) -> None:
         """Record that publishing at the target has begun."""
-        target.fs.pipe_file(journal_file(target).path, json.dumps(asdict(self)).encode())
+        journal_file(target).write_bytes(json.dumps(asdict(self)).encode())
 
 
 def staging_folder(target: Location) -> Location:
@@ -53,12 +53,12 @@ def is_unfinished(folder: Location) -> bool:
     if folder.local:
         return False
     paths = {folder.path, table_folder(folder.path)}
-    return any(journal_file(replace(folder, path=path)).exists() for path in paths)
+    return any(journal_file(replace(folder, path=path)).is_file() for path in paths)
 
 
 def left_by_publishing(target: Location, files: Sizes) -> set[str]:
     """Return those of a target's files that an unfinished publishing shows to be streampca's."""
-    if target.local or not journal_file(target).exists():
+    if target.local or not journal_file(target).is_file():
         return set()
     journal = Journal.read(target)
     if journal is None:  # that of streampca 0.2.0 is empty

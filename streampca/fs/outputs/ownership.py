@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from glob import has_magic
 from pathlib import PurePath
 from typing import Any
 
@@ -81,14 +80,8 @@ def remove_files(folder: Location, names: Collection[str]) -> None:
         for name in names:
             (folder / name).remove()
         return
-    # One request removes a thousand keys, but fsspec would take some names for patterns.
-    paths = [(folder / name).path for name in names]
-    for path in filter(has_magic, paths):
-        folder.fs.rm_file(path)
-    if plain := [path for path in paths if not has_magic(path)]:
-        folder.fs.rm(plain)
-    # That request succeeds even if the store refuses some of its keys.
-    if left := sorted(files_in(folder).keys() & set(names)):
+    if refused := folder.store.delete([(folder / name).path for name in names]):
+        left = sorted(path.removeprefix(f"{folder.path}/") for path in refused)
         raise PermissionError(f"the store did not remove {listed(left, 3)}")
 
 
@@ -104,7 +97,7 @@ def _signed_marker(folder: Location, name: str, files: Sizes) -> dict[str, Any] 
     if files.get(name, 0) <= 0:
         return None
     with suppress(FileNotFoundError, ValueError, AttributeError):
-        marker: dict[str, Any] = json.loads(folder.fs.cat_file((folder / name).path))
+        marker: dict[str, Any] = json.loads((folder / name).read_bytes())
         if SIGNATURE.items() <= marker.get("attributes", marker).items():
             return marker
     return None

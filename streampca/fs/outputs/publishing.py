@@ -2,15 +2,15 @@
 
 import os
 import uuid
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, Self, cast
 
 from streampca.errors import listed
 from streampca.fs.atomic import move_file
 from streampca.fs.locations import Location
-from streampca.fs.outputs.checks import check_name, exists_already, own_files
+from streampca.fs.outputs.checks import check_name, check_ours, exists_already, occupant_of
 from streampca.fs.outputs.file import OutputFile
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
@@ -23,81 +23,127 @@ from streampca.fs.outputs.ownership import (
     remove_files,
 )
 from streampca.fs.outputs.staging import Staging
+from streampca.fs.outputs.writers import BackgroundWrites, spooled
+from streampca.fs.pool import at_once
 
 # The name of a result that is one file, and not a folder of them.
 _SINGLE = ""
 
 
 class Result:
-    """The files of an output, gathered in its staging folder and then published together."""
+    """The files of an output, gathered in memory or in its staging folder, and published together.
 
-    def __init__(self, staging: Staging, *, inputs: Sequence[Location], overwrite: bool) -> None:
+    As a context manager, it lets no write go on after a failure.
+    """
+
+    def __init__(
+        self,
+        staging: Staging,
+        *,
+        inputs: Sequence[Location],
+        overwrite: bool,
+        replaces_folder: bool = False,
+        room: int = 0,
+    ) -> None:
+        """`room` is the memory for files that wait to be sent to a store."""
         self._staging, self._inputs, self._overwrite = staging, inputs, overwrite
+        self._replaces_folder = replaces_folder
         self._finished = staging.work / f"finished/{uuid.uuid4().hex}"
-        self._files: dict[str, Location] = {}
+        self._writes = BackgroundWrites(room // 2)
+        self._room = 0 if staging.target.local else room // 2
+        self._sizes: dict[str, int] = {}
+        self._staged: dict[str, Location] = {}
+        self._held: dict[str, bytes] = {}
 
-    def create(self, name: str = _SINGLE) -> AbstractContextManager[IO[bytes]]:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._writes.__exit__(*error)
+
+    @contextmanager
+    def create(self, name: str = _SINGLE) -> Iterator[IO[bytes]]:
         """Write a file of the result's folder, or with no name the result's only file."""
         target = self._staging.target
-        if name == _SINGLE and not target.local and not target.is_folder():
+        if name == _SINGLE and not target.local and not self._replaces_folder:
             # An upload is all or nothing already, and unlike a copy it can be conditional.
             file = OutputFile(location=target, overwrite=self._overwrite, inputs=self._inputs)
-            return file.create()
-        self._files[name] = self._finished / str(len(self._files))
-        return self._files[name].create()
+            with file.create() as out:
+                yield out
+            return
+        staged = self._finished / str(len(self._sizes))
+        with spooled(self._room, self._writes.create(staged, durable=True)) as spool:
+            yield cast(IO[bytes], spool)
+        held = spool.held
+        self._room -= len(held or b"")
+        self.adopt(name, staged if held is None else held, spool.tell())
 
-    def adopt(self, name: str, piece: Location) -> None:
-        """Make a staged piece, as it is, a file of the result's folder."""
-        self._files[name] = piece
+    def adopt(self, name: str, content: Location | bytes, size: int) -> None:
+        """Make a staged piece, or one in memory, a file of the result's folder as it is."""
+        self._sizes[name] = size
+        if isinstance(content, Location):
+            self._staged[name] = content
+        else:
+            self._held[name] = content
 
     def publish(self, *, job_key: str | None, summary: dict[str, Any]) -> None:
         """Check the target once more, and replace it.
 
         If that is cut short in a store, `finish_publishing` with this key returns the summary.
         """
-        if not self._files:  # it was uploaded straight to the target
-            journal_file(self._staging.target).remove()
+        staging, target = self._staging, self._staging.target
+        if not self._sizes:  # it was uploaded straight to the target
+            if staging.has_journal:
+                journal_file(target).remove()
             return
-        if self._files.keys().isdisjoint({_SINGLE, ZARR_MARKER}):
-            marker = folder_marker(self._sizes())
-            with self.create(FOLDER_MARKER) as file:
-                file.write(marker)
-        target = self._staging.target
-        is_taken = check_name(target, self._inputs, overwrite=self._overwrite, folder=True)
-        old = own_files(target) if is_taken else {}
+        if self._sizes.keys().isdisjoint({_SINGLE, ZARR_MARKER}):
+            marker = folder_marker(self._sizes)
+            self.adopt(FOLDER_MARKER, marker, len(marker))
+        # No old output goes before all of the new one is safe. Nor is half a staged one made again.
+        if target.local or self._replaces_folder or self._staged:
+            self._stage_held()
+        self._writes.wait()
+        old = check_name(target, self._inputs, overwrite=self._overwrite, folder=True)
+        check_ours(target, old.files)
         if target.local:
-            _rename_into_place(self._staging, self._files, overwrite=self._overwrite)
+            _rename_into_place(staging, self._staged, overwrite=self._overwrite)
             return
+        if old.is_file or old.files:
+            self._stage_held()
+        top = f"{staging.folder.path}/"
         journal = Journal(
-            old=old,
-            new=self._sizes(),
-            staged={name: self._within_staging(file) for name, file in self._files.items()},
+            old=old.files,
+            new=self._sizes,
+            staged={name: file.path.removeprefix(top) for name, file in self._staged.items()},
             job_key=job_key,
             summary=summary,
         )
         journal.write(target)
-        _copy_into_place(self._staging, journal, overwrite=self._overwrite)
+        _copy_into_place(staging, journal, self._held, replaces_file=old.is_file)
 
-    def _sizes(self) -> dict[str, int]:
-        staged = files_in(self._staging.folder)
-        return {name: staged[self._within_staging(file)] for name, file in self._files.items()}
-
-    def _within_staging(self, file: Location) -> str:
-        return file.path.removeprefix(f"{self._staging.folder.path}/")
+    def _stage_held(self) -> None:
+        numbers = {name: number for number, name in enumerate(self._sizes)}
+        places = {name: self._finished / str(numbers[name]) for name in self._held}
+        at_once(lambda name: places[name].write_bytes(self._held[name]), places)
+        self._staged |= places
+        self._held = {}
 
 
 def finish_publishing(
     staging: Staging, job_key: str | None, *, overwrite: bool
 ) -> dict[str, Any] | None:
     """Finish what an earlier run of the same job began to publish, and return its summary."""
-    journal = Journal.read(staging.target) if job_key else None
+    journal = Journal.read(staging.target) if job_key and staging.has_journal else None
     if journal is None or journal.job_key != job_key:
         return None
     staged = files_in(staging.folder)
-    if any(staged.get(journal.staged[name]) != size for name, size in journal.new.items()):
+    if any(staged.get(journal.staged.get(name, "")) != size for name, size in journal.new.items()):
         return None
-    still_there = own_files(staging.target)
-    _copy_into_place(staging, replace(journal, old=still_there), overwrite=overwrite)
+    old = occupant_of(staging.target)
+    check_ours(staging.target, old.files)
+    if old.is_file and not overwrite:
+        raise exists_already(staging.target)
+    _copy_into_place(staging, replace(journal, old=old.files), {}, replaces_file=old.is_file)
     return journal.summary
 
 
@@ -111,7 +157,7 @@ def _rename_into_place(staging: Staging, files: dict[str, Location], *, overwrit
         # Only a file can replace a file in one step. Otherwise the old output is moved aside.
         os.rename(target.path, staging.previous.path)
         # Nothing can be added to it any more, so this look is final. A refusal puts it back.
-        own_files(replace(staging.previous, shown=target.shown))
+        check_ours(replace(staging.previous, shown=target.shown), files_in(staging.previous))
     if result.is_folder():
         os.rename(result.path, target.path)  # which fails on a file, or a folder that holds any
     else:
@@ -127,24 +173,28 @@ def _assemble(folder: Location, files: dict[str, Location]) -> Location:
     return folder
 
 
-def _copy_into_place(staging: Staging, journal: Journal, *, overwrite: bool) -> None:
+def _copy_into_place(
+    staging: Staging, journal: Journal, held: Mapping[str, bytes], *, replaces_file: bool
+) -> None:
     """Publish in a store. The marker goes first and comes back last, so no reader sees a mix."""
-    target, fs = staging.target, staging.target.fs
+    target = staging.target
+
+    def place(name: str) -> None:
+        file = target if name == _SINGLE else target / name
+        if name in held:
+            file.write_bytes(held[name])
+        else:
+            source = staging.folder / journal.staged[name]
+            target.store.copy(source.path, file.path, journal.new[name])
+
     remove_files(target, [name for name in journal.old if name in MARKERS])
     remove_files(target, [name for name in journal.old if name not in MARKERS])
-    if fs.isfile(target.path):
-        if not overwrite:
-            raise exists_already(target)
+    if replaces_file:
         target.remove()
-    staged = {name: (staging.folder / path).path for name, path in journal.staged.items()}
-    if _SINGLE in staged:
-        fs.cp_file(staged[_SINGLE], target.path)
-    else:
-        marker = ZARR_MARKER if ZARR_MARKER in staged else FOLDER_MARKER
-        sizes = {name: size for name, size in journal.new.items() if name != marker}
-        if sizes:
-            fs.copy([staged[name] for name in sizes], [(target / name).path for name in sizes])
-        if wrong := {name for name, _ in files_in(target).items() ^ sizes.items()}:
-            raise FileExistsError(f"something else has written or removed {listed(sorted(wrong))}")
-        fs.cp_file(staged[marker], (target / marker).path)
+    last = next(name for name in (_SINGLE, ZARR_MARKER, FOLDER_MARKER) if name in journal.new)
+    sizes = {name: size for name, size in journal.new.items() if name != last}
+    at_once(place, sizes)
+    if wrong := {name for name, _ in files_in(target).items() ^ sizes.items()}:
+        raise FileExistsError(f"something else has written or removed {listed(sorted(wrong))}")
+    place(last)
     journal_file(target).remove()

@@ -14,7 +14,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streampca.errors import OutputError
 from streampca.fs.atomic import DRAFT_NAME
@@ -24,6 +24,7 @@ from streampca.fs.locks import locked
 from streampca.fs.outputs.journal import Journal, staging_folder
 from streampca.fs.outputs.ownership import (
     MARKERS,
+    Sizes,
     files_in,
     named_like_ours,
     remove_empty_folders,
@@ -44,6 +45,7 @@ class Staging:
     folder: Location
     # Each run has a folder of its own: tasks of a killed client may still be writing on a cluster.
     run: str
+    has_journal: bool = False  # whether an earlier run's publishing was cut short
 
     @property
     def work(self) -> Location:
@@ -60,9 +62,8 @@ class Staging:
         if self.target.local and self.previous.exists() and not os.path.lexists(self.target.path):
             os.rename(self.previous.path, self.target.path)
 
-    def clear(self, *, keep_pieces: bool) -> None:
-        """Remove streampca's files, but not those that an unfinished publishing still needs."""
-        files = files_in(self.folder)
+    def clear(self, *, files: Sizes, keep_pieces: bool) -> None:
+        """Remove streampca's `files`, but not those that an unfinished publishing still needs."""
         ours = {name for name in files if _SCRATCH.fullmatch(name) or name == "previous"}
         for prefix in {found[0] for found in map(_OUTPUT_FOLDER.match, files) if found}:
             inside = {
@@ -97,15 +98,16 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
             if target.local:
                 stack.enter_context(_held(staging))
             staging.restore_previous()
-            staging.clear(keep_pieces=True)
+            left = files_in(staging.folder)
+            staging.clear(files=left, keep_pieces=True)
         keep_pieces = resume_key is not None
         try:
-            yield staging
+            yield replace(staging, has_journal="publishing" in left)
             keep_pieces = False
         finally:
             with suppress(Exception):  # the next run clears what is left
                 staging.restore_previous()
-                staging.clear(keep_pieces=keep_pieces)
+                staging.clear(files=files_in(staging.folder), keep_pieces=keep_pieces)
 
 
 @contextmanager

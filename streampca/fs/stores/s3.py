@@ -105,6 +105,11 @@ class S3Store(Store):
             return Reply(data=data[start:stop], stat=_stat(len(data), reply))
         return Reply(data=data, stat=_stat(int(reply["ContentRange"].rpartition("/")[2]), reply))
 
+    def get_tagged(self, path: str) -> tuple[bytes, str]:
+        """Return all of a key, and the ETag on which a later `put` can depend."""
+        reply = call(self.fs, "get_object", path)
+        return reply["Body"], reply.get("ETag", "")
+
     def put(self, path: str, data: bytes, **condition: str) -> None:
         """Write a key. The `condition` is S3's IfMatch or IfNoneMatch."""
         call(self.fs, "put_object", path, Body=data, **condition)

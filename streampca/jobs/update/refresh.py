@@ -11,11 +11,12 @@ from streampca.engine.resources import Resources
 from streampca.errors import InputError, listed
 from streampca.formats.opening import open_as_fitted
 from streampca.fs.locations import natural_order
+from streampca.fs.pool import at_once
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.moved import Summarised, checksum_of, moved_rows
 from streampca.jobs.update.partitions import Partition, input_of
 from streampca.jobs.update.retention import Retention
-from streampca.jobs.update.summaries import partitions_in_pass, summarise
+from streampca.jobs.update.summaries import partitions_in_pass, summaries_kept, summarise
 from streampca.results.moments import Accumulated
 from streampca.store.manifest import Entry
 from streampca.store.state import State
@@ -34,9 +35,13 @@ class Refresh:
     resources: Resources
     # For each witness of a vanished partition that has turned up, the partition that it is in.
     _found_in: dict[int, str] = field(default_factory=dict, init=False)
+    _kept: dict[str, Accumulated] = field(default_factory=dict, init=False)
 
-    def run(self) -> None:
-        """Read until no partition of the model is stale."""
+    def run(self) -> dict[str, Accumulated]:
+        """Read until no partition of the model is stale.
+
+        Return, by file, as many of the new summaries as may stay in memory until they are merged.
+        """
         stale = self.ledger.stale()
         if not stale and callable(self.given.reading.preprocess):
             # Opening shows whether the function is still the same, even if nothing is new.
@@ -51,7 +56,7 @@ class Refresh:
             # Forgetting a renamed partition can bring another into the window.
             stale = self.ledger.stale()
             if not stale:
-                return
+                return self._kept
 
     def _open(self, partition: Partition) -> Source:
         given = input_of(self.given, [partition])
@@ -61,31 +66,43 @@ class Refresh:
         """Summarise some partitions in one pass, and record them."""
         state, ledger = self.state, self.ledger
         sought = self._sought_witnesses()
-        array = self._open(partitions[0]) if partitions[0].band else None  # bands share it
-        unread, entries = [], {}
-        for partition in partitions:
-            source = array or self._open(partition)
-            entry = ledger.new_entry(partition, source.provenance)
-            if state.has(entry.file) and not sought:  # from a run that was killed
-                self._record(partition.name, entry, state.read_summary(entry.file))
+        if partitions[0].band:  # bands share their array
+            sources = [self._open(partitions[0])] * len(partitions)
+        else:
+            remote = not partitions[0].files[0].location.local
+            sources = at_once(self._open, partitions, remote=remote)
+        unread, entries, left = [], {}, []
+        for partition, source in zip(partitions, sources, strict=True):
+            entries[partition.name] = ledger.new_entry(partition, source.provenance)
+            if state.has(entries[partition.name].file) and not sought:
+                left.append(partition.name)  # by a run that was killed
             else:
                 unread.append((partition, source))
-                entries[partition.name] = entry
+        stored = state.read_summaries([entries[name].file for name in left])
+        for name in left:
+            self._record(name, entries[name], stored.pop(entries[name].file))
         if not unread:
             return
         summaries = summarise(unread, missing=self.missing, resources=self.resources, sought=sought)
-        for summary in summaries:
-            moments = Accumulated(
+        reading = self.given.reading.remembered()
+        by_file = {
+            entries[summary.name].file: Accumulated(
                 scatter=summary.scatter,
                 schema=self.schema,
-                reading=self.given.reading.remembered(),
+                reading=reading,
                 origins=frozenset(map(str, summary.witnesses)),
             )
-            state.add_summary(entries[summary.name].file, moments)
-            self._record(summary.name, entries[summary.name], moments)
+            for summary in summaries
+        }
+        state.add_summaries(by_file)
+        for summary in summaries:
+            entry = entries[summary.name]
+            self._record(summary.name, entry, by_file[entry.file])
             self._found_in.update(dict.fromkeys(summary.found, summary.name))
 
     def _record(self, name: str, entry: Entry, moments: Accumulated) -> None:
+        if len(self._kept) < summaries_kept(self.schema, self.missing, self.resources):
+            self._kept[entry.file] = moments
         witnesses = tuple(sorted(map(int, moments.origins)))
         checksum = checksum_of(moments.scatter)
         self.ledger.record(name, replace(entry, checksum=checksum, witnesses=witnesses))

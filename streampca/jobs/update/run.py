@@ -16,6 +16,7 @@ from streampca.fs.digests import digest
 from streampca.fs.failures import explain_read_errors, without_credentials
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
+from streampca.fs.pool import at_once, together
 from streampca.jobs.fit import fit_moments
 from streampca.jobs.update.changes import Changes, count_changes
 from streampca.jobs.update.features import choose_features
@@ -23,7 +24,7 @@ from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.refresh import Refresh
 from streampca.jobs.update.retention import Retention
 from streampca.jobs.update.settings import as_state_began, checked_settings
-from streampca.jobs.update.summaries import merge_stored
+from streampca.jobs.update.summaries import merge_stored, partitions_in_pass
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers.covariance import solving_bytes
@@ -46,8 +47,8 @@ def update(
     overwrite: bool = False,
 ) -> tuple[FittedModel, Changes]:
     """Bring a state folder up to date with the input, and copy its model to `output`."""
-    given = _checked_input(folder, given, options, resources)
-    with opened_state(folder) as state:
+    given, found = _input_and_state(folder, given, options, resources)
+    with opened_state(folder, found) as state:
         copy = _output_file(output, overwrite, state, given.data) if output else None
         given = as_state_began(given, state)
         settings = checked_settings(given, options.missing, state)
@@ -60,7 +61,7 @@ def update(
         if ledger.stale():
             what = f"An update of {schema.width:,} features"
             require(solving_bytes(schema.width, options), resources.memory, what)
-        Refresh(
+        fresh = Refresh(
             state=state,
             ledger=ledger,
             given=given,
@@ -80,7 +81,8 @@ def update(
         else:
             no_rows = Scatter.nothing(schema.width)
             nothing = Accumulated(scatter=no_rows, schema=schema, reading=reading)
-            moments, groups = merge_stored(state, files, nothing)
+            size = partitions_in_pass(schema, options.missing, resources)
+            moments, groups = merge_stored(state, files, nothing, fresh=fresh, most_held=size)
             fitted = fit_moments(moments, options, resources, passes=int(changes.read > 0))
             if previous and features.as_before:
                 fitted, axes = _with_signs_of(previous, fitted)
@@ -111,8 +113,8 @@ def estimate(
     folder: Location, given: Input, options: Options, retention: Retention, resources: Resources
 ) -> Changes:
     """Return what an update would do, without reading any rows or changing anything."""
-    given = _checked_input(folder, given, options, resources)
-    state = State(folder)
+    given, found = _input_and_state(folder, given, options, resources)
+    state = found or State(folder)
     given = as_state_began(given, state)
     ledger = Ledger(state, given, retention)
     ledger.read_by(checked_settings(given, options.missing, state), state.manifest.features_version)
@@ -124,17 +126,25 @@ def summary(fitted: FittedModel, changes: Changes) -> dict[str, Any]:
     return fitted.summary() | asdict(changes) | {"passes": int(changes.read > 0)}
 
 
-def _checked_input(folder: Location, given: Input, options: Options, resources: Resources) -> Input:
-    """Refuse what an update cannot do, and return the input as a listing."""
+def _input_and_state(
+    folder: Location, given: Input, options: Options, resources: Resources
+) -> tuple[Input, State | None]:
+    """Refuse what an update cannot do. Return the input as a listing, and any state in a store."""
     require_one_pass(options, "Stored summaries")
     if resources.checkpoint is not None:
         raise InputError("checkpoint does not apply to update, which resumes from its state.")
-    given = listed_input(given)
+    if folder.local:  # it is read once it is locked
+        given, state = listed_input(given), None
+    else:
+        given, state = together(partial(listed_input, given), partial(State, folder))
     if not isinstance(given.data, Listing):
         raise InputError("update needs paths or URLs, because it must tell which files changed.")
-    for name in ("manifest.json", "files/summary.npz"):
-        OutputFile(location=folder / name, overwrite=True, inputs=given.data.roots).check()
-    return given
+    files = [
+        OutputFile(location=folder / name, overwrite=True, inputs=given.data.roots)
+        for name in ("manifest.json", "files/summary.npz")
+    ]
+    at_once(OutputFile.check, files, remote=not folder.local)
+    return given, state
 
 
 def _previous_model(state: State) -> FittedModel | None:
@@ -176,5 +186,5 @@ def _still_holds_a_model(last_model: bytes, output: Location) -> bool:
 
 
 def _bytes_of(location: Location) -> bytes:
-    with explain_read_errors(location), location.open() as file:
-        return file.read()
+    with explain_read_errors(location):
+        return location.read_bytes()

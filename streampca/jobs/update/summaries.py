@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -30,6 +30,10 @@ from streampca.store.state import State
 _SUMMARIES_SHARE = 1 / 8
 # ... and are saved after it, so this bounds what a killed run loses.
 _MOST_IN_PASS = 512
+# New summaries stay in memory until they are merged, in at most this share.
+_KEPT_SHARE = 1 / 16
+# What the Python objects of a summary take, beside its arrays.
+_OBJECT_BYTES = 4096
 # A year of days then takes about 30 groups, and one new day rewrites about a dozen summaries.
 _USUAL_GROUP = 12
 
@@ -62,6 +66,12 @@ def partitions_in_pass(schema: Schema, missing: str, resources: Resources) -> in
     """Return how many partitions one pass has room to keep summaries of."""
     room = int(resources.memory * _SUMMARIES_SHARE)
     return min(max(room // scatter_bytes(schema.width, missing), 1), _MOST_IN_PASS)
+
+
+def summaries_kept(schema: Schema, missing: str, resources: Resources) -> int:
+    """Return how many new summaries may stay in memory, so that they need not be read back."""
+    room = int(resources.memory * _KEPT_SHARE)
+    return room // (scatter_bytes(schema.width, missing) + _OBJECT_BYTES)
 
 
 def summarise(
@@ -141,29 +151,56 @@ def _fold_one(
 
 
 def merge_stored(
-    state: State, files: Mapping[str, str], nothing: Accumulated
+    state: State,
+    files: Mapping[str, str],
+    nothing: Accumulated,
+    *,
+    fresh: Mapping[str, Accumulated],
+    most_held: int,
 ) -> tuple[Accumulated, dict[str, str]]:
     """Return the total of the partitions' summaries, and the stored groups that it came from.
 
     Groups are stored so that an update opens a few files, not all. `nothing` has no rows, and says
-    what the features are and how they are read.
+    what the features are and how they are read. The `fresh` summaries are in memory already, and
+    at most `most_held` further ones are at a time.
     """
-    stored_groups = {}
+    stored_groups, groups = {}, {}
+    for members in _groups(files):
+        key = digest(list(members.values()))
+        stored = state.manifest.groups.get(key, "")
+        if state.has(stored):
+            stored_groups[key] = stored
+            members = {next(iter(members)): stored}
+        elif len(members) > 2:
+            stored_groups[key] = state.name_for(key)
+        groups[key] = members
+
+    # Half of the room is for what is read, and half for the groups that wait to be written.
+    batch = max(most_held // 2, 1)
+    needed = (file for members in groups.values() for file in members.values())
+    summaries = _in_turn(state, needed, fresh, batch)
+    unwritten = {}
     tree: Tree[Scatter] = Tree()
     with named(nothing.schema):
-        for members in _groups(files):
-            key = digest(list(members.values()))
-            stored = state.manifest.groups.get(key, "")
-            if state.has(stored):
-                stored_groups[key] = stored
-                total = _total(state, {next(iter(members)): stored}, nothing)
-            else:
-                total = _total(state, members, nothing)
-                if len(members) > 2:
-                    stored_groups[key] = state.name_for(key)
-                    state.add_summary(stored_groups[key], replace(nothing, scatter=total))
+        for key, members in groups.items():
+            total = _total(members, summaries, nothing)
+            if len(members) > 2:
+                unwritten[stored_groups[key]] = replace(nothing, scatter=total)
+            if len(unwritten) == batch:
+                state.add_summaries(unwritten)
+                unwritten = {}
             tree = tree.push(total)
+        state.add_summaries(unwritten)
         return replace(nothing, scatter=tree.total() or nothing.scatter), stored_groups
+
+
+def _in_turn(
+    state: State, files: Iterator[str], fresh: Mapping[str, Accumulated], batch: int
+) -> Iterator[Accumulated]:
+    """Yield the summary in each file. Those that are not `fresh` are read a batch at a time."""
+    while some := list(islice(files, batch)):
+        read = state.read_summaries([file for file in some if file not in fresh])
+        yield from (fresh[file] if file in fresh else read[file] for file in some)
 
 
 def _groups(files: Mapping[str, str]) -> Iterator[dict[str, str]]:
@@ -178,11 +215,10 @@ def _groups(files: Mapping[str, str]) -> Iterator[dict[str, str]]:
         yield group
 
 
-def _total(state: State, files: Mapping[str, str], nothing: Accumulated) -> Scatter:
-    """Add up summaries. That of a vanished partition may be of other features, and is refused."""
+def _total(names: Iterable[str], summaries: Iterator[Accumulated], nothing: Accumulated) -> Scatter:
+    """Add up the next summaries. That of a vanished partition may be of other features."""
     total = None
-    for name, file in files.items():
-        summary = state.read_summary(file)
+    for name, summary in zip(names, summaries, strict=False):
         scatter = summary.scatter_aligned_with(nothing, f"The summary of {name}", "the model")
         total = scatter if total is None else total + scatter
     return total or nothing.scatter
