@@ -18,7 +18,7 @@ from streampca.fs.locations import Location, PathLike
 from streampca.jobs import project, row_statistics
 from streampca.jobs.fit import fit
 from streampca.jobs.partial_fit import RunningSums
-from streampca.jobs.write import Request, write
+from streampca.jobs.write import WriteOptions, write
 from streampca.report import markup
 from streampca.results.moments import Accumulated
 from streampca.store.model import read_model, save_model
@@ -298,7 +298,9 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         fitted, given = self.model_, self._checked(X)
         target = Location.of(path, storage_options or given.reading.storage_options)
-        request = Request(outliers=outliers, alpha=alpha, overwrite=overwrite, verbatim=verbatim)
+        request = WriteOptions(
+            outliers=outliers, alpha=alpha, overwrite=overwrite, verbatim=verbatim
+        )
         write(fitted, given, target, request, resources_of(self))
 
     def component_maps(self) -> Any:

@@ -89,7 +89,7 @@ def transform(**given: Any) -> None:
         if not given["outliers"]:
             call.refuse_flags(["alpha"], without="--outliers")
         fitted, data, target = call.model(), call.input(), call.target()
-        request, resources = call.build(job.Request), call.resources
+        request, resources = call.build(job.WriteOptions), call.resources
         with call.cluster():
             if given["dry_run"]:
                 call.show(job.estimate(fitted, data, target, request, resources), text.plan)

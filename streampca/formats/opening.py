@@ -23,6 +23,7 @@ from streampca.formats.format import REFUSED, File, Request
 from streampca.formats.listing import Listing, list_inputs
 from streampca.formats.objects import as_paths, is_delayed, is_frame, is_lazy, yields_batches
 from streampca.formats.sorting import by_content
+from streampca.fs.failures import is_about
 from streampca.fs.pool import at_once
 
 __all__ = [
@@ -48,10 +49,12 @@ _REMEMBERED = (
 )
 
 
-def open_source(given: Input) -> Source:
-    """Open data that is to be fitted afresh."""
+def open_source(given: Input, *, is_batch: bool = False) -> Source:
+    """Open data that is to be fitted afresh. If it `is_batch`, more rows follow."""
     reading = given.reading
-    source = with_preprocess(_open_input(given, Request(reading=reading)), reading)
+    source = with_preprocess(
+        _open_input(given, Request(reading=reading, is_batch=is_batch)), reading
+    )
     return with_feature_weights(source, reading.feature_weights)
 
 
@@ -91,9 +94,7 @@ def open_scores(given: Input, names: tuple[str, ...]) -> Source:
 
 def listed_input(given: Input) -> Input:
     """Return the input with any paths replaced by the files that they name."""
-    if paths := as_paths(given.data):
-        return replace(given, data=list_inputs(paths, given.reading.storage_options))
-    return given
+    return replace(given, data=_listed(given.data, given.reading))
 
 
 def is_stream(data: Any) -> bool:
@@ -106,6 +107,11 @@ def is_stream(data: Any) -> bool:
 def is_in_memory(data: Any) -> bool:
     """Tell whether results for this data are plain arrays in memory."""
     return not (is_lazy(data) or as_paths(data) or is_stream(data))
+
+
+def _listed(data: Any, reading: ReadOptions) -> Any:
+    paths = as_paths(data)
+    return list_inputs(paths, reading.storage_options) if paths else data
 
 
 def _reading_as_fitted(
@@ -143,8 +149,7 @@ def _open_data(data: Any, request: Request) -> Source:
     """Open paths, batches or one object, and choose the features."""
     if is_delayed(data):
         data = data.compute()
-    if paths := as_paths(data):
-        data = list_inputs(paths, request.reading.storage_options)
+    data = _listed(data, request.reading)
     if isinstance(data, Listing):
         return _open_listing(data, request)
     request.reading.refuse(
@@ -168,9 +173,11 @@ def _open_listing(listing: Listing, request: Request) -> Source:
     try:
         source = _open_files(listing.files, request)
     except (InputError, MissingExtraError) as error:
+        if isinstance(error.__cause__, ConnectionError):
+            raise
         # The suffixes were trusted so far. Only the file that is blamed is looked at first, so
         # that a mistyped option does not cost a read of every file.
-        blamed = [file for file in listing.files if str(error).startswith(str(file.location))]
+        blamed = [file for file in listing.files if is_about(error, file.location)]
         if list(map(by_content, blamed)) == blamed:
             raise
         source = _open_files(list(map(by_content, listing.files)), request)

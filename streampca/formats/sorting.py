@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from streampca.formats.format import REFUSED, File, Sample
@@ -25,7 +25,7 @@ _SIDECAR = re.compile(
     r".*\.(md|rst|pdf|html?|docx?|cff|log|err|ya?ml|toml|ini|cfg|xml|dvc|metadata|prj|sig"
     r"|py|pyc|ipynb|r|sh|sql|png|jpe?g|gif|svg|lock|done|tmp|_copying_)"
     r"|(.*[._-])?(meta(data)?|schema|config|manifest|info|stats|params|datapackage)\.json"
-    r"|readme.*\.txt|version|lock|manifest|makefile|slurm-.*\.out|thumbs\.db|~\$.*|.*_\$folder\$",
+    r"|readme.*\.txt|info|version|lock|manifest|makefile|slurm-.*\.out|thumbs\.db|~\$.*|.*_\$folder\$",
     re.IGNORECASE,
 )
 # Hidden folders in which tools keep drafts and copies of data.
@@ -42,6 +42,10 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif")
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 # A JSON document with more numbers than this is more likely a table than a description of one.
 _MOST_NUMBERS_IN_METADATA = 24
+_CHOOSE_FILES = (
+    "Choose the files with a glob such as 'folder/*.csv', or name each of them, or move this one "
+    "away."
+)
 _EMPTY = "has no rows (0 bytes), so data may be lost. Write it again or remove it."
 
 
@@ -57,6 +61,7 @@ def data_files(found: Sequence[File]) -> list[File]:
     kinds = {file.kind for file in chosen}
     chosen += [_refuse_hidden(file) for file in candidates if _is_hidden_data(file, kinds)]
     by_path = {file.location.path: file for file in chosen}
+    by_path = {path: _unless_copy(file, by_path) for path, file in by_path.items()}
     return [by_path[file.location.path] for file in found if file.location.path in by_path]
 
 
@@ -86,6 +91,20 @@ def is_marker(location: Location) -> bool:
     if _MARKER.fullmatch(location.name):
         return not location.is_folder()
     return location.name == "_temporary"
+
+
+def _unless_copy(file: File, others: Mapping[str, File]) -> File:
+    """Refuse a file that has the name of another with a further ending, such as x.npy.bak."""
+    path = file.location.path
+    stem = path.removesuffix("~") if path.endswith("~") else path.rpartition(".")[0]
+    original = others.get(stem)
+    if original is None or REFUSED in (file.kind, original.kind):
+        return file
+    return refused(
+        file,
+        f"may be a copy of {original.location.name}, whose rows would then count twice. "
+        f"{_CHOOSE_FILES}",
+    )
 
 
 def _is_empty_part(file: File) -> bool:
@@ -135,15 +154,14 @@ def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
             continue
         if known.kind == "text":
             texts.append(known)
+        elif known.kind == REFUSED and data:
+            chosen.append(refused(known, f"{known.problem} If it holds no rows: {_CHOOSE_FILES}"))
         else:
             chosen.append(known)
     # Text of several suffixes may be a file and its backup.
     if texts and not (data or chosen) and len(set(map(_suffix, texts))) == 1:
         return texts
-    problem = (
-        "may hold rows, but is not named like the data beside it. Choose the files with a glob "
-        "such as 'folder/*.csv', or name each of them, or move this one away."
-    )
+    problem = f"may hold rows, but is not named like the data beside it. {_CHOOSE_FILES}"
     return chosen + [refused(file, problem) for file in texts]
 
 

@@ -80,6 +80,11 @@ def changed_while_read(subject: object) -> InputError:
     )
 
 
+def is_about(error: StreamPCAError, subject: object) -> bool:
+    """Tell whether an error blames this file. Every message starts with the name of its subject."""
+    return str(error).startswith(str(subject))
+
+
 def without_credentials(text: str) -> str:
     """Remove the user, the password and the query from every URL in a text."""
     return _QUERY.sub(r"\1", _USER.sub("", text))

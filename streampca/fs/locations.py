@@ -6,7 +6,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, cast
@@ -15,8 +15,6 @@ from streampca.errors import InputError
 from streampca.fs.atomic import create_on_disk
 from streampca.fs.failures import changed_while_read, without_credentials
 from streampca.fs.paths import normal_path, resolve
-from streampca.fs.pool import REQUESTS_AT_ONCE as REQUESTS_AT_ONCE
-from streampca.fs.pool import at_once
 from streampca.fs.stores import protocol_of, store_of
 from streampca.fs.stores.remote_file import RemoteFile
 from streampca.fs.stores.store import Listed, Stat, Store
@@ -141,10 +139,6 @@ class Location:
             return os.listdir(self.path)
         return []
 
-    def children(self) -> list[Location]:
-        """Return what lies directly in a folder, which need not exist."""
-        return [self / name for name in self.names()]
-
     def open(self, cache: bool = True) -> IO[bytes]:
         """Open a file for reading. Without `cache`, a store is asked for no more than is read."""
         if not self.local:
@@ -179,12 +173,6 @@ class Location:
             return self.download(0, None)
         with self.open() as file:
             return file.read()
-
-    def read(self, ranges: Iterable[tuple[int, int]]) -> bytes:
-        """Return byte ranges of the file, joined."""
-        if self.local:
-            return b"".join(self.fs.cat_file(self.path, start, stop) for start, stop in ranges)
-        return b"".join(at_once(lambda span: self.download(*span), ranges))
 
     def write_bytes(self, data: bytes, durable: bool = True) -> None:
         """Write or replace a file, which appears whole or not at all."""

@@ -14,21 +14,20 @@ _Answer = TypeVar("_Answer")
 REQUESTS_AT_ONCE = 128
 
 
-def request_pool() -> ThreadPoolExecutor:
-    """Return this process's pool."""
-    return _pool_of(os.getpid())
-
-
 class Begun(Generic[_Answer]):
     """A call that goes on in the pool. It may itself wait for others."""
 
     def __init__(self, call: Callable[[], _Answer]) -> None:
         self._call = call
-        self._future: Future[_Answer] = request_pool().submit(call)
+        self._future: Future[_Answer] = _pool_of(os.getpid()).submit(call)
 
     def result(self) -> _Answer:
         """Wait for the answer. A call that no thread has taken up is made here: none is stuck."""
-        return self._call() if self._future.cancel() else self._future.result()
+        if self._future.cancel():
+            answer = self._call()
+            self._future = Future()
+            self._future.set_result(answer)
+        return self._future.result()
 
     def abandon(self) -> None:
         """Drop the call, or if it is under way wait for its end, whatever that is."""
@@ -65,5 +64,5 @@ def at_once(
 
 @cache
 def _pool_of(process: int) -> ThreadPoolExecutor:
-    """Make a pool for each process, since a forked one inherits a pool but not its threads."""
+    """Return this process's pool. A forked process inherits a pool but not its threads."""
     return ThreadPoolExecutor(REQUESTS_AT_ONCE, "streampca-request")

@@ -42,7 +42,7 @@ _MOST_HELD_FOR_STORE, _MOST_HELD_FOR_DISK = 128 << 20, 8 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class WriteOptions:
     """What to write, beside the scores or instead of them."""
 
     inverse: bool = False
@@ -77,7 +77,7 @@ class Written:
 
 
 def write(
-    fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
+    fitted: FittedModel, given: Input, target: Location, request: WriteOptions, resources: Resources
 ) -> dict[str, Any]:
     """Write the results for every row to the target, and return what to tell the user."""
     row_map = _row_map(fitted, given, target, request)
@@ -134,7 +134,7 @@ def write(
 
 
 def estimate(
-    fitted: FittedModel, given: Input, target: Location, request: Request, resources: Resources
+    fitted: FittedModel, given: Input, target: Location, request: WriteOptions, resources: Resources
 ) -> dict[str, Any]:
     """Return what `write` would take, without reading any rows."""
     row_map = _row_map(fitted, given, target, request)
@@ -144,7 +144,7 @@ def estimate(
     return found | {"memory": max(found["memory"], sink.finish_memory)}
 
 
-def _row_map(fitted: FittedModel, given: Input, target: Location, request: Request) -> RowMap:
+def _row_map(fitted: FittedModel, given: Input, target: Location, request: WriteOptions) -> RowMap:
     """Open the input for the results that were asked for."""
     sink_class = sink_for(target)
     if request.inverse and (request.outliers or request.statistics):
@@ -160,7 +160,7 @@ def _row_map(fitted: FittedModel, given: Input, target: Location, request: Reque
 
 
 def _sink_and_step(
-    row_map: RowMap, target: Location, request: Request, resources: Resources
+    row_map: RowMap, target: Location, request: WriteOptions, resources: Resources
 ) -> tuple[Sink, Step[Written]]:
     """Make the sink, and size the pass for it. The step's fold is still to be given."""
     source, sink_class = row_map.source, sink_for(target)

@@ -148,14 +148,14 @@ def holds(kind: str, location: Location) -> bool:
 
 def replacing(kind: str, target: Location) -> OutputFile:
     """Return an output that replaces an earlier file of its kind, and nothing else."""
-    output = OutputFile(location=target, is_ours=partial(_may_replace, kind))
+    output = OutputFile(location=target, is_ours=partial(_refuse_unless_of_kind, kind))
     if target.local:  # an upload leaves nothing behind, so the check before it appears will do
         output.check()
     return output
 
 
-def _may_replace(kind: str, target: Location) -> bool:
-    """Allow a file of this kind, or an empty one, such as `tempfile` makes to reserve a name."""
+def _refuse_unless_of_kind(kind: str, target: Location) -> bool:
+    """Pass a file of this kind, or an empty one, such as `tempfile` makes to reserve a name."""
     with explain_write_errors(target):
         if holds(kind, target) or not target.stat()[0]:
             return True

@@ -60,5 +60,5 @@ def test_ranges_from_a_server_that_ignores_them():
     publish(X, 1e9)
     whole = Path("site/data/x.npy").read_bytes()
     with web_server("site") as site:
-        found = Location.of(f"{site}/data/x.npy").read([(0, 9), (200, 300)])
-    assert found == whole[:9] + whole[200:300]
+        found = Location.of(f"{site}/data/x.npy").download(200, 300)
+    assert found == whole[200:300]

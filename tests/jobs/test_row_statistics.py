@@ -15,7 +15,7 @@ from streampca.engine.resources import Resources
 from streampca.fs.locations import Location
 from streampca.jobs.project import scoring
 from streampca.jobs.sample import sample
-from streampca.jobs.write import Request, write
+from streampca.jobs.write import WriteOptions, write
 from tests.reference import correlated
 
 X = correlated(500, 4)
@@ -44,7 +44,7 @@ def fitted():
 
 
 def test_it_is_written(fitted):
-    request = Request(outliers=True, statistics=("distance",))
+    request = WriteOptions(outliers=True, statistics=("distance",))
     write(fitted, Input.of(X), Location.of("scores.parquet"), request, Resources())
     table = pd.read_parquet("scores.parquet")
     assert list(table) == ["pc1", "pc2", "t2", "q", "outlier", "far", "distance"]

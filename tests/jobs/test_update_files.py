@@ -182,7 +182,7 @@ def test_summaries_of_version_1_are_made_again_once():
     assert streampca.update("state", "events", pca).changes_.read == 0
 
 
-def test_a_column_that_version_1_passed_over_is_used_once_every_partition_can_be_read(caplog):
+def test_a_column_that_version_1_passed_over_stays_out(caplog):
     write_day(1, rows(1)), write_day(2, rows(2))
     pca = streampca.update("state", streampca.open("events", exclude=["d"]), PCA(2))
     as_version_1("state")
@@ -190,6 +190,4 @@ def test_a_column_that_version_1_passed_over_is_used_once_every_partition_can_be
     streampca.update("state", "events", pca, keep_deleted=True)
     assert_right(pca, np.vstack([rows(1), rows(2)])[:, :3], any_signs=True)
     assert "a fresh fit now chooses others: 4 features (a, b, c, d)" in caplog.text
-    assert_right(streampca.update("state", "events", pca), rows(2))
-    with pytest.raises(StreamPCAError, match="summary of day=1"):
-        streampca.update("state", "events", pca, keep_deleted=True)
+    assert_right(streampca.update("state", "events", pca), rows(2)[:, :3], any_signs=True)

@@ -21,7 +21,7 @@ from streampca.fs.pool import REQUESTS_AT_ONCE
 
 # Ranges this close are fetched as one. The bytes between them cost less than a request would.
 _NEIGHBOUR_BYTES = 128 << 10
-# For a reader outside a task, such as one that fetches footers.
+# For a reader outside a task, such as one that fetches footers, or in one with no room set.
 _DEFAULT_ROOM = 32 << 20
 
 _active: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
@@ -39,7 +39,7 @@ def fetch_each(wanted: Sequence[Wanted], *, absent_ok: bool = False) -> Iterator
     with ExitStack() as stack:
         ahead = _active.get()
         if ahead is None or not ahead.expects(wanted):
-            room = ahead.room if ahead else _DEFAULT_ROOM
+            room = ahead.room if ahead and ahead.room else _DEFAULT_ROOM
             ahead = stack.enter_context(closing(ReadAhead([wanted], room)))
         for each in wanted:
             with ahead.take(each, absent_ok) as fetched:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from streampca.fs.locations import Location
-from streampca.fs.pool import request_pool
+from streampca.fs.pool import Begun
 
 # At a store's 80 MB/s for each connection, this takes about as long as the wait for it.
 REQUEST_BYTES = 4 << 20
@@ -21,17 +21,14 @@ class Request:
     stop: int
     whole: bool = False  # whether it is for all of the file, and `stop` only a guess
     readers: int = 0  # how many reads still need it
-    reply: Future[bytes] | None = None
+    reply: Begun[bytes] | None = None
 
     @property
     def nbytes(self) -> int:
         return self.stop - self.start
 
-    def send(self) -> Future[bytes]:
+    def send(self) -> Begun[bytes]:
         """Start the request in the background."""
         stop = None if self.whole else self.stop
-        self.reply = request_pool().submit(self.location.download, self.start, stop)
+        self.reply = Begun(partial(self.location.download, self.start, stop))
         return self.reply
-
-
-download = Location.download

@@ -51,10 +51,7 @@ def may_pass(error: BaseException) -> bool:
     """Tell whether an error is of the link or of a busy server, and not the server's answer."""
     if isinstance(error, LinkError | StreamPCAError):
         return False
-    if status := status_of(error):
-        return status in _PASSING_STATUSES or "RequestTimeout" in str(error.__cause__)
-    names = " ".join(kind.__name__ for kind in type(error).__mro__)
-    return bool(_LINK_ERROR.search(names)) and not _CERTIFICATE_ERROR.search(names)
+    return _is_of_the_link(error) or status_of(error) in _PASSING_STATUSES
 
 
 def status_of(error: BaseException) -> int | None:
@@ -70,9 +67,14 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
+def _is_of_the_link(error: BaseException) -> bool:
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    return bool(_LINK_ERROR.search(names)) and not _CERTIFICATE_ERROR.search(names)
+
+
 def _in_words(error: Exception) -> str:
-    if status := status_of(error):
-        return f"the server's status {status}"
+    if not _is_of_the_link(error):
+        return f"the server's status {status_of(error)}"
     if any("Timeout" in kind.__name__ for kind in type(error).__mro__):
         return "a stalled connection"
     return str(error) or type(error).__name__

@@ -58,6 +58,7 @@ class WebStore(Store):
             return retried(sync, self.fs.loop, self._get, path, start, stop)
 
     async def _get(self, url: str, start: int, stop: int | None) -> Reply:
+        """Upstream: fsspec's own read hides the headers, so this uses its session and options."""
         options = dict(self.fs.kwargs)
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
         if start or stop:

@@ -1,4 +1,4 @@
-"""Which features an update works with: the state folder's, or those that a fresh fit chooses."""
+"""Which features an update works with: the state folder's, or in a new one a fresh fit's."""
 
 from dataclasses import dataclass
 
@@ -21,19 +21,17 @@ class Features:
 
     schema: Schema
     version: int = FORMAT_VERSION  # the format version whose rules chose them
-    as_before: bool = True  # whether they are those of the last model, in the same order
 
 
 def choose_features(
     state: State, ledger: Ledger, given: Input, previous: FittedModel | None
 ) -> Features:
-    """Keep the state's features, unless older rules chose them and the present ones differ."""
+    """Keep the state's features. Where older rules chose them, say if the present ones differ."""
     stored = previous.schema if previous else _of_a_summary(state)
     version = state.manifest.features_version
     if stored is not None and version == FORMAT_VERSION:
         return Features(schema=stored)
-    chosen = ledger.chosen()
-    readable = ledger.readable(chosen)
+    readable = ledger.readable(ledger.chosen())
     if stored is not None and not readable:
         return Features(schema=stored, version=version)
     if not readable:
@@ -41,21 +39,16 @@ def choose_features(
     source = open_source(input_of(given, readable))
     source.log_notes()
     if stored is None:
-        return Features(schema=source.schema, as_before=False)
+        return Features(schema=source.schema)
     try:
         order = align(source.schema, stored, source.name, "the stored model", to_add=True)
     except InputError:
-        difference = (
-            f"{state.folder}: an earlier release chose {_in_words(stored)}, and a fresh fit now "
-            f"chooses others: {_in_words(source.schema)}."
-        )
-        if len(readable) == len(chosen):
-            log.warning("%s The model has those from now on.", difference)
-            return Features(schema=source.schema, as_before=False)
         log.warning(
-            "%s The model keeps the earlier ones while it holds partitions that cannot be read "
-            "again. To change now, start a new state folder.",
-            difference,
+            "%s: keeps the %s that an earlier release chose, but a fresh fit now chooses others: "
+            "%s. To change to those, start a new state folder.",
+            state.folder,
+            _in_words(stored),
+            _in_words(source.schema),
         )
         return Features(schema=stored, version=version)
     # The fresh schema also knows the units and the dimensions of the rows.

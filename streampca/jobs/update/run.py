@@ -84,7 +84,7 @@ def update(
             size = partitions_in_pass(schema, options.missing, resources)
             moments, groups = merge_stored(state, files, nothing, fresh=fresh, most_held=size)
             fitted = fit_moments(moments, options, resources, passes=int(changes.read > 0))
-            if previous and features.as_before:
+            if previous:
                 fitted, axes = _with_signs_of(previous, fitted)
                 changes = replace(changes, axes=axes)
             model_file = state.name_for(key)
