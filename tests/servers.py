@@ -1,5 +1,7 @@
 """Real servers on loopback."""
 
+import asyncio
+import base64
 import os
 import socket
 import subprocess
@@ -116,3 +118,57 @@ def dask_processes(env=None, workers=2):
         with Client(address, timeout=60, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=60)
         yield scheduler, address
+
+
+@contextmanager
+def ranged_web_server(folder, tls=None):
+    """Yields the address of aiohttp's file server, which has ETags, ranges and indexes."""
+    from aiohttp import web
+
+    application, loop, port = web.Application(), asyncio.new_event_loop(), free_port()
+    application.router.add_static("/", os.path.abspath(folder), show_index=True)
+    runner = web.AppRunner(application, shutdown_timeout=0.01)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start())
+    serving = threading.Thread(target=loop.run_forever, daemon=True)
+    serving.start()
+    try:
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        serving.join()
+        loop.close()
+
+
+@contextmanager
+def azure_server(folder):
+    """Yields the storage options of an Azurite with the container "bucket"."""
+    import adlfs
+
+    port, key = free_port(), base64.b64encode(SECRET.encode()).decode()
+    words = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), "--silent"]
+    words += ["--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry"]
+    with running(words, folder, {"AZURITE_ACCOUNTS": f"madeup:{key}"}):
+        wait_until(lambda: not socket.create_connection(("127.0.0.1", port)).close())
+        endpoint = f"http://127.0.0.1:{port}/madeup"
+        options = {
+            "connection_string": "DefaultEndpointsProtocol=http;AccountName=madeup;"
+            f"AccountKey={key};BlobEndpoint={endpoint};"
+        }
+        adlfs.AzureBlobFileSystem(**options).mkdir("bucket")
+        yield options
+
+
+@contextmanager
+def google_server(folder):
+    """Yields the storage options of a gcp-storage-emulator with the bucket "bucket"."""
+    # Without these, gcsfs may ask the machine's metadata server, and Google about the bucket.
+    os.environ["GCSFS_NO_TELEMETRY"] = os.environ["NO_GCE_CHECK"] = "true"
+    os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+    assert "gcsfs" not in sys.modules or "Extended" not in repr(sys.modules["gcsfs"].GCSFileSystem)
+    port = free_port()
+    words = ["gcp-storage-emulator", "start", "--host", "127.0.0.1", "--port", str(port)]
+    with running([*words, "--in-memory", "--default-bucket", "bucket"], folder):
+        wait_until(lambda: not socket.create_connection(("127.0.0.1", port)).close())
+        yield {"token": "anon", "project": "made-up", "endpoint_url": f"http://127.0.0.1:{port}"}

@@ -194,8 +194,8 @@ def _is_never_data(file: File) -> bool:
     name = file.location.name
     if file.kind == "zarr":  # a folder, and so judged with the other hidden folders
         return False
-    if file.kind and name.startswith("_"):  # such as _old.csv, which is judged likewise
-        return file.kind == REFUSED or not file.size
+    if file.kind and file.size and name.startswith("_"):  # such as _old.csv: judged likewise
+        return False
     return _is_hidden(name) or (not file.kind and _MARKER.fullmatch(name) is not None)
 
 

@@ -4,7 +4,6 @@ Delta, Hudi, Iceberg and Spark's streaming sink keep superseded and uncommitted 
 live ones, and only their logs tell which is which.
 """
 
-import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -70,7 +69,8 @@ def _folders_to_search(files: Sequence[File]) -> list[Location]:
     return [
         replace(start, path=path, shown=path if start.local else start.fs.unstrip_protocol(path))
         for path, start in folders.items()
-        if start.local or not hive.split_key(posixpath.basename(path))
+        # The scheme of a web address is no folder.
+        if start.local or not (path.endswith((":", ":/")) or hive.split_key(path.split("/")[-1]))
     ]
 
 

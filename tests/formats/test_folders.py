@@ -330,3 +330,15 @@ def test_scores_that_were_not_all_copied_into_a_store_are_refused():
         for path in (url, f"{url}/day=1", f"{url}/**/*.parquet"):
             with pytest.raises(StreamPCAError, match="has not finished writing"):
                 rows_read(streampca.open(path, storage_options=options))
+
+
+@pytest.mark.parametrize(
+    ("kind", "other"),
+    [("parquet", "a.parquet.bak"), ("npy", "a.npy~"), ("zarr", "a.zarr.old"), ("csv", "_b.csv")],
+)
+def test_a_copy_or_a_hidden_file_beside_the_data_is_refused(kind, other):
+    write(f"in/a.{kind}", X)
+    write(f"copy.{kind}", X).rename(f"in/{other}")
+    for data in ("in", "in/*"):
+        with pytest.raises(StreamPCAError, match=f"{other}: (may be a copy|looks like data)"):
+            rows_read(data)

@@ -16,6 +16,7 @@ import zarr
 import streampca
 from streampca import PCA, StreamPCAError
 from streampca.fs.locations import Location
+from streampca.fs.stores import retries
 from streampca.store.manifest import Manifest
 from streampca.store.state import State
 from tests.engine.test_survival import Counted
@@ -143,7 +144,8 @@ def test_separate_processes_fit_and_transform_through_the_cli(store, options, ur
         np.testing.assert_allclose(scores, centred(X) @ pca.components_.T, atol=1e-12)
 
 
-def test_a_server_that_goes_away_is_an_error_and_never_fill_values():
+def test_a_server_that_goes_away_is_an_error_and_never_fill_values(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES_SECONDS", (0.0,))
     with s3_server("s3") as (server, options):
         s3fs.S3FileSystem(**options).put(
             save_zarr("x.zarr", X, (10, 6)), "bucket/x.zarr", recursive=True

@@ -147,6 +147,8 @@ class Store:
 def stat_from(info: Mapping[str, Any]) -> Stat:
     """Read what a store says of a file. The stamp ends in "-" if that is only the size."""
     version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    if version == info.get("etag"):  # Azure leaves out the quotes in listings
+        version = version.strip('"')
     return info["size"], f"{info['size']}-{version}"
 
 
