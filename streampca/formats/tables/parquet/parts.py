@@ -28,9 +28,8 @@ _BATCH_BYTES = 4 << 20  # long enough that the work for each column does not sho
 _EMPTY_READER_BYTES = 4096
 # Arrow takes about a kilobyte for each column of each small file that it holds.
 _MOST_JOINED_CHUNKS, _CHUNK_BYTES = 2000, 1024
-# A row group is shared among parts if it is a third of the input, large enough to repay that, and
-# has so many columns that the work on its rows outweighs decoding them.
-_MOST_SHARED_GROUPS, _LEAST_SHARED_BYTES, _FEWEST_SHARED_COLUMNS = 3, 16 << 20, 128
+# A row group is shared among parts if it is a third of the input, and large enough to repay that.
+_MOST_SHARED_GROUPS, _LEAST_SHARED_BYTES = 3, 16 << 20
 # Each share parses the footer, and from a store it waits for a round trip.
 _FEWEST_SHARES, _SHARE_BYTES = 4, 64 << 20
 
@@ -125,13 +124,14 @@ class Cutter:
             )
 
     def _is_worth_sharing(self, groups: RowGroups) -> bool:
-        rows, width = groups.rows[0], len(self.names)
-        if self._plain_dtype is None or len(groups.rows) > 1 or width < _FEWEST_SHARED_COLUMNS:
+        if self._plain_dtype is None or len(groups.rows) > 1:
             return False
+        (rows,) = groups.rows
         # Each running part is planned with all of it, and two of them should fit.
-        fits = _LEAST_SHARED_BYTES <= rows * self.selection.row_bytes <= 3 * self.sizing.room
+        fits = self._shared_memory(rows) <= 3 * self.sizing.room
+        is_large = rows * self.selection.row_bytes >= _LEAST_SHARED_BYTES
         is_long = rows > 2 * max(self._part_rows, self.sizing.block_rows)
-        return fits and is_long and _MOST_SHARED_GROUPS * rows >= self.input_rows
+        return fits and is_large and is_long and _MOST_SHARED_GROUPS * rows >= self.input_rows
 
     def _shared(self, group: RowGroups, member: Member) -> Iterator[Part]:
         """Cut one row group into parts. None names bytes ahead, as another may fetch them."""
@@ -159,11 +159,15 @@ class Cutter:
                     rows=slice(start, stop),
                 ),
                 nbytes=(stop - start) * row_bytes,
-                # A share's bytes may be fetched, and a column is decoded through some copies.
-                memory=member.footer.memory + rows * row_bytes * (width + length + 4) // width,
+                memory=member.footer.memory + self._shared_memory(rows),
                 rows=stop - start,
                 folder=member.folder,
             )
+
+    def _shared_memory(self, rows: int) -> int:
+        """Count the values, the fetched bytes of one share, and a few copies of one column."""
+        nbytes = rows * self.selection.row_bytes
+        return nbytes + min(nbytes // _FEWEST_SHARES, 2 * _SHARE_BYTES) + 4 * 8 * rows
 
     def _columns_at_once(self, column_bytes: int) -> int:
         """Return for how many of the columns there may be a reader at one time.
