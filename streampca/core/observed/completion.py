@@ -9,10 +9,12 @@ import numpy as np
 from streampca.core.model.model import Model
 from streampca.core.observed.posterior import Posterior, clear_gaps
 from streampca.core.observed.small_systems import batch_length
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, cached_rows
 
 # The noise counts as at least this share of the total variance: its rounding is no smaller.
 LEAST_NOISE = 1e-22
+# A batch of rows is copied several times, and all the copies must fit in about a tile's room.
+_BATCHES_IN_TILE = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,7 +54,8 @@ class Completion:
     def posteriors(self, centred: Array, gaps: Array) -> Iterator[tuple[Array, Posterior]]:
         """Yield the positions of the rows that have gaps, in batches, with their posterior."""
         with_gaps = np.flatnonzero((gaps & self.used).any(axis=1))
-        step = batch_length(len(self._loadings))
+        count, width = self._loadings.shape
+        step = max(min(batch_length(count), cached_rows(width)) // _BATCHES_IN_TILE, 1)
         for start in range(0, len(with_gaps), step):
             rows = with_gaps[start : start + step]
             values, observed = centred[rows] / self.model.scale, ~gaps[rows] & self.used
