@@ -77,6 +77,11 @@ def plan(result: Result) -> list[str]:
         lines.append(f"Passes: {result['passes']}, or more if accuracy needs them")
     else:
         lines.append(f"Passes: {result['passes']}")
+    if result.get("kept_in_memory") or result.get("kept_on_scratch"):
+        lines.append(
+            f"Kept between passes: {format_bytes(result['kept_in_memory'])} in memory, "
+            f"{format_bytes(result['kept_on_scratch'])} on scratch disk"
+        )
     return [
         *lines,
         f"Tasks: {result['tasks']:,}, {result['tasks_at_once']:,} at once in a process",

@@ -293,6 +293,8 @@ def test_the_commands_fit_store_and_score(data, fitted, cli):
     np.save("x.npy", data[1])
     fit = ["fit", "x.npy", "-k", 5, "--missing", "model", "-o", "m.npz"]
     assert json.loads(cli(*fit, "--dry-run", "--json").stdout)["solver"] == "em"
+    np.savetxt("x.csv", data[1], delimiter=",")
+    assert "Kept between passes: " in cli("fit", "x.csv", *fit[2:], "--dry-run").stdout
     assert "Gaps modelled" in cli(*fit).stdout
     cli("report", "m.npz", "x.npy", "-o", "r.html")
     cli("transform", "m.npz", "x.npy", "-o", "s.npy")
