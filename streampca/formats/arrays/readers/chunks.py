@@ -6,9 +6,10 @@ decompressing it. h5py reads and decompresses under one lock.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -25,10 +26,16 @@ from streampca.formats.arrays.boxes import (
     overlap,
     shape_of,
 )
+from streampca.formats.arrays.readers.codecs import Decoder
 from streampca.formats.arrays.readers.places import Places
 from streampca.formats.arrays.readers.reader import Reader
+from streampca.formats.arrays.readers.small_files import BATCH_BYTES, SMALL_FILE_BYTES, try_to_fill
 from streampca.formats.arrays.readers.stacks import ChunkLayout, StackFiller, reads_for
+from streampca.fs.failures import explain_read_errors
 from streampca.fs.fetch.wanted import Wanted
+
+# Decodes some chunks into the rows of a stack, and returns those that are absent.
+Fill = Callable[[Array, Sequence[Index]], list[Index]]
 
 # Chunks that lie side by side are decoded as a stack and arranged by one copy, up to this size.
 # A larger box is put together chunk by chunk, so that it is not held twice.
@@ -58,6 +65,8 @@ class ChunkReader(Reader):
         chunk_bytes = self.layout.chunk_bytes
         box_bytes = prod(shape_of(box)) * self.layout.dtype.itemsize
         stored_bytes = chunk_bytes if self.codecs else 0
+        if chunk_bytes <= SMALL_FILE_BYTES:  # they are read in batches, and joined
+            stored_bytes += 2 * min(box_bytes, BATCH_BYTES)
         if not self._is_stacked(box):
             return box_bytes + chunk_bytes + stored_bytes
         # The next box may begin inside a chunk, and so touch one more.
@@ -71,13 +80,13 @@ class ChunkReader(Reader):
         return SharedBand.of(self.within(band), band)
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        with self.filler(self._steps(boxes)) as filler, borrowed() as held, borrowed() as joined:
+        with self.filler(self._steps(boxes)) as fill, borrowed() as held, borrowed() as joined:
             stack, cover = np.empty((0, 0), np.uint8), []
             absent: list[Index] = []
             for box in boxes:
                 if not self._is_stacked(box):
                     cover = []
-                    yield self._chunk_by_chunk(box, filler, held, joined)
+                    yield self._chunk_by_chunk(box, fill, held, joined)
                     continue
                 last_stack, last_cover, cover = stack, cover, chunks_in(box, self.layout.chunks)
                 stack = held.take((len(cover), self.layout.chunk_bytes), np.uint8)
@@ -85,7 +94,7 @@ class ChunkReader(Reader):
                 if kept:
                     stack[0] = last_stack[-1]
                 absent = [index for index in absent[-1:] if index in cover[:kept]]
-                absent += filler.fill(stack[kept:], cover[kept:])
+                absent += fill(stack[kept:], cover[kept:])
                 yield self.values_of(box, stack, box, absent, joined)
 
     def values_of(
@@ -96,8 +105,26 @@ class ChunkReader(Reader):
         return masked_at([overlap(box, index, self.layout.chunks)[1] for index in absent], values)
 
     @contextmanager
-    def filler(self, steps: Sequence[Sequence[Index]]) -> Iterator[StackFiller]:
+    def filler(self, steps: Sequence[Sequence[Index]]) -> Iterator[Fill]:
         """Start fetching, and give what decodes the chunks of these steps, in their order."""
+        if self.layout.chunk_bytes <= SMALL_FILE_BYTES and self.places.are_files_on_disk:
+            with explain_read_errors(self.name):
+                decoder = Decoder(self.codecs)
+            yield partial(self._fill_from_small_files, decoder)
+        else:
+            with self._fetching(steps) as fill:
+                yield fill
+
+    def _fill_from_small_files(
+        self, decoder: Decoder, stack: Array, indexes: Sequence[Index]
+    ) -> list[Index]:
+        if try_to_fill(stack, self.places.paths(indexes), decoder):
+            return []
+        with self._fetching([indexes]) as fill:
+            return fill(stack, indexes)
+
+    @contextmanager
+    def _fetching(self, steps: Sequence[Sequence[Index]]) -> Iterator[Fill]:
         with borrowed() as buffer:
             filler = StackFiller(
                 reads_for(steps, self.places, self._joined_bytes),
@@ -108,7 +135,7 @@ class ChunkReader(Reader):
                 buffer=buffer,
             )
             with closing(filler):
-                yield filler
+                yield filler.fill
 
     @property
     def _joined_bytes(self) -> int | None:
@@ -137,14 +164,14 @@ class ChunkReader(Reader):
                 last_cover = []
         return steps
 
-    def _chunk_by_chunk(self, box: Box, filler: StackFiller, held: Buffer, joined: Buffer) -> Array:
+    def _chunk_by_chunk(self, box: Box, fill: Fill, held: Buffer, joined: Buffer) -> Array:
         layout, shape = self.layout, shape_of(box)
         values = joined.take(shape, layout.dtype, layout.chunks[-1] < min(_NARROW_CHUNK, shape[-1]))
         stack = held.take((1, layout.chunk_bytes), np.uint8)
         chunk, absent = layout.as_chunk(stack[0]), []
         for index in chunks_in(box, layout.chunks):
             in_chunk, in_box = overlap(box, index, layout.chunks)
-            if filler.fill(stack, [index]):
+            if fill(stack, [index]):
                 absent.append(in_box)
             values[in_box] = chunk[in_chunk]
         return masked_at(absent, values)

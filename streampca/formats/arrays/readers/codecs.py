@@ -9,6 +9,8 @@ import numpy as np
 
 from streampca.core.tiles import Array
 
+# What compression can add to a chunk that does not compress.
+SLACK_BYTES = 4096
 _DECODE_IN_PLACE = ("zstd", "blosc")
 # Put at the end of a buffer, and still there after decoding a chunk that is too short.
 _END_MARK = b"\x9e\x37\x79\xb9\x7f\x4a\x7c\x15"
@@ -43,6 +45,14 @@ class Decoder:
                 raw = codec.decode(raw)
         if raw is not out:
             out[:] = _as_bytes(raw, len(out))
+
+    def decode_each_into(self, chunks: Sequence[bytes], stack: Array) -> None:
+        """Decode a chunk into each row. Frames of zstd can be joined and decoded by one call."""
+        if [codec.codec_id for codec in self._codecs] == ["zstd"]:
+            self.decode_into(b"".join(chunks), stack.reshape(-1))
+            return
+        for raw, row in zip(chunks, stack, strict=True):
+            self.decode_into(raw, row)
 
 
 def check_length(length: int, expected: int) -> None:

@@ -13,6 +13,7 @@ from streampca.fs.locations import Location
 _PAGE_BYTES = 16 << 10
 # A request for this much takes hardly longer than one for a byte, and holds most headers whole.
 _LEAST_AHEAD_BYTES = 256 << 10
+_BEHIND_BYTES = 64 << 10  # what belongs together is not always read in its order
 # A parser that keeps going forward gets twice as much each time, up to this.
 _MOST_AHEAD_BYTES = 8 << 20
 KEPT_BYTES = 2 * _MOST_AHEAD_BYTES
@@ -68,7 +69,7 @@ class _Paged(Fetched):
         ahead = max(2 * self._ahead if goes_on else 0, _LEAST_AHEAD_BYTES)
         self._ahead = min(ahead, _MOST_AHEAD_BYTES)
         self._last_stop = start + min(max(length, self._ahead), _MOST_AHEAD_BYTES)
-        self._fetch([(start, self._last_stop)])
+        self._fetch([(max(start - _BEHIND_BYTES, 0), self._last_stop)])
 
 
 def _nodes_below(data: memoryview) -> list[Range]:

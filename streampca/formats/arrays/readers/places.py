@@ -26,6 +26,15 @@ class Places(ABC):
     def wanted(self, indexes: Sequence[Index]) -> list[Wanted | None]:
         """Name the bytes of each chunk, or None for one that is known to be absent."""
 
+    @property
+    def are_files_on_disk(self) -> bool:
+        """Whether each chunk is a local file of its own."""
+        return False
+
+    def paths(self, indexes: Sequence[Index]) -> list[str]:
+        """Return the path of each chunk, where they are files of their own."""
+        raise NotImplementedError
+
     def describe(self, index: Index) -> str:
         """Word a chunk for a message."""
         return f"chunk {list(index)}"

@@ -115,8 +115,8 @@ class _Decoded:
         while share := self._take_share():
             rows, outcome = share
             try:
-                with reader.filler([self._indexes[rows]]) as filler:
-                    outcome.set_result(filler.fill(self.stack[rows], self._indexes[rows]))
+                with reader.filler([self._indexes[rows]]) as fill:
+                    outcome.set_result(fill(self.stack[rows], self._indexes[rows]))
             except BaseException as error:
                 self.has_failed = True
                 outcome.set_exception(error)

@@ -12,15 +12,12 @@ import numpy as np
 
 from streampca.core.tiles import Array, Buffer
 from streampca.formats.arrays.boxes import Box, Index, grid_of, shape_of
-from streampca.formats.arrays.readers.codecs import Decoder, check_length
+from streampca.formats.arrays.readers.codecs import SLACK_BYTES, Decoder, check_length
 from streampca.formats.arrays.readers.places import Places
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.fetch.ahead import fetch_each
 from streampca.fs.fetch.fetched import Fetched
 from streampca.fs.fetch.wanted import Wanted
-
-# What compression can add to a chunk that does not compress.
-_SLACK_BYTES = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +180,7 @@ class StackFiller:
         raw: Any = fetched.held(start, stop)
         if raw is None:
             # Sizes vary from chunk to chunk; the largest is asked for at once.
-            raw = self._buffer.take((max(stop - start, len(out) + _SLACK_BYTES),), np.uint8)
+            raw = self._buffer.take((max(stop - start, len(out) + SLACK_BYTES),), np.uint8)
             raw = raw[: stop - start]
             fetched.read_into(start, raw)
         self._decoder.decode_into(raw, out)

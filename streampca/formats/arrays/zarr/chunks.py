@@ -87,6 +87,14 @@ class _ChunkFiles(Places):
     def wanted(self, indexes: Sequence[Index]) -> list[Wanted | None]:
         return [self._wanted(self.files.key(index)) for index in indexes]
 
+    @property
+    def are_files_on_disk(self) -> bool:
+        return self.files.folder.local
+
+    def paths(self, indexes: Sequence[Index]) -> list[str]:
+        folder, key = self.files.folder.path, self.files.key
+        return [f"{folder}/{key(index)}" for index in indexes]
+
     def describe(self, index: Index) -> str:
         return f"chunk {self.files.key(index)}"
 

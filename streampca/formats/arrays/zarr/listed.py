@@ -14,7 +14,7 @@ from streampca.fs.fetch.ahead import fetch_each
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 
-_METADATA = re.compile(r"(^|/)(zarr\.json|\.zarray|\.zgroup|\.zattrs)$")
+_METADATA = re.compile(r"(^|/)(zarr\.json|\.zarray|\.zgroup|\.zattrs|\.zmetadata)$")
 # The first chunk of an array of one dimension, or of none, is mostly all of a coordinate.
 _FIRST_LABELS = re.compile(r"(^|/)(?!c/|\d+/)[^/]+/(c|c/0|0)$")
 _MOST_LABEL_BYTES = 256 << 10
@@ -125,10 +125,9 @@ def _needed_on_opening(members: Members) -> list[str]:
     labels = filter(_FIRST_LABELS.search, members)
     keys, total = [], 0
     for key in [*metadata, *(key for key in labels if members[key][0] <= _MOST_LABEL_BYTES)]:
-        total += members[key][0]
-        if len(keys) == _MOST_FILES or total > _MOST_BYTES:
-            break
-        keys.append(key)
+        if len(keys) < _MOST_FILES and total + members[key][0] <= _MOST_BYTES:
+            keys.append(key)
+            total += members[key][0]
     return keys
 
 
