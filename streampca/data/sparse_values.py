@@ -33,12 +33,19 @@ def csr_block(data: Array, indices: Array, starts: Array, width: int) -> Any:
         data = data.astype(np.promote_types(data.dtype, np.float32).newbyteorder("="))
     narrow = np.int32 if starts[-1] < 2**31 else np.int64
     structure = (indices.astype(narrow, copy=False), starts.astype(narrow, copy=False))
-    block = sparse.csr_array((data, *structure), shape=(len(starts) - 1, width))
+    block = sparse.csr_array(
+        tuple(map(_unattached, (data, *structure))), shape=(len(starts) - 1, width)
+    )
     if not block.has_canonical_format:
         wide = np.promote_types(data.dtype, np.int64) if data.dtype.kind != "b" else data.dtype
         block = sparse.csr_array((data.astype(wide), *map(np.array, structure)), block.shape)
         block.sum_duplicates()
     return block
+
+
+def _unattached(array: Array) -> Array:
+    """Return the same memory as an array of its own. SciPy copies a view of a much larger one."""
+    return np.frombuffer(array, array.dtype) if array.flags.c_contiguous else array
 
 
 def check_starts(starts: Array, length: int, indices: int, values: int, name: str) -> None:

@@ -53,6 +53,11 @@ class StoredArray:
     fill: Any = None  # what an absent chunk reads as; None if nothing can be absent
     bands: Callable[[Axes], list[Band]] | None = None
 
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of a decoded chunk, or of one value if there are no chunks."""
+        return prod(self.chunks or (1,)) * self.dtype.itemsize
+
     def source(
         self,
         axes: Axes,
@@ -165,7 +170,7 @@ class _Cutter:
         bands, band_chunks = counts[axis], prod(counts) // counts[axis]
         # While one thread decodes a lone chunk the others wait, unless they take other bands.
         pays = bands == 1 or bands < _SEVERAL <= band_chunks
-        chunk_bytes = prod(array.chunks) * array.dtype.itemsize
+        chunk_bytes = array.chunk_bytes
         least = max(_SHARED_BAND_PARTS * sizing.part_bytes, _SHARED_BAND_BYTES)
         return pays and least <= band_chunks * chunk_bytes <= max(sizing.room, chunk_bytes)
 
@@ -177,8 +182,7 @@ class _Cutter:
         array, wanted = self.array, self._wanted_layers(sizing)
         wanted *= max(array.reader.least_bytes(self.axes.row_axes[0]) // (wanted * layer_bytes), 1)
         layers = self._chunk_layers * max(wanted // self._chunk_layers, 1)
-        chunk_bytes = prod(array.chunks or (1,)) * array.dtype.itemsize
-        if layers * layer_bytes <= max(sizing.room, chunk_bytes):
+        if layers * layer_bytes <= max(sizing.room, array.chunk_bytes):
             return layers
         # A band of column-wise chunks can be the whole array. It is then read in several goes.
         fitting = max(sizing.room // layer_bytes, 1)
@@ -196,9 +200,9 @@ class _Cutter:
         )
         first = next(blocks.boxes())
         memory = reader.memory(first)
-        rows_lead = axes.row_axes == tuple(range(len(axes.row_axes)))
-        is_view = rows_lead and not self.array.chunks and not isinstance(reader, Transposed)
-        if len(box) > 2 and not is_view:  # flattening may copy
+        if lengths[axes.row_axes[0]] > block_layers and block_layers % self._chunk_layers:
+            memory += self.array.chunk_bytes  # later blocks begin inside a chunk
+        if self._flattening_copies:
             memory += self._bytes(first)
         rows = prod(lengths[side] for side in axes.row_axes)
         return Part(
@@ -208,6 +212,15 @@ class _Cutter:
             memory=memory,
             rows=rows,
         )
+
+    @property
+    def _flattening_copies(self) -> bool:
+        """Whether the values of a box may not lie in the order of rows and features."""
+        array, row_axes = self.array, self.axes.row_axes
+        sides = zip(array.shape[1:], (array.chunks or ())[1:], strict=False)
+        is_padded = any(length % size for length, size in sides)
+        is_turned = row_axes != tuple(range(len(row_axes))) or isinstance(array.reader, Transposed)
+        return len(array.shape) > 2 and (is_padded or is_turned)
 
     @property
     def _chunk_layers(self) -> int:

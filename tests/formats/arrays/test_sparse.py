@@ -154,3 +154,18 @@ def test_corrupt_structure_is_an_error(form, array, at, value):
     for data in ("x.h5ad", matrix):
         with pytest.raises(StreamPCAError, match=f"{array} .* corrupt"):
             PCA(2).fit(data)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "iterative"])
+def test_many_blocks_that_share_one_buffer(solver, monkeypatch):
+    monkeypatch.setattr("streampca.formats.arrays.sparse.matrix._BLOCK_ENTRIES", 200)
+    counts = np.random.default_rng(0).poisson(np.linspace(0.1, 3, 30), (200, 30)).astype("f4")
+    anndata.AnnData(sparse.csr_matrix(counts)).write_h5ad("many.h5ad")
+    matrix = sparse.csr_array(counts)
+    for data in ("many.h5ad", matrix):
+        pca = PCA(3, solver=solver).fit(streampca.open(data, preprocess="log1p"))
+        expected = np.log1p(counts.astype(float))
+        assert_right(pca, expected, rtol=1e-5, atol=1e-3)
+        scores = (expected - pca.mean_) @ pca.components_.T
+        np.testing.assert_allclose(np.asarray(pca.transform(data)), scores, atol=1e-4)
+    np.testing.assert_array_equal(matrix.toarray(), counts)

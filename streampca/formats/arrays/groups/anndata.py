@@ -62,13 +62,15 @@ def open_matrix(
     rows, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
     Axes.of((rows, width), ReadOptions(), name)
     provenance = group.provenance(node, *labels)
-    arrays = {key: group.stored(node[key], f"{name}, {key}") for key in ARRAY_NAMES}
+    data, indices, indptr = (group.stored(node[key], f"{name}, {key}") for key in ARRAY_NAMES)
     matrix = StoredSparse(
         name=name,
         shape=(rows, width),
-        **arrays,
+        data=data,
+        indices=indices,
+        indptr=indptr,
         by_column=layout.startswith("csc"),
-        absent=AbsentChunks.of(f"{name}, data", arrays["data"].fill, AS_STORED, reading),
+        absent=AbsentChunks.of(f"{name}, data", data.fill, AS_STORED, reading),
     )
     return matrix.source(reading, provenance)
 

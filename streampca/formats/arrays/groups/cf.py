@@ -14,6 +14,9 @@ from streampca.errors import InputError
 Attributes = Mapping[str, Any]
 MARKER_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "_nodata", "nodatavals", "NoData")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
+_CODING_ATTRIBUTES = frozenset(
+    (*MARKER_ATTRIBUTES, *RANGE_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
+)
 # What the NetCDF library writes where nothing else was, by NumPy's name for the type. Bytes
 # are left out, as netCDF4 leaves them: any of their few values may be data.
 _NETCDF_FILLS = {
@@ -50,6 +53,8 @@ def coding_of(
     attributes: Attributes, dtype: np.dtype, subject: object, fills: tuple[Any, ...] = ()
 ) -> Coding:
     """Return the coding that attributes declare. `fills` are markers that the format implies."""
+    # One look at the names, since h5py is slow to miss.
+    attributes = {key: attributes[key] for key in _CODING_ATTRIBUTES.intersection(attributes)}
     declared = [marker for key in MARKER_ATTRIBUTES for marker in numbers_in(attributes, key)]
     markers = (np.asarray(marker).item() for marker in (*declared, *fills))
     scale = _packing(attributes, "scale_factor", subject)
@@ -106,7 +111,9 @@ def range_is_unpacked(attributes: Attributes) -> bool:
 
 def numbers_in(attributes: Attributes, key: str) -> Array:
     """Return an attribute's numbers, which may be written as text. There may be none."""
-    values = np.ravel(attributes.get(key, ()))
+    if key not in attributes:
+        return np.empty(0)
+    values = np.ravel(attributes[key])
     if values.dtype.kind in "iuf":
         return values
     try:

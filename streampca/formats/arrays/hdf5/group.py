@@ -150,19 +150,7 @@ class Hdf5Group(Group):
     def choose(self, reading: ReadOptions) -> tuple[Any, str]:
         if reading.key and not is_array(self.node):
             self._member(self.node, reading.key.strip("/") or ".")
-        if not is_array(self.node):
-            self._refuse_matlab_sparse(reading.key)
         return super().choose(reading)
-
-    def _refuse_matlab_sparse(self, key: str | None) -> None:
-        """Refuse a sparse variable that is named, or with no `key` one that may be meant."""
-        for name in [key.strip("/") or "."] if key else self.node:
-            member = self.node.get(name)
-            if isinstance(member, h5py.Group) and "MATLAB_sparse" in member.attrs:
-                raise InputError(
-                    f'{self.name}: "{name}" is a sparse MATLAB matrix, which cannot be read. Save '
-                    "it with full(), load it as a SciPy matrix, or choose another with key (--key)."
-                )
 
     def _opener(self, node: Any) -> tuple[NodeOpener, Capabilities]:
         path = path_of(node)
@@ -199,10 +187,16 @@ class Hdf5Group(Group):
                 yield from self._walk(member, f"{prefix}{key}/", visited)
 
     def _member(self, group: Any, key: str) -> Any:
-        """Return a member. A link to a lost file is refused, since it may have been the data."""
+        """Return a member. One that cannot be read is refused, since it may be the data."""
         link = group.get(key, getlink=True) if key in group else None
         if not isinstance(link, h5py.ExternalLink):
-            return group.get(key)
+            member = group.get(key)
+            if isinstance(member, h5py.Group) and "MATLAB_sparse" in member.attrs:
+                raise InputError(
+                    f'{self.name}: "{key}" is a sparse MATLAB matrix, which cannot be read. Save '
+                    "it with full(), load it as a SciPy matrix, or choose another with key (--key)."
+                )
+            return member
         member = group.get(key) if self.file is None or self.file.local else None
         if member is None:
             raise InputError(

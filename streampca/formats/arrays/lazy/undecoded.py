@@ -103,11 +103,12 @@ def _range_holds(values: Array, coding: Coding, is_of_file: bool) -> bool:
     unranged = replace(coding, valid_min=None, valid_max=None)
     lowest, highest, outside, inside = np.inf, -np.inf, 0, 0
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    for piece in np.nditer(values, flags, buffersize=_PIECE_CELLS):
+    pieces: Any = np.nditer(values, flags, buffersize=_PIECE_CELLS)
+    for piece in pieces:
         numbers, is_gap = unranged.decode(piece), np.isnan(coding.decode(piece))
         beyond = numbers[is_gap & ~np.isnan(numbers)].astype(np.float64)
         lowest, highest = beyond.min(initial=lowest), beyond.max(initial=highest)
-        outside, inside = outside + len(beyond), inside + np.count_nonzero(~is_gap)
+        outside, inside = outside + len(beyond), inside + int(np.count_nonzero(~is_gap))
     if not (outside and inside):
         return False
     bounds = [bound for bound in (coding.valid_min, coding.valid_max) if bound is not None]

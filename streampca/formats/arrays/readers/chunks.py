@@ -69,9 +69,7 @@ class ChunkReader(Reader):
             stored_bytes += 2 * min(box_bytes, BATCH_BYTES)
         if not self._is_stacked(box):
             return box_bytes + chunk_bytes + stored_bytes
-        # The next box may begin inside a chunk, and so touch one more.
         stack_bytes = self.layout.stack_bytes(box)
-        stack_bytes += chunk_bytes if box[0].stop % self.layout.chunks[0] and box_bytes else 0
         return stack_bytes * (1 if self.layout.is_pile(box) else 2) + stored_bytes
 
     def shared(self, band: Box) -> Reader:
@@ -81,7 +79,8 @@ class ChunkReader(Reader):
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
         with self.filler(self._steps(boxes)) as fill, borrowed() as held, borrowed() as joined:
-            stack, cover = np.empty((0, 0), np.uint8), []
+            stack = np.empty((0, 0), np.uint8)
+            cover: list[Index] = []
             absent: list[Index] = []
             for box in boxes:
                 if not self._is_stacked(box):

@@ -8,6 +8,7 @@ the others, and then takes its own rows.
 from __future__ import annotations
 
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -26,7 +27,8 @@ from streampca.formats.arrays.readers.reader import Reader
 # A thread takes chunks in shares: small enough to end together, or to keep a link busy.
 _LOCAL_SHARE_BYTES, _REMOTE_SHARE_BYTES = 4 << 20, 32 << 20
 # How long a band that nobody reads waits for its other parts. They may have gone to other workers.
-_IDLE_SECONDS = 0.5
+# A band that was slow to get waits longer, so that getting it again is a small share of the time.
+_IDLE_SECONDS, _IDLE_DECODINGS = 0.5, 4
 
 _lock = threading.Lock()
 _bands: dict[str, _Decoded] = {}
@@ -71,7 +73,8 @@ class SharedBand(Reader):
                 _bands[self.key] = _Decoded(self.reader, self.band)
             decoded = _bands[self.key]
             decoded.readers += 1
-            decoded.visits += 1
+            if decoded.timer:
+                decoded.timer.cancel()
         try:
             yield decoded
         finally:
@@ -80,15 +83,15 @@ class SharedBand(Reader):
                 if decoded.cells_left <= 0 or decoded.has_failed:
                     _bands.pop(self.key, None)
                 elif not decoded.readers:
-                    timer = threading.Timer(_IDLE_SECONDS, _drop, (self.key, decoded.visits))
-                    timer.daemon = True
-                    timer.start()
+                    patience = max(_IDLE_SECONDS, _IDLE_DECODINGS * decoded.seconds)
+                    decoded.timer = threading.Timer(patience, _drop_if_idle, [self.key])
+                    decoded.timer.daemon = True
+                    decoded.timer.start()
 
 
-def _drop(key: str, visits: int) -> None:
-    """Free a band, unless it has been read again meanwhile."""
+def _drop_if_idle(key: str) -> None:
     with _lock:
-        if key in _bands and _bands[key].visits == visits:
+        if key in _bands and not _bands[key].readers:
             del _bands[key]
 
 
@@ -100,7 +103,9 @@ class _Decoded:
         self._indexes = chunks_in(band, layout.chunks)
         self.stack = np.empty((len(self._indexes), layout.chunk_bytes), np.uint8)
         self.cells_left = prod(shape_of(band))
-        self.readers = self.visits = 0
+        self.readers = 0
+        self.seconds = 0.0  # that the slowest thread took to decode its shares
+        self.timer: threading.Timer | None = None
         self.has_failed = False
         (first,) = reader.places.wanted(self._indexes[:1])
         share_bytes = _LOCAL_SHARE_BYTES if first and first.location.local else _REMOTE_SHARE_BYTES
@@ -112,6 +117,7 @@ class _Decoded:
 
     def complete(self, reader: ChunkReader) -> list[Index]:
         """Decode the shares that are left, wait for the others, and return the absent chunks."""
+        begun = time.monotonic()
         while share := self._take_share():
             rows, outcome = share
             try:
@@ -121,6 +127,7 @@ class _Decoded:
                 self.has_failed = True
                 outcome.set_exception(error)
                 raise
+        self.seconds = max(self.seconds, time.monotonic() - begun)
         return [index for _, outcome in self._shares for index in outcome.result()]
 
     def _take_share(self) -> tuple[slice, Future[list[Index]]] | None:

@@ -133,6 +133,8 @@ class StoredSparse:
         memory = _BYTES_PER_ENTRY * block[0].stop
         for array in (self.data, self.indices):
             memory += array.reader.memory(block) - block[0].stop * array.dtype.itemsize
+            if block_entries < self._entries:  # later blocks begin inside a chunk
+                memory += 2 * array.chunk_bytes
         every_column = None
         if self.by_column:  # each part goes through the whole matrix, so make few
             gathered_row_bytes = _GATHERED_ENTRY_BYTES * self._row_entries

@@ -123,7 +123,8 @@ def _needed_on_opening(members: Members) -> list[str]:
     """Return the files that opening is likely to read, metadata and the shallowest first."""
     metadata = sorted(filter(_METADATA.search, members), key=lambda key: key.count("/"))
     labels = filter(_FIRST_LABELS.search, members)
-    keys, total = [], 0
+    keys: list[str] = []
+    total = 0
     for key in [*metadata, *(key for key in labels if members[key][0] <= _MOST_LABEL_BYTES)]:
         if len(keys) < _MOST_FILES and total + members[key][0] <= _MOST_BYTES:
             keys.append(key)
