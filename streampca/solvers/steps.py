@@ -75,13 +75,20 @@ def _fold_restored(
 
 
 def accumulating(
-    source: Source, missing: str, *, fast: FastProducts | None = None, diagonal: bool = False
+    source: Source,
+    missing: str,
+    *,
+    fast: FastProducts | None = None,
+    diagonal: bool = False,
+    earlier_rows: int = 0,
 ) -> Step[Scatter]:
-    """Return the pass that sums a source's rows to a Scatter."""
+    """Return the pass that sums a source's rows to a Scatter, after any batches of earlier rows."""
     width = source.schema.width
     cells = (source.nbytes or 0) // source.dtype.itemsize
     dense_products = source.density is None and not diagonal
-    compiled = dense_products and repays_compiling(width=width, cells=cells)
+    compiled = dense_products and repays_compiling(
+        width=width, cells=cells, earlier_rows=earlier_rows
+    )
     wanted = SumsWanted(
         width=width, missing=missing, diagonal=diagonal, fast=fast, compiled=compiled
     )

@@ -10,7 +10,8 @@ import pytest
 
 from streampca import PCA, StreamPCAError
 from streampca.core.cells import BadCell
-from streampca.core.compiled import code, strips
+from streampca.core.compiled import machine, strips
+from streampca.core.compiled.code import Code
 from streampca.core.cores import lending_cores
 from streampca.core.kernels import compiled
 from streampca.core.kernels.accumulator import Accumulator, working_bytes
@@ -20,7 +21,7 @@ from streampca.core.kernels.protocol import SumsWanted
 from streampca.solvers import refine
 from tests.reference import correlated
 
-pytestmark = pytest.mark.skipif(not code.vector_bytes(), reason="needs AVX2")
+pytestmark = pytest.mark.skipif(not machine.vector_bytes(), reason="needs AVX2")
 
 
 @pytest.fixture
@@ -174,7 +175,7 @@ def test_rows_with_gaps_are_dropped(weighted):
 @pytest.mark.parametrize("in_integers", [False, True])
 def test_the_extremes_of_bytes(dtype, in_integers, monkeypatch):
     if not in_integers:
-        monkeypatch.setattr(code, "multiplies_bytes", lambda: False)
+        monkeypatch.setattr(machine, "multiplies_bytes", lambda: False)
     ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
     X = ends[(rows(1031, 35) > 112).astype(int)]
     assert_sums(summed(X), X)
@@ -236,8 +237,8 @@ def test_a_fit_keeps_the_promise_in_one_pass_on_any_threads(count, share):
 
 
 def test_a_processor_without_avx512(monkeypatch):
-    features = {name: has and "avx512" not in name for name, has in code.processor()[1].items()}
-    monkeypatch.setattr(code, "processor", lambda: ("haswell", features))
+    features = {name: has and "avx512" not in name for name, has in machine.processor()[1].items()}
+    monkeypatch.setattr(machine, "processor", lambda: ("haswell", features))
     X = with_gaps(rows(width=37, dtype="f4"), 0.05)
     assert_sums(summed(X, "mean"), X)
     fast = summed(X, "mean", fast=FastProducts(count=1))
@@ -246,7 +247,7 @@ def test_a_processor_without_avx512(monkeypatch):
 
 
 def test_a_processor_without_vectors_uses_the_other_kernels(monkeypatch):
-    monkeypatch.setattr(code, "processor", lambda: ("", {}))
+    monkeypatch.setattr(machine, "processor", lambda: ("", {}))
     monkeypatch.delattr(strips, "_compile")
     assert_sums(summed(rows(), alone=False), rows())
 
@@ -270,3 +271,18 @@ def test_a_small_job_compiles_nothing():
         "Moments.of(np.ones((50_000, 64))); assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("folder", ["sound", "damaged", "absent"])
+def test_kept_machine_code_is_used_only_if_it_is_whole(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_KEPT_IN", tmp_path / "a/b" if folder == "absent" else tmp_path)
+    doubling = Code(1)
+    doubling.finish(doubling.arguments[0] * 2)
+    assert doubling.compile()(4) == 8
+    kept = list(tmp_path.iterdir())
+    assert len(kept) == (folder != "absent")
+    if folder == "damaged":
+        kept[0].write_bytes(kept[0].read_bytes()[:100])
+    elif folder == "sound":
+        monkeypatch.delattr(machine, "_save")
+    assert doubling.compile()(5) == 10

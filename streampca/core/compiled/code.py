@@ -1,53 +1,25 @@
-"""A small language for loops over vectors, and its compiler.
+"""A small language for loops over vectors.
 
 Python code that uses it runs once, and writes a function. So a Python `for` or `if` is unrolled
 or settled while writing, and `code.loop` and `code.when` are those of the compiled function.
 
-This is llvmlite without Numba, which takes ten times as long to start: longer than most fits.
+This is llvmlite without Numba, which takes seven times as long to start: longer than many fits.
 """
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numpy.typing import DTypeLike
+
+from streampca.core.compiled.machine import machine_code
 
 _INDEX, _LANE, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
-_NEEDED_FEATURES = ("avx2", "fma", "f16c")
-
-
-@cache
-def processor() -> tuple[str, dict[str, bool]]:
-    """Return LLVM's name for this processor, and its features."""
-    try:
-        return binding.get_host_cpu_name(), dict(binding.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot list them on every system
-        return "", {}
-
-
-def vector_bytes() -> int:
-    """Return the size of a vector register, or 0 on a processor that the loops do not suit."""
-    features = processor()[1]
-    if not all(features.get(name) for name in _NEEDED_FEATURES):
-        return 0
-    return 64 if features.get("avx512vl") else 32
-
-
-def multiplies_bytes() -> bool:
-    """Say whether the processor has `Code.add_byte_products`."""
-    return processor()[1].get("avx512vnni" if vector_bytes() == 64 else "avxvnni", False)
-
-
-def address_of(function: Any) -> int:
-    """Return where a compiled function starts, for `Code.call`."""
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _type_of(dtype: DTypeLike, lanes: int = 1) -> Any:
@@ -301,20 +273,5 @@ class Code:
 
     def compile(self) -> Callable[..., int]:
         """Return the function as machine code. It runs without the GIL."""
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        name, features = processor()
-        flags = ",".join(("+" if has else "-") + feature for feature, has in features.items())
-        target = binding.Target.from_triple(binding.get_process_triple())
-        machine = target.create_target_machine(cpu=name, features=flags, opt=1, jit=True)
-        module = binding.parse_assembly(str(self.builder.module), binding.create_context())
-        # The loops are written as they should run, but their variables are not yet in registers.
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        options = binding.create_pipeline_tuning_options()
-        passes.run(module, binding.create_pass_builder(machine, options))
-        engine = binding.create_mcjit_compiler(module, machine)
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(self.arguments))
-        function: Any = signature(engine.get_function_address("loop"))
-        function.engine = engine  # which owns the machine code
-        return function  # type: ignore[no-any-return]
+        name, text = self.builder.function.name, str(self.builder.module)
+        return machine_code(text, name=name, arguments=len(self.arguments))

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from streampca.core.compiled.code import address_of
+from streampca.core.compiled.machine import address_of
 from streampca.core.compiled.strips import loops_for
 from streampca.core.compiled.workspace import (
     FAR_FROM_SHIFT,

@@ -24,9 +24,12 @@ if TYPE_CHECKING:
 
 # Narrower rows fill too little of a vector. For wider ones, a second matrix is too much memory.
 _LEAST_WIDTH, _MOST_WIDTH = 8, 4096
-# Compiling takes about a tenth of a second. It is repaid by a job of this many operations, if
+# Loading the loops takes about 0.05 s, and compiling them once as long again. That is
+# repaid by a job of this many operations, if
 # each cell counts for so many beside its products.
 _WORTH_COMPILING, _CELL_OPERATIONS = 1e10, 150
+# A stream of batches is likely to go on: its rows so far count this many times.
+_STREAM_GROWTH = 6
 # Its share of the dense kernel's time.
 _RELATIVE_COST = 0.6
 # A block of this size outweighs the Python around it, and stays in the last-level cache.
@@ -37,8 +40,9 @@ _ROWS_FOR_EMPTY = 1024
 _TRIAL_ROWS_PER_COMPONENT, _LEAST_TRIAL_ROWS = 16, 2048
 
 
-def repays_compiling(*, width: int, cells: int) -> bool:
-    """Say whether dense input of this shape should be summed by this kernel."""
+def repays_compiling(*, width: int, cells: int, earlier_rows: int = 0) -> bool:
+    """Say whether dense input of this shape, after any earlier batches, is for this kernel."""
+    cells += _STREAM_GROWTH * earlier_rows * width
     operations = cells * (_CELL_OPERATIONS + width)
     return _LEAST_WIDTH <= width <= _MOST_WIDTH and operations >= _WORTH_COMPILING
 
@@ -55,7 +59,7 @@ class CompiledKernel:
     """Adds up dense rows, and fills or drops gaps. It declines bad cells and extreme values."""
 
     def __init__(self, wanted: SumsWanted, *, dtype: np.dtype, weighted: bool) -> None:
-        from streampca.core.compiled.code import vector_bytes
+        from streampca.core.compiled.machine import vector_bytes
 
         self._wanted, self._dtype, self._vector_bytes = wanted, dtype, vector_bytes()
         self._precision = PrecisionChoice(
@@ -124,7 +128,7 @@ class CompiledKernel:
 
     def _renew_sums(self, values: Array) -> None:
         """Start sums for the columns that have shown values, if there are any."""
-        from streampca.core.compiled.code import multiplies_bytes
+        from streampca.core.compiled.machine import multiplies_bytes
         from streampca.core.compiled.sums import StripSums
 
         self._sums = None  # its memory goes first
