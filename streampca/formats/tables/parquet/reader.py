@@ -31,6 +31,8 @@ _LONG_COLUMN = 32_768
 # Arrow may gather a whole chunk into the dictionary, so only small ones are read as such.
 _LARGEST_DICTIONARY_CHUNK = 8 << 20
 _SCRATCH_IN_MEMORY = 4 << 20
+# Short columns are decoded several to a call. More than this would fall out of the cache.
+_AT_ONE_CALL_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +77,8 @@ class Reader:
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
                 values = buffer.take((rows, len(self.names)), self.plain_dtype, by_column=True)
-                targets = list(zip(self.names, values.T, strict=True))
                 fill = partial(_fill_columns, parquet, group, self.selection.coding)
-                across_cores(fill, _shares(targets))
+                across_cores(fill, list(zip(_shares(self.names), _shares(values.T), strict=True)))
                 yield Block(values=values, place=self._place(start))
                 start += rows
 
@@ -162,20 +163,24 @@ class SharedReader:
 
     def _fill(self, columns: Array, number: int) -> None:
         group, first, names = self.shares[number]
-        targets = list(zip(names, columns[first:], strict=False))
+        share = names, columns[first : first + len(names)]
         with group.opened(whole_chunks=True) as file:
-            _fill_columns(file.reader(names), group.numbers[0], self.coding, targets)
+            _fill_columns(file.reader(names), group.numbers[0], self.coding, share)
 
 
 def _fill_columns(
-    parquet: ColumnReader, group: int, coding: Coding, targets: Sequence[tuple[str, Array]]
+    parquet: ColumnReader, group: int, coding: Coding, share: tuple[Sequence[str], Array]
 ) -> None:
-    """Decode some float columns of a row group, each into its array."""
-    for name, target in targets:
-        chunks = [as_floats(chunk) for chunk in parquet.table([name], [group]).column(0).chunks]
+    """Decode some float columns of a row group into the rows of a contiguous array."""
+    names, columns = share
+    step = max(_AT_ONE_CALL_BYTES // columns[0].nbytes, 1)
+    for first in range(0, len(names), step):
+        table = parquet.table(names[first : first + step], [group])
+        chunks = [as_floats(chunk) for column in table.columns for chunk in column.chunks]
         if coding.markers:
             chunks = list(map(coding.decode, chunks))
-        np.concatenate(chunks, out=target)
+        np.concatenate(chunks, out=columns[first : first + step].reshape(-1))
+        del table, chunks  # so that Arrow uses the same memory again, while it is in the cache
 
 
 def _read_batches(
@@ -202,7 +207,7 @@ def _next_batch(stream: Iterator[Any]) -> Any:
     return next(stream, None)
 
 
-def _shares(columns: Sequence[Any]) -> list[Sequence[Any]]:
+def _shares(columns: Any) -> list[Any]:
     """Cut some columns into a run for each core that the task has."""
     length = -(-len(columns) // task_cores())
     return [columns[first : first + length] for first in range(0, len(columns), length)]
