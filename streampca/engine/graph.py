@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 
 from streampca.engine.stretches import Work, run_stretch
 
-
 # A name, the first leaf that the result covers, and how many leaves it covers.
 Key = tuple[str, int, int]
 # A fold that holds more than this goes to each worker once. A smaller one is cheaper to repeat,

@@ -111,13 +111,7 @@ class Run:
             spare -= reserved_bytes
         return KeepingPlan.of(self.source, spare, self.scheduler.processes)
 
-    def kept_share(
-        self, *, step: Step[Any], reserved_bytes: int = 0, bytes_per_source_byte: float = 1.0
-    ) -> float:
-        """Return the share of the blocks that `keeping_blocks` would hold in memory."""
-        nbytes = max((self.source.nbytes or 0) * bytes_per_source_byte, 1)
-        return (
-            self.keeping_plan(step=step, reserved_bytes=reserved_bytes).in_memory(nbytes) / nbytes
+    
         )
 
     def check_memory(self, step: Step[Summary]) -> None:
