@@ -123,11 +123,14 @@ class _Cutter:
         if not self._shares_bands(sizing):
             yield from self._parts_of(whole, sizing)
             return
+        block_layers = self._wanted_layers(sizing)
+        part_layers = self._part_layers(whole, block_layers, sizing)
         for band in self._cut(whole, self._chunk_layers, sizing):
-            if reader := self.array.reader.shared(band):
-                yield from self._even_parts(band, reader, self._wanted_layers(sizing), sizing)
+            pieces = list(self._cut(band, part_layers, sizing))
+            if reader := self.array.reader.shared(band, len(pieces)):
+                yield from (self._part(piece, reader, block_layers) for piece in pieces)
             else:
-                yield from self._even_parts(band, self.array.reader, self._chunk_layers, sizing)
+                yield from self._parts_of(band, sizing)
 
     def narrowed(self, sizing: PartSizing, columns: slice) -> Iterator[Part]:
         """Yield parts that hold some of the features, and read little else."""
@@ -137,20 +140,20 @@ class _Cutter:
         return (trimmed(part, inside) for part in self._parts_of(box, sizing))
 
     def _parts_of(self, box: Box, sizing: PartSizing) -> Iterator[Part]:
-        block_layers = self._block_layers(self._layer_bytes(box), sizing)
-        return self._even_parts(box, self.array.reader, block_layers, sizing)
-
-    def _even_parts(
-        self, box: Box, reader: Reader, block_layers: int, sizing: PartSizing
-    ) -> Iterator[Part]:
-        """Yield parts of a whole number of blocks."""
-        block_bytes = block_layers * self._layer_bytes(box)
-        part_layers = block_layers * max(round(sizing.part_bytes / block_bytes), 1)
+        layer_bytes = self._layer_bytes(box)
+        block_layers = self._block_layers(layer_bytes, sizing)
+        part_layers = self._part_layers(box, block_layers, sizing)
         # Longer blocks spare the interpreter.
-        if not self.array.chunks and 2 * block_bytes <= sizing.room * _SMALL_BLOCK_SHARE:
+        is_small = 2 * block_layers * layer_bytes <= sizing.room * _SMALL_BLOCK_SHARE
+        if is_small and not self.array.chunks:
             block_layers *= 2
         for piece in self._cut(box, part_layers, sizing):
-            yield self._part(piece, reader.within(piece), block_layers)
+            yield self._part(piece, self.array.reader.within(piece), block_layers)
+
+    def _part_layers(self, box: Box, block_layers: int, sizing: PartSizing) -> int:
+        """Return the layers in one part, which are a whole number of blocks."""
+        block_bytes = block_layers * self._layer_bytes(box)
+        return block_layers * max(round(sizing.part_bytes / block_bytes), 1)
 
     def _cut(self, box: Box, layers: int, sizing: PartSizing) -> Iterator[Box]:
         """Cut what a box shares with the span that is asked for into pieces of so many layers."""

@@ -12,6 +12,7 @@ from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.data import shared as meetings
 from streampca.data.options import ReadOptions
 from streampca.data.source import WHOLE
 from streampca.formats.arrays import stored
@@ -164,7 +165,7 @@ def test_threads_decode_a_band_of_column_chunks_once_between_them(column_chunks,
     parts, blocks, decoded = parts_of(column_chunks), {}, []
     decode = Decoder.decode_into
     monkeypatch.setattr(Decoder, "decode_into", lambda *given: decoded.append(decode(*given)))
-    monkeypatch.setattr(shared, "_IDLE_SECONDS", 60)
+    monkeypatch.setattr(meetings, "_IDLE_SECONDS", 60)
 
     def read(first):
         for number in range(first, len(parts), 3):
@@ -174,7 +175,7 @@ def test_threads_decode_a_band_of_column_chunks_once_between_them(column_chunks,
     for step in ("start", "join"):
         for thread in threads:
             getattr(thread, step)()
-    assert len(parts) == 20 and len(decoded) == 6 and not shared._bands
+    assert len(parts) == 20 and len(decoded) == 6 and not meetings._meetings
     np.testing.assert_array_equal(np.vstack([blocks[number] for number in range(20)]), X)
 
 
@@ -188,4 +189,4 @@ def test_a_shared_band_with_a_lost_or_damaged_chunk(column_chunks, tmp_path):
     for part in parts_of(column_chunks)[:2]:
         with pytest.raises(StreamPCAError, match="chunk c/0/1"):
             list(part.read())
-    assert not shared._bands
+    assert not meetings._meetings

@@ -72,10 +72,10 @@ class ChunkReader(Reader):
         stack_bytes = self.layout.stack_bytes(box)
         return stack_bytes * (1 if self.layout.is_pile(box) else 2) + stored_bytes
 
-    def shared(self, band: Box) -> Reader:
+    def shared(self, band: Box, parts: int) -> Reader:
         from streampca.formats.arrays.readers.shared import SharedBand
 
-        return SharedBand.of(self.within(band), band)
+        return SharedBand.of(self.within(band), band, parts)
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
         with self.filler(self._steps(boxes)) as fill, borrowed() as held, borrowed() as joined:

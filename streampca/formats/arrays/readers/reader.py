@@ -44,8 +44,8 @@ class Reader(ABC):
         """Return a reader that need not mask absent chunks, if that is quicker."""
         return self
 
-    def shared(self, band: Box) -> Reader | None:
-        """Return a reader whose copies decode this box once, together. None if it cannot."""
+    def shared(self, band: Box, parts: int) -> Reader | None:
+        """Return a reader with which so many parts decode a box once, together. None if none."""
         return None
 
     def read_one(self, box: Box) -> Array:
