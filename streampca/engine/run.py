@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from streampca.core.stats.tree import Summary, subtrees
-from streampca.data.buffers import release_buffers
+from streampca.data.buffers import release_buffers, reusing_large_buffers
 from streampca.data.derived.kept import Compact
 from streampca.data.source import Source
 from streampca.engine.budget import Budget
@@ -111,9 +111,6 @@ class Run:
             spare -= reserved_bytes
         return KeepingPlan.of(self.source, spare, self.scheduler.processes)
 
-    
-        )
-
     def check_memory(self, step: Step[Summary]) -> None:
         """Refuse a step whose first task does not fit in the memory limit."""
         plan = self.plan(step)
@@ -167,7 +164,7 @@ class Run:
         progress = Progress(
             label, total=self.source.nbytes, done=done, wanted=self.resources.progress
         )
-        with closing(progress):
+        with closing(progress), reusing_large_buffers():
             try:
                 total = self._finish_pass(plan, reached, progress)
             except InputError as error:
