@@ -75,7 +75,7 @@ class RunningSums:
             sums = cls(schema=moments.schema, reading=moments.reading, missing=options.missing)
             sums.add_moments(moments)
             return sums
-        source = open_source(given)
+        source = open_source(given, is_batch=options.missing == "mean")
         width = source.schema.width
         options.check_shape(None, width)
         needed = solving_bytes(width, options)
@@ -176,7 +176,8 @@ class RunningSums:
 
     def _accumulate(self, source: Source, resources: Resources) -> Scatter:
         with Run(source, resources) as run, named(self.schema):
-            return run.reduce(accumulating(source, self._missing))
+            earlier_rows = sum(root.rows for root in self._tree.roots)
+            return run.reduce(accumulating(source, self._missing, earlier_rows=earlier_rows))
 
     # The methods below are called with the lock held.
 
