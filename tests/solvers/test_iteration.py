@@ -28,6 +28,13 @@ SPECTRA = {
 }
 
 
+@pytest.fixture(params=["BLAS", "compiled"])
+def either_loop(request, monkeypatch):
+    """Run a test with BLAS, and with the loop that only large dense inputs get."""
+    if request.param == "compiled":
+        monkeypatch.setattr("streampca.core.products.dense.CELLS_WORTH_COMPILING", 0)
+
+
 def assert_promise(pca, Z):
     """Check the variances of centred rows Z, and that the components are their eigenvectors."""
     count, components = pca.n_components_, pca.components_
@@ -113,7 +120,7 @@ def test_sparse_rows_too_wide_for_16_bit_columns():
 @pytest.mark.parametrize("missing", ["drop", "mean"])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e5), (np.float64, 1e11)])
-def test_weights_gaps_and_large_offsets_together(missing, layout, dtype, offset):
+def test_weights_gaps_and_large_offsets_together(missing, layout, dtype, offset, either_loop):
     data, weights = counts(600, 300, 0.2).astype(dtype), np.arange(600) % 3
     data[:, [0, 17, 299]] += offset
     data = with_gaps(data, 0.0005)
@@ -147,6 +154,14 @@ def test_sparse_scores_treat_gaps_as_dense_ones_do(missing):
         pca.transform(sparse.csr_array(data))
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f4", "u1", "i8", "?"])
+def test_tall_rows_of_any_type_and_order(dtype, order, either_loop):
+    data, weights = np.asarray(counts(1031, 301, 0.5), dtype, order), np.arange(1031) % 3
+    pca = PCA(5, solver="iterative").fit(data, sample_weight=weights)
+    assert_promise(pca, centred(data.repeat(weights, axis=0)))
+
+
 WIDE = correlated(140, 6000, decay=0.9, offset=0.01)
 
 
@@ -163,7 +178,7 @@ WIDE = correlated(140, 6000, decay=0.9, offset=0.01)
     ],
     ids=["float64", "float32", "offset", "float16", "int8", "gaps"],
 )
-def test_the_shorter_side(data, center):
+def test_the_shorter_side(data, center, either_loop):
     if not center and data.min() > 1:
         data = data - 29.9
     pca = PCA(5, center=center, standardize=center, missing="mean", solver="iterative").fit(data)

@@ -16,6 +16,11 @@ from streampca.core.tiles import NEAR_ZERO, Array, Buffer, cached_rows, densify
 # if these cells allow it.
 _LEAST_TILE_LENGTH, _MOST_TILE_CELLS = 256, 1 << 22
 
+# The compiled loop gains about 3 ns a cell in a fit, and takes a fifth of a second to start.
+CELLS_WORTH_COMPILING = 8e7
+# Where it reads a slab in place, tiles this many times as wide let memory keep up.
+_WIDER_IN_PLACE = 3
+
 
 def tile_length(breadth: int) -> int:
     """Return the rows in a tile of this many features, or the features in one of as many rows."""
@@ -23,15 +28,16 @@ def tile_length(breadth: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DenseCentring:
-    """Centres tiles before the product or, where that is as good, leaves the mean for later."""
+class DenseTiles:
+    """Prepares and multiplies tiles. It leaves the mean for later where that is as accurate."""
 
     centring: Centring
     afterwards: bool
+    compiled: bool  # whether to multiply by the compiled loop, where it can
 
     @classmethod
-    def of(cls, scaling: Scaling, dtype: type, stored: np.dtype) -> "DenseCentring":
-        """Return the centring for products in `dtype` of values of the type `stored`."""
+    def of(cls, scaling: Scaling, dtype: type, stored: np.dtype) -> "DenseTiles":
+        """Return the way to make products in `dtype` of values of the type `stored`."""
         centring = replace(Centring.of_scaling(scaling), dtype=dtype)
         afterwards = (
             scaling.scatter.complete
@@ -40,16 +46,38 @@ class DenseCentring:
             and centring.offsets[scaling.live].max() <= NEAR_ZERO
             and bool(np.isfinite(scaling.scale).all())  # a feature of no weight may hold anything
         )
-        return cls(centring=centring, afterwards=bool(afterwards))
+        compiled = scaling.scatter.rows * len(scaling.scale) >= CELLS_WORTH_COMPILING
+        return cls(centring=centring, afterwards=bool(afterwards), compiled=compiled)
 
     @cached_property
     def rest(self) -> Array:
         """What is still to be taken from each row of a tile."""
         return self.centring.mean if self.afterwards else np.zeros(len(self.centring.mean))
 
+    def reads_in_place(self, values: Array) -> bool:
+        """Say whether the compiled loop takes these values as they are stored."""
+        return self.afterwards and self._is_compiled_for(values)
+
+    def multiply(self, thin: Array, tile: Array) -> Array:
+        """Return a few rows times a tile, or times its transpose."""
+        if not self._is_compiled_for(tile):
+            return np.asarray(thin @ tile)
+        from streampca.core.products.thin import multiply
+
+        return multiply(thin, tile)
+
+    def _is_compiled_for(self, values: Array) -> bool:
+        if not self.compiled:
+            return False
+        from streampca.core.products.thin import can_multiply
+
+        return can_multiply(values)
+
     def tile(self, values: Array, buffer: Buffer, columns: slice | None = None) -> Array:
-        """Return the values in the product's dtype, centred but for `rest`. A dropped row is 0."""
+        """Return the values for `multiply`, centred but for `rest`. A dropped row is all zero."""
         dtype = self.centring.dtype
+        if self.reads_in_place(values):
+            return values
         if self.afterwards:
             by_column = abs(values.strides[0]) < abs(values.strides[1])
             step = values.strides[0 if by_column else 1]
@@ -67,15 +95,15 @@ class DenseCentring:
 class DenseOperand:
     """A matrix to multiply by (X - mean)ᵀ W (X - mean), for dense rows X."""
 
-    def __init__(self, matrix: Array, centring: DenseCentring) -> None:
-        self._centring = centring
-        self._matrix: Array = matrix.astype(centring.centring.dtype, copy=False)
-        self._offset = (centring.rest @ self._matrix).astype(self._matrix.dtype)
+    def __init__(self, matrix: Array, tiles: DenseTiles) -> None:
+        self._tiles = tiles
+        self._turned: Array = np.ascontiguousarray(matrix.T, tiles.centring.dtype)
+        self._offset = (self._turned @ tiles.rest).astype(self._turned.dtype)
 
     def sums(self, blocks: Iterable[tuple[Any, Array | None]]) -> ProductSums:
         """Return the share of these values, each with its rows' weights."""
-        width, columns = self._matrix.shape
-        products, score_sums = np.zeros((width, columns)), np.zeros(columns)
+        columns, width = self._turned.shape
+        products, score_sums = np.zeros((columns, width)), np.zeros(columns)
         buffer, length = Buffer(), tile_length(width)
         for values, weights in blocks:
             for start in range(0, values.shape[0], length):
@@ -83,18 +111,18 @@ class DenseOperand:
                 stored, factors = densify(values[rows]), None if weights is None else weights[rows]
                 if factors is not None and not factors.all():  # such rows may hold anything
                     stored, factors = stored[factors > 0], factors[factors > 0]
-                tile = self._centring.tile(stored, buffer)
-                scores = tile @ self._matrix
-                scores -= self._offset
+                tile = self._tiles.tile(stored, buffer)
+                scores = self._tiles.multiply(self._turned, tile.T)
+                scores -= self._offset[:, None]
                 if factors is not None:
-                    scores *= factors[:, None]
-                products += tile.T @ scores
-                score_sums += scores.sum(axis=0)
+                    scores *= factors
+                products += self._tiles.multiply(scores, tile)
+                score_sums += scores.sum(axis=1)
         return ProductSums(products=products, scores=score_sums)
 
     def product(self, sums: ProductSums) -> Array:
         """Return the product, given the sums over all the rows."""
-        return np.asarray(sums.products - np.multiply.outer(self._centring.rest, sums.scores))
+        return np.asarray(sums.products.T - np.multiply.outer(self._tiles.rest, sums.scores))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,30 +144,32 @@ class SlabOperand:
     """A matrix to multiply by Z Zᵀ, where Z is (X - mean) * multiplier."""
 
     matrix: Array
-    centring: DenseCentring
+    tiles: DenseTiles
     multiplier: Array
     with_loadings: bool
 
     def sums(self, slabs: Iterable[tuple[Array, slice]]) -> SlabSums:
         """Return the share of these slabs, each with the range of its features."""
-        dtype = self.centring.centring.dtype
+        dtype = self.tiles.centring.dtype
         turned: Array = np.ascontiguousarray(self.matrix.T, dtype)
         matrix_sums = turned.sum(axis=1, dtype=np.float64).astype(dtype)
-        products, offset = np.zeros(self.matrix.shape), np.zeros(len(turned))
+        products, offset = np.zeros(turned.shape), np.zeros(len(turned))
         found, buffer = [np.zeros((0, len(turned)))], Buffer()
         for slab, span in slabs:
             length = tile_length(len(slab))
+            if self.tiles.reads_in_place(slab):
+                length *= _WIDER_IN_PLACE
             for start in range(0, slab.shape[1], length):
                 columns = slice(span.start + start, min(span.start + start + length, span.stop))
-                tile = self.centring.tile(slab[:, start : start + length], buffer, columns)
-                rest: Array = self.centring.rest[columns].astype(dtype)
+                tile = self.tiles.tile(slab[:, start : start + length], buffer, columns)
+                rest: Array = self.tiles.rest[columns].astype(dtype)
                 multiplier: Array = self.multiplier[columns].astype(dtype)
-                loadings = turned @ tile
+                loadings = self.tiles.multiply(turned, tile)
                 loadings -= np.multiply.outer(matrix_sums, rest)
                 loadings *= multiplier
                 if self.with_loadings:
                     found.append(loadings.T)
                 scaled = loadings * multiplier
-                products += tile @ scaled.T
+                products += self.tiles.multiply(scaled, tile.T)
                 offset += scaled @ rest
-        return SlabSums(products=products - offset, loadings=np.concatenate(found))
+        return SlabSums(products=products.T - offset, loadings=np.concatenate(found))

@@ -16,7 +16,7 @@ from streampca.core.kernels.registry import registered_kernels
 from streampca.core.linalg.eigen import orthonormalised
 from streampca.core.model.centring import Centring
 from streampca.core.model.scaling import Scaling
-from streampca.core.products.dense import DenseCentring, DenseOperand, SlabOperand, SlabSums
+from streampca.core.products.dense import DenseOperand, DenseTiles, SlabOperand, SlabSums
 from streampca.core.products.panels import Panels, SparseCentring, SparseOperand
 from streampca.core.products.sums import ProductSums
 from streampca.core.stats.scatter import Scatter
@@ -74,12 +74,12 @@ class _Passes:
         self._run, self.step, self.scaling = run, step, scaling
         unit = np.sqrt((scaling.variances.sum() or 1.0) * (scaling.scatter.weight - 1))
         self._multiplier = scaling.multiplier / unit
-        self._centrings: dict[type, DenseCentring] = {}
+        self._tiles: dict[type, DenseTiles] = {}
 
-    def _dense_centring(self, dtype: type) -> DenseCentring:
-        if dtype not in self._centrings:
-            self._centrings[dtype] = DenseCentring.of(self.scaling, dtype, self._run.source.dtype)
-        return self._centrings[dtype]
+    def _dense_tiles(self, dtype: type) -> DenseTiles:
+        if dtype not in self._tiles:
+            self._tiles[dtype] = DenseTiles.of(self.scaling, dtype, self._run.source.dtype)
+        return self._tiles[dtype]
 
     def _reduce(self, fold: Callable[[Sequence[Part]], Any], vectors: Array, kind: str) -> Any:
         identity = {"pass": kind}
@@ -106,7 +106,7 @@ class _Covariance(_Passes):
         matrix[self._live] = vectors * multiplier
         operand: DenseOperand | SparseOperand
         if self._sparse is None:
-            operand = DenseOperand(matrix, self._dense_centring(dtype))
+            operand = DenseOperand(matrix, self._dense_tiles(dtype))
             fold = partial(_multiply_dense, operand)
         else:
             operand = SparseOperand(matrix, self._sparse, dtype)
@@ -149,7 +149,7 @@ class _Gram(_Passes):
     def _sums(self, vectors: Array, dtype: type, *, with_loadings: bool) -> SlabSums:
         operand = SlabOperand(
             matrix=vectors,
-            centring=self._dense_centring(dtype),
+            tiles=self._dense_tiles(dtype),
             multiplier=self._multiplier,
             with_loadings=with_loadings,
         )

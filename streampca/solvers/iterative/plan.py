@@ -14,7 +14,7 @@ import numpy as np
 
 from streampca.core.kernels.accumulator import scatter_bytes
 from streampca.core.linalg.lanczos import basis_capacity, watched
-from streampca.core.products.dense import SlabSums, tile_length
+from streampca.core.products.dense import CELLS_WORTH_COMPILING, SlabSums, tile_length
 from streampca.core.products.panels import packed_bytes_per_entry
 from streampca.core.products.sums import ProductSums
 from streampca.core.tiles import LINE_BYTES
@@ -38,6 +38,8 @@ _BLOCK_EXPONENT, _COLUMNS_PER_COMPONENT = -0.2, 3.5
 
 # In float64 operations: fetching a dense cell of float64, and multiplying it by one column twice.
 _CELL_COST, _COLUMN_COST = 40, 4
+# The share of that time that the compiled loop takes.
+_COMPILED_SHARE = 0.65
 # Adding a tile's product to the sums, for each of its numbers.
 _SUMMING_COST = 60
 # Multiplying a sparse entry by one vector twice, and packing it.
@@ -241,7 +243,10 @@ class IterationPlan:
         if self._source.density is not None:
             return _VECTOR_COST * ceil(columns * itemsize / LINE_BYTES)
         summing = _SUMMING_COST * columns / tile_length(self.size)
-        return (_CELL_COST + _COLUMN_COST * columns) * itemsize / 8 + summing
+        multiplying = (_CELL_COST + _COLUMN_COST * columns) * itemsize / 8
+        if self.problem.stored_values >= CELLS_WORTH_COMPILING:
+            multiplying *= _COMPILED_SHARE
+        return multiplying + summing
 
     def _search_passes(self, count: int, block: int) -> float:
         least = _DENSE_PASSES if self._source.density is None else _SPARSE_PASSES
