@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.kernels.accumulator import scatter_bytes, working_bytes
+from streampca.core.kernels.accumulator import row_cost, scatter_bytes, working_bytes
+from streampca.core.kernels.compiled import repays_compiling
 from streampca.core.kernels.precision import FLOAT32, FastProducts
-from streampca.core.kernels.protocol import CELL_COST, SumsWanted
+from streampca.core.kernels.protocol import CELL_COST, RowKind, SumsWanted
 from streampca.core.kernels.registry import registered_kernels
 from streampca.core.linalg.eigen import orthonormalised
 from streampca.core.model.centring import Centring
@@ -71,7 +72,8 @@ class GramSolver:
             passes = 4 if problem.weighted else 3
             steps = [_slab_step(source, rows), problem.statistics.step]
         gain = 1 if is_tight(source) else costs.FLOAT32_GAIN
-        operations_per_cell = rows / gain + 2 * (count or rows)
+        products = row_cost(_wanted(source, rows), RowKind(dtype=np.dtype(float))) / rows
+        operations_per_cell = products / gain + 2 * (count or rows)
         multiplying = rows * width * (_CELL_SECONDS + operations_per_cell / FLOP_RATE)
         solving = costs.eigen_seconds(rows, count)
         readings = passes - _SLAB_PASSES + _SLAB_PASSES * _readings(problem, rows)
@@ -188,7 +190,9 @@ class _Passes:
             label = "rotated Gram matrix"
         fold = partial(
             gram_folds.products,
-            start=accumulator_for_tasks(self.rows, fast=fast),
+            start=accumulator_for_tasks(
+                self.rows, fast=fast, compiled=_wanted(self._problem.source, self.rows).compiled
+            ),
             in_float32=fast is not None,
             rotation=rotation,
         )
@@ -246,6 +250,12 @@ def _total_variance(scaling: Scaling) -> float:
     return float(scaling.variances.sum()) or 1.0
 
 
+def _wanted(source: Source, rows: int) -> SumsWanted:
+    """Return the sums of slabs that are turned on their side."""
+    compiled = repays_compiling(width=rows, cells=rows * source.schema.width)
+    return SumsWanted(width=rows, compiled=compiled)
+
+
 def _slab_step(source: Source, rows: int) -> Step[Scatter]:
     """Return a pass over the slabs, still without its fold."""
     width = source.schema.width
@@ -255,7 +265,7 @@ def _slab_step(source: Source, rows: int) -> Step[Scatter]:
         summary=Scatter,
         summary_bytes=scatter_bytes(rows, "error"),
         # The tiles are as wide as the slabs allow, so they count in the memory of the parts.
-        work_bytes=working_bytes(SumsWanted(width=rows), rows=1),
+        work_bytes=working_bytes(_wanted(source, rows), rows=1),
         flops_per_row=width * (CELL_COST + rows),
         block_rows=_BLOCK_ROWS,
         shared_bytes=_SHARED_VECTORS * 8 * width,
@@ -274,6 +284,7 @@ def _self_scaling_step(
         dtype=source.dtype,
         rows=rows,
         fast=fast,
+        compiled=_wanted(source, rows).compiled,
         kernels=registered_kernels(),
     )
     step = _slab_step(source, rows).with_fold(

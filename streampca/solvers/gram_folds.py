@@ -81,10 +81,13 @@ class SelfScalingFold:
     dtype: np.dtype
     rows: int
     fast: FastProducts | None
+    compiled: bool
     kernels: Sequence[type[Kernel]]
 
     def __call__(self, parts: Sequence[Part]) -> SelfScaled:
-        accumulator = Accumulator(self.rows, fast=self.fast, kernels=self.kernels)
+        accumulator = Accumulator(
+            self.rows, fast=self.fast, compiled=self.compiled, kernels=self.kernels
+        )
         buffer, statistics = Buffer(), []
         for columns, slab in self._held_slabs(parts):
             scatter = self._statistics(slab, columns)
