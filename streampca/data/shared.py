@@ -6,6 +6,7 @@ decodes the shares that are left, waits for the others, and then takes its own r
 """
 
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -18,7 +19,8 @@ import numpy as np
 from streampca.core.tiles import Array
 
 # How long values that nobody reads wait for their other parts. Those may be on other workers.
-_IDLE_SECONDS = 0.5
+# What was slow to decode waits longer, so that a slow consumer does not fetch it for every part.
+_LEAST_IDLE_SECONDS, _IDLE_PER_DECODING = 0.5, 4
 
 # Decodes the share with the given number into its place in the array.
 Fill = Callable[[Array, int], Any]
@@ -56,7 +58,7 @@ class Shared:
                 if meeting.visits >= self.parts or meeting.has_failed:
                     _meetings.pop(self.key, None)
                 elif not meeting.present:
-                    timer = threading.Timer(_IDLE_SECONDS, _drop, (self.key, meeting.visits))
+                    timer = threading.Timer(meeting.idle_seconds, _drop, (self.key, meeting.visits))
                     timer.daemon = True
                     timer.start()
 
@@ -68,11 +70,13 @@ class _Meeting:
         self.values = np.empty(shared.shape, shared.dtype)
         self.present = self.visits = 0
         self.has_failed = False
+        self.idle_seconds = _LEAST_IDLE_SECONDS
         self._outcomes: list[Future[Any]] = [Future() for _ in range(shared.shares)]
         self._untaken = iter(range(shared.shares))
 
     def complete(self, fill: Fill) -> list[Any]:
         """Decode the shares that are left, and wait for the others."""
+        begun = time.monotonic()
         while (number := self._take()) is not None:
             try:
                 self._outcomes[number].set_result(fill(self.values, number))
@@ -80,7 +84,9 @@ class _Meeting:
                 self.has_failed = True
                 self._outcomes[number].set_exception(error)
                 raise
-        return [outcome.result() for outcome in self._outcomes]
+        results = [outcome.result() for outcome in self._outcomes]
+        self.idle_seconds = max(self.idle_seconds, _IDLE_PER_DECODING * (time.monotonic() - begun))
+        return results
 
     def _take(self) -> int | None:
         with _lock:

@@ -57,7 +57,7 @@ def fetching(file: Location, size: int, wanted: Sequence[Wanted]) -> Iterator[Op
     if file.local:
         yield file.open
         return
-    with closing(fetch_present(wanted)) as fetches:
+    with closing(fetch_present(wanted)) as fetches:  # type: ignore[type-var]
         yield partial(RemoteFile, Steps(file, size, wanted, fetches))  # type: ignore[misc]
 
 

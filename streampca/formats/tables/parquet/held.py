@@ -30,7 +30,7 @@ class HeldTails:
         with _opening:
             taken = sum(other.room for other in _open_stores if other._on_disk == self._on_disk)
             left = (_MOST_ON_DISK if self._on_disk else _MOST_IN_MEMORY) - taken
-            self.room = min(wished_bytes, _MOST_FOR_ONE_INPUT, left)
+            self.room: int = min(wished_bytes, _MOST_FOR_ONE_INPUT, left)
             _open_stores.add(self)
         if self._on_disk and self.room:
             try:

@@ -73,6 +73,7 @@ class Reader:
         return is_plain and _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8
 
     def _by_whole_columns(self, file: OpenFile) -> Iterator[Block]:
+        assert self.plain_dtype is not None
         parquet, start = file.reader(self.names), 0
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):

@@ -88,7 +88,8 @@ class RowGroups:
             return pa.BufferReader(file.read_buffer(self.file_size + 1)), 0
         if self.tail and self.chunks is None:
             return pa.BufferReader(self.tail.read()), 0
-        fetched = next(stack.enter_context(closing(fetch_present(self.wanted()))))
+        fetches = closing(fetch_present(self.wanted()))  # type: ignore[type-var]
+        fetched = next(stack.enter_context(fetches))
         if self.chunks is None:
             return pa.BufferReader(fetched.read(0, self.file_size)), 0
         return pa.PythonFile(_Uncopied(fetched, self.file_size), "r"), _FETCHED_STEP_BYTES

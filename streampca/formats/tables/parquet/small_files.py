@@ -37,7 +37,7 @@ class SmallFiles:
         ]
 
     def __call__(self) -> Iterator[Block]:
-        with closing(fetch_present(self.wanted())) as fetches:
+        with closing(fetch_present(self.wanted())) as fetches:  # type: ignore[type-var]
             tables = [self._table(footer, fetches) for footer in self.footers]
         names = [str(footer.file) for footer in self.footers]
         starts = [0, *accumulate(map(len, tables))]

@@ -31,7 +31,8 @@ _LARGEST_FOOTER = 1 << 30
 
 def read_footers(files: Sequence[File]) -> list[Footer]:
     """Return each file's footer. It takes one request, or two if the footer is unusually long."""
-    parser, footers = FooterParser(), []
+    parser = FooterParser()
+    footers: list[Footer] = []
     for is_local, run in groupby(files, lambda file: file.location.local):
         read = _from_disk if is_local else _from_store
         footers += read(list(run), parser)
@@ -52,7 +53,7 @@ def _from_store(files: Sequence[File], parser: FooterParser) -> list[Footer]:
     while lengths:
         asked, lengths = lengths, {}
         wanted = [_last_bytes(files[index], length) for index, length in asked.items()]
-        with closing(fetch_present(wanted)) as tails:
+        with closing(fetch_present(wanted)) as tails:  # type: ignore[type-var]
             for index, length in asked.items():
                 file = files[index]
                 with explain_read_errors(file.location):
