@@ -193,3 +193,12 @@ def test_the_option_is_refused_where_nothing_can_be_absent():
 def test_a_dry_run_reads_no_chunk(cli):
     zarr.create_array("x.zarr", shape=(10**9, 100), dtype="f4", chunks=(10**5, 100))
     assert "1,000,000,000" in cli("fit", "x.zarr", "-k", 2, "--dry-run", "-o", "m.npz").output
+
+
+def test_chunks_of_zeros_in_our_own_output_and_in_a_dense_h5ad():
+    pca = PCA(2).fit(X)
+    pca.write_scores(np.tile(pca.mean_, (5, 1)), "scores.zarr")
+    np.testing.assert_allclose(pca.inverse_transform("scores.zarr"), np.tile(pca.mean_, (5, 1)))
+    padded = np.vstack([X, np.zeros((2000, 6))])
+    anndata.AnnData(padded).write_h5ad("x.h5ad", compression="gzip")
+    assert_right(PCA(2).fit("x.h5ad"), padded)

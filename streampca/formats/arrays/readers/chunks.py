@@ -20,8 +20,8 @@ from streampca.data.buffers import borrowed
 from streampca.formats.arrays.boxes import (
     Box,
     Index,
-    chunks_in,
     grid_of,
+    indexes_in,
     masked_at,
     overlap,
     shape_of,
@@ -30,7 +30,7 @@ from streampca.formats.arrays.readers.codecs import Decoder
 from streampca.formats.arrays.readers.places import Places
 from streampca.formats.arrays.readers.reader import Reader
 from streampca.formats.arrays.readers.small_files import BATCH_BYTES, SMALL_FILE_BYTES, try_to_fill
-from streampca.formats.arrays.readers.stacks import ChunkLayout, StackFiller, reads_for
+from streampca.formats.arrays.readers.stacks import ChunkLayout, Cover, StackFiller, reads_for
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.fetch.wanted import Wanted
 
@@ -42,6 +42,17 @@ Fill = Callable[[Array, Sequence[Index]], list[Index]]
 _SMALL_STACK_BYTES = 8 << 20
 # Chunks narrower than this are copied much faster into columns than into rows.
 _NARROW_CHUNK = 8
+
+
+@dataclass(kw_only=True, slots=True)
+class _Step:
+    """How one box is read."""
+
+    box: Box
+    cover: Cover
+    indexes: list[Index]
+    is_stacked: bool  # whether all its chunks are decoded before it is taken out of them
+    kept: int  # 1 if it begins in the chunk in which the box before it ended, and else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +69,7 @@ class ChunkReader(Reader):
         return replace(self, places=self.places.within(grid_of(box, self.layout.chunks)))
 
     def wanted(self, boxes: Sequence[Box]) -> list[Wanted]:
-        reads = reads_for(self._steps(boxes), self.places, self._joined_bytes)
+        reads = reads_for(_calls(self._plan(boxes)), self.places, self._joined_bytes)
         return [read.wanted for read in reads if read.wanted]
 
     def memory(self, box: Box) -> int:
@@ -67,10 +78,10 @@ class ChunkReader(Reader):
         stored_bytes = chunk_bytes if self.codecs else 0
         if chunk_bytes <= SMALL_FILE_BYTES:  # they are read in batches, and joined
             stored_bytes += 2 * min(box_bytes, BATCH_BYTES)
-        if not self._is_stacked(box):
+        cover = self.layout.cover(box)
+        if not self._is_stacked(box, cover):
             return box_bytes + chunk_bytes + stored_bytes
-        stack_bytes = self.layout.stack_bytes(box)
-        return stack_bytes * (1 if self.layout.is_pile(box) else 2) + stored_bytes
+        return cover.nbytes * (1 if cover.is_pile else 2) + stored_bytes
 
     def shared(self, band: Box, parts: int) -> Reader:
         from streampca.formats.arrays.readers.shared import SharedBand
@@ -78,29 +89,27 @@ class ChunkReader(Reader):
         return SharedBand.of(self.within(band), band, parts)
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        with self.filler(self._steps(boxes)) as fill, borrowed() as held, borrowed() as joined:
+        steps = self._plan(boxes)
+        with self.filler(_calls(steps)) as fill, borrowed() as held, borrowed() as joined:
             stack = np.empty((0, 0), np.uint8)
-            cover: list[Index] = []
             absent: list[Index] = []
-            for box in boxes:
-                if not self._is_stacked(box):
-                    cover = []
-                    yield self._chunk_by_chunk(box, fill, held, joined)
+            for step in steps:
+                if not step.is_stacked:
+                    yield self._chunk_by_chunk(step, fill, held, joined)
                     continue
-                last_stack, last_cover, cover = stack, cover, chunks_in(box, self.layout.chunks)
-                stack = held.take((len(cover), self.layout.chunk_bytes), np.uint8)
-                kept = _kept(last_cover, cover)
+                indexes, kept, last_stack = step.indexes, step.kept, stack
+                stack = held.take((len(indexes), self.layout.chunk_bytes), np.uint8)
                 if kept:
                     stack[0] = last_stack[-1]
-                absent = [index for index in absent[-1:] if index in cover[:kept]]
-                absent += fill(stack[kept:], cover[kept:])
-                yield self.values_of(box, stack, box, absent, joined)
+                absent = [index for index in absent[-1:] if index in indexes[:kept]]
+                absent += fill(stack[kept:], indexes[kept:])
+                yield self.values_of(step.box, stack, step.cover, absent, joined)
 
     def values_of(
-        self, box: Box, stack: Array, covered: Box, absent: Sequence[Index], buffer: Buffer
+        self, box: Box, stack: Array, cover: Cover, absent: Sequence[Index], buffer: Buffer
     ) -> Array:
-        """Return a box out of the stack of chunks that `covered` touches, masked where absent."""
-        values = self.layout.arrange(stack, covered, box, buffer)
+        """Return a box out of the stack of a cover, masked where chunks are absent."""
+        values = self.layout.arrange(stack, cover, box, buffer)
         return masked_at([overlap(box, index, self.layout.chunks)[1] for index in absent], values)
 
     @contextmanager
@@ -141,34 +150,30 @@ class ChunkReader(Reader):
         """The stored size of a chunk, if neighbours in a file can be read by one call."""
         return None if self.codecs else self.layout.chunk_bytes
 
-    def _is_stacked(self, box: Box) -> bool:
-        """Tell whether all the chunks of a box are decoded before it is taken out of them."""
-        stack_bytes = self.layout.stack_bytes(box)
+    def _is_stacked(self, box: Box, cover: Cover) -> bool:
         box_bytes = prod(shape_of(box)) * self.layout.dtype.itemsize
-        if self.layout.is_pile(box):
-            return stack_bytes <= box_bytes + 2 * self.layout.chunk_bytes
-        return stack_bytes <= min(_SMALL_STACK_BYTES, 2 * box_bytes)
+        if cover.is_pile:
+            return cover.nbytes <= box_bytes + 2 * self.layout.chunk_bytes
+        return cover.nbytes <= min(_SMALL_STACK_BYTES, 2 * box_bytes)
 
-    def _steps(self, boxes: Sequence[Box]) -> list[list[Index]]:
-        """Return the chunks that `read` decodes, in a list for each call of the filler."""
-        steps: list[list[Index]] = []
-        last_cover: list[Index] = []
+    def _plan(self, boxes: Sequence[Box]) -> list[_Step]:
+        steps: list[_Step] = []
         for box in boxes:
-            cover = chunks_in(box, self.layout.chunks)
-            if self._is_stacked(box):
-                steps.append(cover[_kept(last_cover, cover) :])
-                last_cover = cover
-            else:
-                steps += [[index] for index in cover]
-                last_cover = []
+            cover = self.layout.cover(box)
+            indexes, is_stacked = indexes_in(cover.grid), self._is_stacked(box, cover)
+            goes_on = is_stacked and indexes and steps and steps[-1].is_stacked
+            kept = 1 if goes_on and steps[-1].indexes[-1:] == indexes[:1] else 0
+            steps.append(
+                _Step(box=box, cover=cover, indexes=indexes, is_stacked=is_stacked, kept=kept)
+            )
         return steps
 
-    def _chunk_by_chunk(self, box: Box, fill: Fill, held: Buffer, joined: Buffer) -> Array:
-        layout, shape = self.layout, shape_of(box)
+    def _chunk_by_chunk(self, step: _Step, fill: Fill, held: Buffer, joined: Buffer) -> Array:
+        layout, box, shape = self.layout, step.box, shape_of(step.box)
         values = joined.take(shape, layout.dtype, layout.chunks[-1] < min(_NARROW_CHUNK, shape[-1]))
         stack = held.take((1, layout.chunk_bytes), np.uint8)
         chunk, absent = layout.as_chunk(stack[0]), []
-        for index in chunks_in(box, layout.chunks):
+        for index in step.indexes:
             in_chunk, in_box = overlap(box, index, layout.chunks)
             if fill(stack, [index]):
                 absent.append(in_box)
@@ -176,6 +181,10 @@ class ChunkReader(Reader):
         return masked_at(absent, values)
 
 
-def _kept(last_cover: Sequence[Index], cover: Sequence[Index]) -> int:
-    """Return 1 if a box begins in the chunk in which the one before it ended, and else 0."""
-    return int(bool(cover) and last_cover[-1:] == cover[:1])
+def _calls(steps: Sequence[_Step]) -> list[list[Index]]:
+    """Return the chunks that are decoded, in a list for each call of the filler."""
+    calls = []
+    for step in steps:
+        fresh = step.indexes[step.kept :]
+        calls += [fresh] if step.is_stacked else [[index] for index in fresh]
+    return calls

@@ -46,13 +46,17 @@ class RawArray(Reader):
         return self.offset + self._span(self.shape)
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        wanted = self.wanted(boxes)
         with borrowed() as buffer, explain_read_errors(self.file):
-            for box, fetched in zip(boxes, fetch_present(self.wanted(boxes)), strict=True):
-                is_checked = self.header and self.file.local and box is boxes[0]
+            for box, named, fetched in zip(boxes, wanted, fetch_present(wanted), strict=True):
+                is_checked = box is boxes[0] and self.header and self.file.local
                 if is_checked and fetched.read(0, len(self.header)) != self.header:
                     raise changed(self.file)
                 values = buffer.take(shape_of(box), self.dtype)
-                self.read_into(values, box, fetched)
+                if named.ranges and len(named.ranges) == 1 and named.nbytes == values.nbytes:
+                    fetched.read_into(named.ranges[0][0], values.reshape(-1).view(np.uint8))
+                elif values.size:
+                    self._read_scattered(values, box, fetched)
                 yield values
 
     def wanted(self, boxes: Sequence[Box]) -> list[Wanted]:
@@ -69,10 +73,8 @@ class RawArray(Reader):
     def least_bytes(self, row_axis: int) -> int:
         return SCATTERED_BOX_BYTES if row_axis % len(self.shape) else 0
 
-    def read_into(self, values: Array, box: Box, fetched: Fetched) -> None:
+    def _read_scattered(self, values: Array, box: Box, fetched: Fetched) -> None:
         """Fill `values` with a box: run by run, or through what lies between close runs."""
-        if not values.size:
-            return
         outer = self._outer_axes(values.shape)
         apart = self._axes_apart(outer, _SHORT_STRIDE_BYTES)
         pieces = values.reshape(-1, *values.shape[apart:] or (1,))
@@ -93,8 +95,10 @@ class RawArray(Reader):
 
     def _wanted(self, box: Box) -> Wanted:
         lengths = shape_of(box)
-        outer = 0 if self.file.local else self._outer_axes(lengths)
-        apart = self._axes_apart(outer, _FETCHED_THROUGH_BYTES)
+        if self.file.local:  # nothing is fetched, so where it begins and ends will do
+            first = self._first(box)
+            return Wanted.of(self.file, (first, first + self._span(lengths)))
+        apart = self._axes_apart(self._outer_axes(lengths), _FETCHED_THROUGH_BYTES)
         span = self._span(lengths[apart:])
         return Wanted.of(self.file, *((start, start + span) for start in self._starts(box, apart)))
 
@@ -123,11 +127,13 @@ class RawArray(Reader):
         """Return how many of the outer axes have steps of at least so many bytes."""
         return sum(stride >= least_stride for stride in self._strides[:outer])
 
+    def _first(self, box: Box) -> int:
+        sides = zip(box, self._strides, strict=True)
+        return self.offset + sum([side.start * stride for side, stride in sides])
+
     def _starts(self, box: Box, axes: int) -> list[int]:
         """Return where the box begins at each index of its first few axes."""
-        sides = list(zip(box, self._strides, strict=True))
-        first = self.offset + sum(side.start * stride for side, stride in sides)
-        steps = [
-            range(0, (side.stop - side.start) * stride, stride) for side, stride in sides[:axes]
-        ]
+        sides = zip(shape_of(box)[:axes], self._strides, strict=False)
+        steps = [range(0, length * stride, stride) for length, stride in sides]
+        first = self._first(box)
         return [first + sum(offsets) for offsets in product(*steps)]

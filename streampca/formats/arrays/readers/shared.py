@@ -12,7 +12,7 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.buffers import borrowed
 from streampca.data.shared import Shared
-from streampca.formats.arrays.boxes import Box, Index, chunks_in, shape_of
+from streampca.formats.arrays.boxes import Box, Index, chunks_in, indexes_in, shape_of
 from streampca.formats.arrays.readers.chunks import ChunkReader
 from streampca.formats.arrays.readers.reader import Reader
 
@@ -50,14 +50,15 @@ class SharedBand(Reader):
     def memory(self, box: Box) -> int:
         layout = self.reader.layout
         box_bytes = prod(shape_of(box)) * layout.dtype.itemsize
-        return layout.stack_bytes(self.band) + layout.chunk_bytes + 2 * box_bytes
+        return prod(self.stack.shape) + layout.chunk_bytes + 2 * box_bytes
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        decode = partial(self._decode_share, chunks_in(self.band, self.reader.layout.chunks))
+        cover = self.reader.layout.cover(self.band)
+        decode = partial(self._decode_share, indexes_in(cover.grid))
         with self.stack.filled(decode) as (stack, absent_by_share), borrowed() as buffer:
             absent = [index for share in absent_by_share for index in share]
             for box in boxes:
-                yield self.reader.values_of(box, stack, self.band, absent, buffer)
+                yield self.reader.values_of(box, stack, cover, absent, buffer)
 
     def _decode_share(self, indexes: list[Index], stack: Array, number: int) -> list[Index]:
         share = slice(number * self.share_chunks, (number + 1) * self.share_chunks)

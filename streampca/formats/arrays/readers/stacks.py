@@ -21,6 +21,15 @@ from streampca.fs.fetch.wanted import Wanted
 
 
 @dataclass(frozen=True, kw_only=True)
+class Cover:
+    """The chunks that a box touches."""
+
+    grid: Box
+    nbytes: int  # of their stack
+    is_pile: bool  # whether that stack is itself an array that holds the box, with no copy
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChunkLayout:
     """How values lie in a decoded chunk."""
 
@@ -33,34 +42,32 @@ class ChunkLayout:
         """The size of a decoded chunk."""
         return prod(self.chunks) * self.dtype.itemsize
 
-    def stack_bytes(self, box: Box) -> int:
-        """Return the size of the chunks that a box touches."""
-        return prod(shape_of(grid_of(box, self.chunks))) * self.chunk_bytes
-
-    def is_pile(self, box: Box) -> bool:
-        """Tell whether the stack of a box's chunks is an array that holds the box, with no copy."""
-        counts = shape_of(grid_of(box, self.chunks))
-        return prod(counts) <= 1 or (prod(counts[1:]) == 1 and self.stored_axes[0] == 0)
+    def cover(self, box: Box) -> Cover:
+        """Return the chunks that a box touches."""
+        grid = grid_of(box, self.chunks)
+        counts = shape_of(grid)
+        total = prod(counts)
+        is_pile = total <= 1 or (total == counts[0] and self.stored_axes[0] == 0)
+        return Cover(grid=grid, nbytes=total * self.chunk_bytes, is_pile=is_pile)
 
     def as_chunk(self, row: Array) -> Array:
         """Return a view of one row of a stack as a chunk."""
         return row.view(self.dtype).reshape(self._stored_shape).transpose(self._positions)
 
-    def arrange(self, stack: Array, covered: Box, box: Box, buffer: Buffer) -> Array:
-        """Return a box's values out of the stack of chunks that `covered` touches."""
+    def arrange(self, stack: Array, cover: Cover, box: Box, buffer: Buffer) -> Array:
+        """Return a box's values out of the stack of a cover."""
         if not len(stack):
             return np.empty(shape_of(box), self.dtype)
-        grid = grid_of(covered, self.chunks)
-        counts = shape_of(grid)
-        sides = zip(box, grid, self.chunks, strict=True)
+        sides = zip(box, cover.grid, self.chunks, strict=True)
         inside = [
             slice(side.start - first.start * size, side.stop - first.start * size)
             for side, first, size in sides
         ]
-        if self.is_pile(covered):
+        if cover.is_pile:
             pile = stack.view(self.dtype).reshape(-1, *self._stored_shape[1:])
             return pile.transpose(self._positions)[tuple(inside)]
         # Each axis becomes two: which chunk, and where in it. An axis of one chunk is cut at once.
+        counts = shape_of(cover.grid)
         order, cut, rest = [], [], []
         for axis, (count, side) in enumerate(zip(counts, inside, strict=True)):
             order += [axis, len(counts) + self._positions[axis]]
