@@ -20,7 +20,7 @@ from streampca.core.tiles import Array
 
 # How long values that nobody reads wait for their other parts. Those may be on other workers.
 # What was slow to decode waits longer, so that a slow consumer does not fetch it for every part.
-_LEAST_IDLE_SECONDS, _IDLE_PER_DECODING = 0.5, 4
+_IDLE_SECONDS, _IDLE_PER_DECODING = 0.5, 4
 
 # Decodes the share with the given number into its place in the array.
 Fill = Callable[[Array, int], Any]
@@ -70,7 +70,7 @@ class _Meeting:
         self.values = np.empty(shared.shape, shared.dtype)
         self.present = self.visits = 0
         self.has_failed = False
-        self.idle_seconds = _LEAST_IDLE_SECONDS
+        self.idle_seconds = _IDLE_SECONDS
         self._outcomes: list[Future[Any]] = [Future() for _ in range(shared.shares)]
         self._untaken = iter(range(shared.shares))
 
