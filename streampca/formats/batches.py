@@ -8,12 +8,16 @@ from typing import Any
 from streampca.data.derived.columns import aligned
 from streampca.data.derived.concatenate import concatenate
 from streampca.data.gathered import Gathered
+from streampca.data.options import Input
 from streampca.data.provenance import Provenance
-from streampca.data.source import READ_ONCE, WHOLE, Part, PartSizing, Source
+from streampca.data.source import READ_ONCE, WHOLE, Block, Part, PartSizing, Source, row_place
 from streampca.errors import InputError
 from streampca.formats.format import Request
 from streampca.formats.objects import is_matrix, is_table_object
 from streampca.fs.locations import Location
+
+# Opening a larger batch costs little beside its rows.
+_SMALL_BYTES = 1 << 20
 
 Opener = Callable[[Any, Request], Source]
 
@@ -75,11 +79,19 @@ def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> 
     numbered = enumerate(rest, 1)
     first = _open_batch(batch, 0, request, open_data)
     schema, like_first = first.schema, replace(request, expected=first.schema)
-    later = (
-        aligned(_open_batch(batch, number, like_first, open_data), schema, "batch 0", to_add=True)
-        for number, batch in numbered
-    )
-    unread = [chain([first], later)]
+    plain_dtype = batch.dtype if _is_plain(batch, first.schema.width, request) else None
+
+    def later() -> Iterator[Source | Block]:
+        for number, batch in numbered:
+            # Opening a small matrix takes longer than adding it up.
+            is_like_first = plain_dtype is not None and _is_plain(batch, schema.width, request)
+            if is_like_first and batch.dtype == plain_dtype:
+                yield Block(values=batch, place=row_place(f"batch {number:,}", 0))
+            else:
+                source = _open_batch(batch, number, like_first, open_data)
+                yield aligned(source, schema, "batch 0", to_add=True)
+
+    unread = [chain([first], later())]
     locations: list[Location] = []  # grows as batches that are files go by
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
@@ -106,27 +118,41 @@ def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) ->
     return open_data(batch, replace(request, name=f"batch {number:,}", is_batch=True))
 
 
+def _is_plain(batch: Any, width: int, request: Request) -> bool:
+    """Tell whether opening a batch would give one block that is the very same small array."""
+    reading = request.reading
+    if not Input(batch).is_bare_matrix(width) or not 0 < batch.nbytes <= _SMALL_BYTES:
+        return False
+    is_untouched = reading.columns is None and reading.exclude is None
+    return is_untouched and reading.leaves_a_matrix_alone and batch.flags.c_contiguous
+
+
 def _holds_matrix(batch: Any) -> bool:
     # Two are enough to show a pair, and a long list is a row or a batch of rows.
     return isinstance(batch, list | tuple) and any(map(is_matrix, batch[:2]))
 
 
 def _gathered_parts(
-    sources: Iterator[Source], sizing: PartSizing, locations: list[Location]
+    batches: Iterator[Source | Block], sizing: PartSizing, locations: list[Location]
 ) -> Iterator[Part]:
     """Read the batches in turn, and yield their rows in parts of about the size asked for."""
     gathered = Gathered(sizing.part_bytes)
-    for source in sources:
-        if source.graph:
-            raise InputError(
-                f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
-                "or give them to partial_fit one by one."
-            )
-        locations.extend(source.provenance.locations)
-        for part in source.parts(sizing):
-            for block in part.read():
-                gathered.add(block)
-                if gathered.nbytes >= sizing.part_bytes:
-                    yield from gathered.parts(WHOLE)
-                    gathered = Gathered(sizing.part_bytes)
+    for batch in batches:
+        for block in [batch] if isinstance(batch, Block) else _blocks(batch, sizing, locations):
+            gathered.add(block)
+            if gathered.nbytes >= sizing.part_bytes:
+                yield from gathered.parts(WHOLE)
+                gathered = Gathered(sizing.part_bytes)
     yield from gathered.parts(WHOLE)
+
+
+def _blocks(source: Source, sizing: PartSizing, locations: list[Location]) -> Iterator[Block]:
+    """Read one batch, and add any files behind it to `locations`."""
+    if source.graph:
+        raise InputError(
+            f"{source.name} is a Dask collection. Concatenate the batches with Dask, "
+            "or give them to partial_fit one by one."
+        )
+    locations.extend(source.provenance.locations)
+    for part in source.parts(sizing):
+        yield from part.read()

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from streampca.fs.pool import Begun, at_once
+from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
 from streampca.fs.stores.s3_calls import call
 from streampca.fs.stores.s3_upload import Upload
@@ -64,26 +64,15 @@ class S3Store(Store):
 
     def glob(self, top: str, pattern: str) -> dict[str, Found]:
         """Match the keys of one listing, which starts at the letters before the first wildcard."""
-        from fsspec.utils import glob_translate
-
         if not top:
             raise ValueError("the name of a bucket may hold no wildcard")
-        is_match = re.compile(glob_translate(pattern)).match
         prefix = top + re.split(r"[*?\[]", pattern)[0]
-        keys = None
-        if "/" not in pattern and "**" not in pattern:  # the folders beside the files may be vast
+        if is_one_level(pattern):  # the folders beside the files may be vast
             keys = self._keys(prefix, Delimiter="/")
-            if any(key.endswith("/") and is_match(key[len(top) : -1]) for key in keys):
-                keys = None
-        files: dict[str, Found] = {}
-        folders: dict[str, list[Listed]] = defaultdict(list)
-        for path, size, stamp in _files(self._keys(prefix) if keys is None else keys, top):
-            above = (path[: slash.start()] for slash in re.finditer("/", path))
-            if folder := next(filter(is_match, above), None):
-                folders[folder].append((path[len(folder) + 1 :], size, stamp))
-            elif is_match(path):
-                files[path] = Found(file=(size, stamp))
-        return files | {name: Found(below=below) for name, below in folders.items()}
+            folders = (key[len(top) : -1] for key in keys if key.endswith("/"))
+            if not any(map(matcher(pattern), folders)):
+                return matches_among(_files(keys, top), pattern)
+        return matches_among(_files(self._keys(prefix), top), pattern)
 
     def stamps(self, paths: Sequence[str], folders: Sequence[str]) -> dict[str, str]:
         """List just the stretches of keys that the files lie in, side by side."""

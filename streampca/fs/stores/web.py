@@ -1,19 +1,17 @@
 """Web servers. fsspec takes any failure for a missing file, and lists what it can in silence."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from streampca.fs.pool import at_once
+from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
 from streampca.fs.stores.store import Found, Listed, Reply, Stat, Store, stat_from
 
 # The step of an HTTP date, and a little for the lag of the clock that dates files.
 _DATE_SECONDS = 1.02
-# A server follows a loop of links for ever.
-_DEEPEST = 64
 _PARTIAL, _RANGE_NOT_SATISFIABLE = 206, 416
 
 
@@ -36,18 +34,24 @@ class WebStore(Store):
         return Found(file=_settled_stat(info))
 
     def walk(self, folder: str) -> list[Listed]:
-        top = f"{folder.rstrip('/')}/"
-        files = [link for link in self._links_below(folder, _DEEPEST) if not link.endswith("/")]
-        # An index gives nothing but names.
-        stats = at_once(self._stat_of_link, files)
-        return [(url[len(top) :], *stat) for url, stat in zip(files, stats, strict=True)]
+        """Look at each link, since an index tells neither sizes nor, always, what is a folder."""
+        top, files = f"{folder.rstrip('/')}/", {}
+        links = self._links(folder)
+        for link, found in zip(links, at_once(self.look, links), strict=True):
+            name = link[len(top) :].rstrip("/")
+            if found.below is not None:
+                files |= {f"{name}/{path}": (size, stamp) for path, size, stamp in found.below}
+            elif found.file is None:
+                raise OSError(f"its index has a link to {link}, which is not there")
+            elif not link.endswith("/"):  # else it is an empty folder
+                files[name] = found.file
+        return [(name, *stat) for name, stat in files.items()]
 
     def glob(self, top: str, pattern: str) -> dict[str, Found]:
-        from fsspec.utils import glob_translate
-
-        links = self._links_below(top, _DEEPEST if "**" in pattern else pattern.count("/") + 1)
-        names = (link[len(top) :].rstrip("/") for link in links)
-        matches = list(filter(re.compile(glob_translate(pattern)).match, names))
+        if not is_one_level(pattern):
+            return matches_among(self.walk(top), pattern)
+        names = (link[len(top) :].rstrip("/") for link in self._links(top))
+        matches = list(filter(matcher(pattern), names))
         found = at_once(self.look, [top + name for name in matches])
         return dict(zip(matches, found, strict=True))
 
@@ -95,21 +99,6 @@ class WebStore(Store):
             return dict(self.fs.info(url))
         except FileNotFoundError as error:
             raise error.__cause__ or error from None
-
-    def _stat_of_link(self, url: str) -> Stat:
-        if stat := self.stat(url):
-            return stat
-        raise FileNotFoundError(f"its index has a link to {url}, which is not there")
-
-    def _links_below(self, folder: str, depth: int) -> list[str]:
-        """Follow the indexes down so many levels, each level's side by side."""
-        links: set[str] = set()
-        pages = [folder]
-        for _ in range(depth):
-            new = {link for found in at_once(self._links, pages) for link in found} - links
-            links |= new
-            pages = [link for link in new if link.endswith("/")]
-        return sorted(links)
 
     def _links(self, page: str) -> list[str]:
         """Return the links of an index to what lies below it, but not those that sort it."""
