@@ -16,7 +16,9 @@ def digest(*items: object) -> str:
 
 def digest_unordered(items: Iterable[object]) -> str:
     """Digest values whatever their order, in constant memory."""
-    return f"{sum(int(digest(item), 16) for item in items) % (1 << 128):032x}"
+    # Each term is `digest(item)` as a number.
+    hashes = (hashlib.sha256(repr((item,)).encode()).digest()[:16] for item in items)
+    return f"{sum(map(int.from_bytes, hashes)) % (1 << 128):032x}"
 
 
 def content_digest(*arrays: Array) -> str:

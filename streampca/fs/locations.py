@@ -73,8 +73,8 @@ class Location:
     @property
     def name(self) -> str:
         """The last part of the path, without the query of a web address."""
-        is_web = self.protocol == "http"
-        return posixpath.basename(self.path.partition("?")[0] if is_web else self.path)
+        has_query = "?" in self.path and self.protocol == "http"
+        return (self.path.partition("?")[0] if has_query else self.path).rpartition("/")[2]
 
     @property
     def parent(self) -> Location:
@@ -129,7 +129,7 @@ class Location:
 
     def walk(self) -> Iterator[Listed]:
         """Yield the relative path, size and stamp of every file below a folder, in no order."""
-        yield from walk_local(self.path, "") if self.local else self.store.walk(self.path)
+        yield from walk_local(self.path) if self.local else self.store.walk(self.path)
 
     def names(self) -> list[str]:
         """Return the names of what lies directly in a folder, which need not exist."""

@@ -25,11 +25,33 @@ def local_stat(status: os.stat_result) -> tuple[int, str]:
     return status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def walk_local(folder: str, prefix: str) -> Iterator[tuple[str, int, str]]:
-    """Yield `prefix` plus the relative path, the size and the stamp of each readable file."""
-    for entry in scan_local(folder):
-        if not entry.problem:
-            yield prefix + entry.path, entry.size, entry.stamp
+def walk_local(folder: str) -> Iterator[tuple[str, int, str]]:
+    """Yield the relative path, the size and the stamp of each readable file."""
+    # A store can have millions of files, and most lie behind no link: those need no Entry.
+    waiting = [""]
+    while waiting:
+        inside = waiting.pop()
+        try:
+            children = os.scandir(f"{folder}/{inside}")
+        except FileNotFoundError:
+            if not inside:
+                raise
+            continue  # another program's scratch, gone since it was listed
+        with children:
+            for child in children:
+                relative = inside + child.name
+                if child.is_dir(follow_symlinks=False):
+                    waiting.append(f"{relative}/")
+                elif child.is_file(follow_symlinks=False):
+                    try:
+                        yield relative, *local_stat(os.stat(child.path))
+                    except FileNotFoundError:
+                        continue
+                else:
+                    trail = (os.path.realpath(folder), os.path.realpath(f"{folder}/{inside}"))
+                    for entry in _scan_child(child, relative, trail, linked=False):
+                        if not entry.problem:
+                            yield entry.path, entry.size, entry.stamp
 
 
 def scan_local(folder: str) -> Iterator[Entry]:
@@ -65,23 +87,27 @@ def _scan(folder: str, prefix: str, trail: tuple[str, ...], *, linked: bool) -> 
     """Walk one folder. `trail` holds the real paths of the folders on the way down to it."""
     with os.scandir(folder) as children:
         for child in children:
-            relative, is_link = prefix + child.name, child.is_symlink()
-            try:
-                if not (os.path.isdir(child.path) if is_link else child.is_dir()):
-                    yield local_entry(child.path, relative, linked=linked or is_link)
-                    continue
-                real = os.path.join(trail[-1], child.name)
-                if is_link:
-                    real = os.path.realpath(real)
-                if is_link and any(_is_within(passed, real) for passed in trail):
-                    problem = "is a link to a folder that it lies in. Remove the link."
-                    yield Entry(path=relative, problem=problem)
-                    continue
-                yield from _scan(
-                    child.path, relative + "/", (*trail, real), linked=linked or is_link
-                )
-            except FileNotFoundError:  # another program's scratch, gone since it was listed
-                continue
+            yield from _scan_child(child, prefix + child.name, trail, linked=linked)
+
+
+def _scan_child(
+    child: os.DirEntry[str], relative: str, trail: tuple[str, ...], *, linked: bool
+) -> Iterator[Entry]:
+    is_link = child.is_symlink()
+    try:
+        if not (os.path.isdir(child.path) if is_link else child.is_dir()):
+            yield local_entry(child.path, relative, linked=linked or is_link)
+            return
+        real = f"{trail[-1].rstrip(os.sep)}{os.sep}{child.name}"
+        if is_link:
+            real = os.path.realpath(real)
+        if is_link and any(_is_within(passed, real) for passed in trail):
+            problem = "is a link to a folder that it lies in. Remove the link."
+            yield Entry(path=relative, problem=problem)
+            return
+        yield from _scan(child.path, relative + "/", (*trail, real), linked=linked or is_link)
+    except FileNotFoundError:  # another program's scratch, gone since it was listed
+        return
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -3,6 +3,8 @@
 import asyncio
 import io
 import time
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from streampca.fs.stores import retries
@@ -32,6 +34,9 @@ def _attempt(fs: Any, method: str, parameters: dict[str, Any]) -> dict[str, Any]
 async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     """Upstream: s3fs's own calls retry in two nested loops, which no option shortens."""
     await fs.set_session()
+    if method == "list_objects_v2":
+        parsers = fs.session.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=_parse_time)
     request = getattr(await fs.get_s3(parameters["Bucket"]), method)
     reply = await request(**fs._get_s3_method_kwargs(request, fs.req_kw, **parameters))
     if stream := reply.get("Body"):
@@ -40,6 +45,17 @@ async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
         finally:
             stream.close()
     return reply
+
+
+def _parse_time(text: Any) -> datetime:
+    """Give what botocore would. Its own way takes two thirds of the time of a listing."""
+    if isinstance(text, str) and text.endswith("Z"):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    from botocore.utils import parse_timestamp
+
+    parsed: datetime = parse_timestamp(text)
+    return parsed
 
 
 class _WatchedBody(io.BytesIO):
@@ -56,8 +72,8 @@ class _WatchedBody(io.BytesIO):
 
 async def _send_watched(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     """Send a body. The client's timeout starts only at its end, so a stall before it would hang."""
-    await fs.set_session()
     patience = fs.config_kwargs.get("read_timeout") or retries.STALL_SECONDS
+    await fs.set_session()  # which may take long, and is no stall
     body = _WatchedBody(parameters["Body"])
     sending = asyncio.ensure_future(_send(fs, method, parameters | {"Body": body}))
     while not sending.done():

@@ -33,6 +33,9 @@ class Ledger:
         self._root = listing.roots[0]
         self._further = FurtherFiles(self._root, given.reading.storage_options)
         self._rules = ""
+        # What `chosen` last chose from, and its answer. Sorting thousands of names takes a while.
+        self._candidates: set[str] = set()
+        self._chosen: list[str] = []
 
         self.present = {partition.name: partition for partition in partitions_of(given)}
         self.entries = dict(state.manifest.entries)
@@ -62,7 +65,9 @@ class Ledger:
             names |= self.entries.keys()
         if not names:
             raise InputError(f"{self._root}: has no finished partition to fit.")
-        return self._retention.in_window(names)
+        if names != self._candidates:
+            self._candidates, self._chosen = names, self._retention.in_window(names)
+        return self._chosen
 
     def readable(self, names: Sequence[str]) -> list[Partition]:
         """Return those of the partitions that are there and finished."""
