@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -139,6 +139,19 @@ def test_gaps_and_weights(share, weighing):
     assert scatter.filled == np.isnan(X).sum()
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_estimate_covers_the_squares_with_gaps_in_a_very_heavy_row(compiled):
+    X, weights = rows(600, 9), np.random.default_rng(2).lognormal(size=600)
+    X[10, :2], weights[10] = np.nan, 1e12
+    X[300:] += 50
+    sums = Accumulator(9, "mean", compiled=compiled)
+    for half in (slice(300), slice(300, None)):
+        sums.add(X[half], weights[half])
+    scatter = sums.result()
+    errors = np.abs(scatter.squares - exact(X, weights)[1].diagonal())
+    assert (errors < scatter.error_scale()).all()
+
+
 @pytest.mark.parametrize("missing", ["error", "drop", "mean"])
 def test_empty_columns_are_left_out(missing):
     X = rows(width=60)
@@ -236,14 +249,28 @@ def test_a_fit_keeps_the_promise_in_one_pass_on_any_threads(count, share):
     assert pca.n_passes_ == 1
 
 
-def test_a_processor_without_avx512(monkeypatch):
-    features = {name: has and "avx512" not in name for name, has in machine.processor()[1].items()}
-    monkeypatch.setattr(machine, "processor", lambda: ("haswell", features))
-    X = with_gaps(rows(width=37, dtype="f4"), 0.05)
-    assert_sums(summed(X, "mean"), X)
-    fast = summed(X, "mean", fast=FastProducts(count=1))
-    assert fast.in_float32
-    assert_sums(fast, X, tolerance=3e-7)
+@pytest.mark.parametrize(
+    ("model", "lacks"),
+    [("haswell", ("avx512", "vnni")), ("alderlake", ("avx512",)), ("skylake-avx512", ("vnni",))],
+)
+@pytest.mark.parametrize("kind", ["u1", "i1", "f2", "float32 products", "f8"])
+def test_other_processors_give_the_same_bits(model, lacks, kind, monkeypatch):
+    X, weights, fast = rows(width=53, offset=0), None, None
+    if kind[0] == "f":
+        X, weights = with_gaps(X, 0.05), 1.0 + np.arange(len(X)) % 3
+        X[:, 30] = np.nan
+    if kind == "float32 products":
+        kind, fast = "f4", FastProducts(count=1)
+    X = (X + 128 * (kind == "u1")).astype(kind)
+    here = summed(X, "mean", weights=weights, fast=fast)
+    features = machine.processor()[1].copy()
+    features.update({name: False for name in features if any(part in name for part in lacks)})
+    monkeypatch.setattr(machine, "processor", lambda: (model, features))
+    monkeypatch.setattr(strips, "_compile", cache(strips._compile.__wrapped__))
+    there = summed(X, "mean", weights=weights, fast=fast)
+    assert there.in_float32 == (fast is not None)
+    assert_sums(there, X, weights, tolerance=3e-7 if fast else 1e-14)
+    np.testing.assert_array_equal(there.products, here.products)
 
 
 def test_a_processor_without_vectors_uses_the_other_kernels(monkeypatch):

@@ -198,7 +198,7 @@ class Code:
 
     def constant(self, number: float, dtype: DTypeLike = np.float64, lanes: int = 1) -> Value:
         """Return a number, or a vector with it in every lane."""
-        return Value(self, _type_of(dtype, lanes)(np.dtype(dtype).type(number).item()), dtype)
+        return Value(self, _type_of(dtype, lanes)(np.array(number, dtype).item()), dtype)
 
     def index(self, number: Operand) -> Value:
         """Return a whole number as a value."""

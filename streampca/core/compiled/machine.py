@@ -21,6 +21,10 @@ _NEEDED_FEATURES = ("avx2", "fma", "f16c")
 _KEPT_IN = Path(cache_from_source(__file__)).parent
 _DIGEST_BYTES = sha256().digest_size
 
+# They own the machine code. None is ever freed: the garbage collector could free an engine's
+# context before the engine, which crashes.
+_engines: list[Any] = []
+
 
 @cache
 def processor() -> tuple[str, dict[str, bool]]:
@@ -76,9 +80,8 @@ def machine_code(text: str, *, name: str, arguments: int) -> Callable[..., int]:
     engine.add_object_file(binding.ObjectFileRef.from_data(compiled))
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
-    function: Any = signature(engine.get_function_address(name))
-    function.engine = engine  # which owns the machine code
-    return function  # type: ignore[no-any-return]
+    _engines.append(engine)
+    return signature(engine.get_function_address(name))
 
 
 def _load(path: Path) -> bytes | None:

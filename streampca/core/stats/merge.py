@@ -37,6 +37,11 @@ def merge(a: Scatter, b: Scatter) -> Scatter:
     between = apart / unit * np.sqrt(seen_a / seen * seen_b)
     gap_cells = a.gap_cells + b.gap_cells
 
+    noise = a.noise + b.noise + ROUNDING * between**2
+    for side, offset in ((a, off_a), (b, off_b)):
+        # The weight of a column's values is a difference, which cancels if its gaps are heavy.
+        noise += ROUNDING * (np.sqrt(side.gap_weight) * (offset / unit)) ** 2
+
     cross = pairs = None
     products: Array
     if a.products.ndim == 1:
@@ -60,7 +65,7 @@ def merge(a: Scatter, b: Scatter) -> Scatter:
         mean=mean,
         mean_rest=mean_rest,
         products=products,
-        noise=a.noise + b.noise + ROUNDING * between**2,
+        noise=noise,
         measured_error=a.measured_error + b.measured_error,
         in_float32=a.in_float32 or b.in_float32,
         unshifted=a.unshifted or b.unshifted,

@@ -95,8 +95,8 @@ class ShiftedSums:
         `cells` of gaps, and its other values have the weight `seen`.
         """
         (shift,), (sums,), total = self._shifts, self._sums, self.total
-        noise, gap_weight = rounding * self.squares, pairs.diagonal().copy()
-        rest = sums / np.where(seen > 0, seen, 1.0)
+        gap_weight, rest = pairs.diagonal().copy(), sums / np.where(seen > 0, seen, 1.0)
+        noise = rounding * self.squares + ROUNDING * gap_weight * rest**2
         # Centring takes `rest` from the values, and leaves the gaps at 0.
         for rows in bands(len(total)):
             seen_at_gap = gap_weight - pairs[rows]
