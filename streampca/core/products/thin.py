@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from streampca.core.compiled.code import Code, Memory, Value, Variable, vector_bytes
+from streampca.core.compiled.code import Code, Memory, Value, Variable
+from streampca.core.compiled.machine import vector_bytes
 from streampca.core.tiles import LINE_BYTES, Array
 
 # The thin matrix is taken this many rows at a time.
