@@ -26,7 +26,7 @@ from streampca.fs.fetch.wanted import Range, Wanted
 from streampca.fs.locations import Location
 
 # What each column reads at a time. Bytes from a store come through Python, so in longer steps.
-_DISK_STEP_BYTES, _FETCHED_STEP_BYTES = 64 << 10, 512 << 10
+_DISK_STEP_BYTES, _FETCHED_STEP_BYTES = 64 << 10, 128 << 10
 _FIRST_PAGES_BYTES = 3 << 20  # a column's dictionary and its first page
 # Each run of a small file reads all of it, so it is cut only if it holds more values than this.
 _SMALL_FILE_CELLS = 1 << 20
