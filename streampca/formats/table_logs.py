@@ -4,6 +4,7 @@ Delta, Hudi, Iceberg and Spark's streaming sink keep superseded and uncommitted 
 live ones, and only their logs tell which is which.
 """
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -50,7 +51,12 @@ def refuse_log_below(folder: Location, paths: Iterable[str]) -> None:
 
 def refuse_log_above(files: Sequence[File]) -> None:
     """Refuse files of a table that were reached through a subfolder, a glob, a list or a link."""
-    suspects = [(folder, log) for folder in _folders_to_search(files) for log in _LOGS]
+    suspects = [
+        (folder, log)
+        for folder in _folders_to_search(files)
+        for log in _LOGS
+        if not folder.local or os.access(f"{folder.path}/{log}", os.F_OK)  # a glob has thousands
+    ]
     found = at_once(_holds_log, suspects, remote=not all(folder.local for folder, _ in suspects))
     if any(found):
         raise _refusal(*suspects[found.index(True)])

@@ -2,12 +2,18 @@
 
 from typing import Any
 
-from streampca.fs.stores.azure import AzureStore
+from streampca.fs.stores.blobs import AzureStore, GoogleStore
 from streampca.fs.stores.s3 import S3Store
 from streampca.fs.stores.store import Store
 from streampca.fs.stores.web import WebStore
 
-_STORES: dict[str, type[Store]] = {"s3": S3Store, "http": WebStore, "abfs": AzureStore}
+_STORES: dict[str, type[Store]] = {
+    "s3": S3Store,
+    "http": WebStore,
+    "abfs": AzureStore,
+    "gs": GoogleStore,
+    "gcs": GoogleStore,
+}
 
 
 def protocol_of(fs: Any) -> str:
