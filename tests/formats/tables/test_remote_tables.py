@@ -17,7 +17,7 @@ from streampca import PCA, StreamPCAError
 from streampca.data.options import ReadOptions
 from streampca.data.source import WHOLE, PartSizing
 from streampca.formats.listing import list_inputs
-from streampca.formats.tables.parquet import footer, held, open_parquet
+from streampca.formats.tables.parquet import footer, held, open_parquet, reader
 from tests.reference import assert_right, correlated
 from tests.relay import relayed
 from tests.servers import s3_server
@@ -124,6 +124,13 @@ def test_one_wide_row_group_is_many_tasks_but_is_fetched_once(store):
     parts = list(source.parts(PartSizing(part_bytes=1 << 22, block_rows=1, room=1 << 30)))
     assert len(parts) == 5
     np.testing.assert_array_equal(np.vstack([next(part.read()).values for part in parts]), values)
+
+
+def test_whole_columns_are_decoded_as_they_arrive(store, monkeypatch):
+    monkeypatch.setattr(reader, "_RUN_BYTES", 1 << 20)
+    pq.write_table(TABLE, "data/x.parquet", row_group_size=40_000)
+    assert_right(store.fit(columns=list("hbcdefga")), X[:, [7, 1, 2, 3, 4, 5, 6, 0]])
+    assert store.share_fetched < 1.3
 
 
 def test_a_long_footer_is_fetched_once(store):

@@ -39,9 +39,9 @@ class Columns:
     leaves: dict[str, list[int]]  # see `leaves_by_column`; empty if the footer is mapped
 
     def positions(self, names: Iterable[str]) -> list[int]:
-        """Return the positions of those of the names that are stored, in the file's order."""
-        wanted = set(names)
-        return [position for position, name in enumerate(self.names) if name in wanted]
+        """Return the positions of those of the names that are stored."""
+        stored = {name: position for position, name in enumerate(self.names)}
+        return [stored[name] for name in names if name in stored]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

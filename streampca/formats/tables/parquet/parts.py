@@ -104,19 +104,20 @@ class Cutter:
             batch_rows = min(self._batch_rows, rows)
             batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
             kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if self.selection.keep else 0
+            read = Reader(
+                groups=groups,
+                selection=self.selection,
+                names=names,
+                keys=member.keys,
+                unstored=self._unstored,
+                any_stored=self.stored.names[0],
+                batch_rows=batch_rows,
+                columns_at_once=at_once,
+                plain_dtype=self._plain_dtype,
+            )
             yield Part(
-                read=Reader(
-                    groups=groups,
-                    selection=self.selection,
-                    names=names,
-                    keys=member.keys,
-                    unstored=self._unstored,
-                    any_stored=self.stored.names[0],
-                    batch_rows=batch_rows,
-                    columns_at_once=at_once,
-                    plain_dtype=self._plain_dtype,
-                ),
-                wanted=groups.wanted,
+                read=read,
+                wanted=read.wanted,
                 nbytes=rows * row_bytes,
                 memory=footer.memory + at_once * column_bytes + 4 * batch_bytes + kept_bytes,
                 rows=rows,
@@ -142,8 +143,7 @@ class Cutter:
         for first in range(0, width, length):
             names, some = self.names[first : first + length], group
             if group.chunks is not None:
-                chosen = np.searchsorted(self._positions, self.stored.positions(names))
-                some = replace(group, chunks=group.chunks[:, chosen])
+                some = replace(group, chunks=group.chunks[:, first : first + length])
             shares.append((some, first, names))
         starts = range(0, rows, max(self._part_rows, self.sizing.block_rows))
         assert self._plain_dtype is not None

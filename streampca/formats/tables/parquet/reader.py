@@ -23,6 +23,7 @@ from streampca.formats.tables.decoding import decode, decode_features, with_othe
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
 from streampca.formats.tables.selection import Selection
+from streampca.fs.fetch.wanted import Wanted
 
 # What a reader holds for a column: its dictionary, and a page as stored and as decompressed.
 COLUMN_BYTES = 3_300_000
@@ -33,6 +34,8 @@ _LARGEST_DICTIONARY_CHUNK = 8 << 20
 _SCRATCH_IN_MEMORY = 4 << 20
 # Short columns are decoded several to a call. More than this would fall out of the cache.
 _AT_ONE_CALL_BYTES = 2 << 20
+# From a store, whole columns are decoded as they arrive, this much at a time.
+_RUN_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,15 +53,19 @@ class Reader:
     # The type of the blocks, if all the columns to read are stored floats and are features.
     plain_dtype: np.dtype | None
 
+    def wanted(self) -> list[Wanted]:
+        """Name what must come from a store."""
+        return self.groups.wanted(self._runs())
+
     def __call__(self) -> Iterator[Block]:
-        if len(self.names) > self.columns_at_once:
-            read, whole_chunks = self._through_scratch, False
-        elif self._suits_whole_columns():
-            read, whole_chunks = self._by_whole_columns, True
-        else:
-            read, whole_chunks = self._by_batches, False
-        with self.groups.opened(whole_chunks=whole_chunks) as file:
-            yield from read(file)
+        runs = self._runs()
+        with self.groups.opened(runs) as file:
+            if runs:
+                yield from self._by_whole_columns(file, runs)
+            elif len(self.names) > self.columns_at_once:
+                yield from self._through_scratch(file)
+            else:
+                yield from self._by_batches(file)
 
     def _by_batches(self, file: OpenFile) -> Iterator[Block]:
         start = 0
@@ -66,20 +73,32 @@ class Reader:
             yield from decode(self.selection, batch, self._place(start))
             start += len(batch)
 
-    def _suits_whole_columns(self) -> bool:
-        """One column at a time decodes twice as fast, and takes no more memory at this length."""
-        rows = self.groups.rows
-        is_plain = self.plain_dtype is not None
-        return is_plain and _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8
+    def _runs(self) -> list[slice]:
+        """Return the runs in which to read whole columns, or none if that does not suit them.
 
-    def _by_whole_columns(self, file: OpenFile) -> Iterator[Block]:
+        One column at a time decodes twice as fast, and takes no more memory at this length.
+        """
+        rows, width = self.groups.rows, len(self.names)
+        if self.plain_dtype is None or width > self.columns_at_once:
+            return []
+        if not _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8:
+            return []
+        length = width
+        if not self.groups.file.local:
+            length = max(_RUN_BYTES // (max(rows) * self.plain_dtype.itemsize), 1)
+        return [slice(first, first + length) for first in range(0, width, length)]
+
+    def _by_whole_columns(self, file: OpenFile, runs: list[slice]) -> Iterator[Block]:
         assert self.plain_dtype is not None
         parquet, start = file.reader(self.names), 0
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
                 values = buffer.take((rows, len(self.names)), self.plain_dtype, by_column=True)
                 fill = partial(_fill_columns, parquet, group, self.selection.coding)
-                across_cores(fill, list(zip(_shares(self.names), _shares(values.T), strict=True)))
+                for run in runs:
+                    shares = zip(_shares(self.names[run]), _shares(values.T[run]), strict=True)
+                    across_cores(fill, list(shares))
+                    file.next_run()
                 yield Block(values=values, place=self._place(start))
                 start += rows
 
@@ -165,7 +184,7 @@ class SharedReader:
     def _fill(self, columns: Array, number: int) -> None:
         group, first, names = self.shares[number]
         share = names, columns[first : first + len(names)]
-        with group.opened(whole_chunks=True) as file:
+        with group.opened([slice(None)]) as file:
             _fill_columns(file.reader(names), group.numbers[0], self.coding, share)
 
 

@@ -1,7 +1,7 @@
 """Some row groups of one file: which bytes they take, and opening those for Arrow."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,15 +49,18 @@ class RowGroups:
     tail: Tail | None
     int96_unit: str | None
 
-    def wanted(self) -> list[Wanted]:
-        """Name what must come from a store."""
+    def wanted(self, runs: Sequence[slice] = ()) -> list[Wanted]:
+        """Name what must come from a store: at once, or for each row group in `runs` of columns."""
         if self.file.local or (self.tail and self.chunks is None):
             return []
         if self.chunks is None:
             return [Wanted.of(self.file, (0, self.file_size))]
-        footer = [] if self.tail else self._footer_ranges()
-        ranges = np.vstack([self.chunks.reshape(-1, 2), *footer]).clip(0, self.file_size)
-        return [Wanted.of(self.file, *_joined(ranges))]
+        steps = [group[run] for group in self.chunks for run in runs] or [
+            self.chunks.reshape(-1, 2)
+        ]
+        if not self.tail:
+            steps[0] = np.vstack([steps[0], *self._footer_ranges()])
+        return [Wanted.of(self.file, *_joined(step.clip(0, self.file_size))) for step in steps]
 
     def beginnings(self) -> "RowGroups":
         """Return the same for a reader that may stop early. It fetches the rest as it goes."""
@@ -67,32 +70,38 @@ class RowGroups:
         return replace(self, chunks=np.minimum(self.chunks, limits))
 
     @contextmanager
-    def opened(self, *, whole_chunks: bool = False) -> Iterator["OpenFile"]:
+    def opened(self, runs: Sequence[slice] = ()) -> Iterator["OpenFile"]:
         """Open the file, and refuse it if it no longer has these row groups.
 
-        With `whole_chunks`, each column of a row group is read in one go.
+        `runs` are as for `wanted`. With them, each column of a row group is read in one go.
         """
-        with explain_read_errors(self.file), ExitStack() as stack:
-            source, step = self._source(stack)
+        with (
+            explain_read_errors(self.file),
+            self._source(self.wanted(runs)) as (source, step, next_run),
+        ):
             if source.size() != self.file_size:
                 raise changed(self.file)
             footer = self._footer_pieces(source)
-            yield OpenFile(self, source, footer=footer, step=0 if whole_chunks else step)
+            yield OpenFile(self, source, footer=footer, step=0 if runs else step, next_run=next_run)
 
-    def _source(self, stack: ExitStack) -> tuple[Any, int]:
-        """Return a file for Arrow, and the step in which to read it: 0 if it is in memory."""
+    @contextmanager
+    def _source(self, wanted: list[Wanted]) -> Iterator[tuple[Any, int, Callable[[], None]]]:
+        """Give a file for Arrow, the step in which to read it, and what goes to the next run."""
         if self.file.local:
-            file = stack.enter_context(pa.OSFile(self.file.path))
-            if self.file_size > SMALL_FILE_BYTES:
-                return file, _DISK_STEP_BYTES
-            return pa.BufferReader(file.read_buffer(self.file_size + 1)), 0
-        if self.tail and self.chunks is None:
-            return pa.BufferReader(self.tail.read()), 0
-        fetches = closing(fetch_present(self.wanted()))  # type: ignore[type-var]
-        fetched = next(stack.enter_context(fetches))
-        if self.chunks is None:
-            return pa.BufferReader(fetched.read(0, self.file_size)), 0
-        return pa.PythonFile(_Uncopied(fetched, self.file_size), "r"), _FETCHED_STEP_BYTES
+            with pa.OSFile(self.file.path) as file:
+                if self.file_size > SMALL_FILE_BYTES:
+                    yield file, _DISK_STEP_BYTES, _stay
+                else:
+                    yield pa.BufferReader(file.read_buffer(self.file_size + 1)), 0, _stay
+        elif self.tail and self.chunks is None:
+            yield pa.BufferReader(self.tail.read()), 0, _stay
+        else:
+            with closing(fetch_present(wanted)) as fetches:  # type: ignore[type-var]
+                if self.chunks is None:
+                    yield pa.BufferReader(next(fetches).read(0, self.file_size)), 0, _stay
+                else:
+                    remote = _Uncopied(fetches, self.file_size)
+                    yield pa.PythonFile(remote, "r"), _FETCHED_STEP_BYTES, remote.next_run
 
     def _footer_ranges(self) -> list[Range]:
         if self.map:
@@ -143,8 +152,17 @@ def cut_row_groups(
 class OpenFile:
     """Makes Arrow readers for the columns of some row groups."""
 
-    def __init__(self, groups: RowGroups, source: Any, *, footer: list[bytes], step: int) -> None:
+    def __init__(
+        self,
+        groups: RowGroups,
+        source: Any,
+        *,
+        footer: list[bytes],
+        step: int,
+        next_run: Callable[[], None],
+    ) -> None:
         """`footer` is empty where Arrow is to find the footer by itself."""
+        self.next_run = next_run  # to be called after each run of columns
         self._groups, self._source, self._footer, self._step = groups, source, footer, step
         if groups.map:
             return
@@ -199,8 +217,13 @@ class _Uncopied:
 
     closed = False
 
-    def __init__(self, fetched: Fetched, size: int) -> None:
-        self._fetched, self._size, self._position = fetched, size, 0
+    def __init__(self, fetches: Iterator[Fetched], size: int) -> None:
+        self._fetches, self._size, self._position = fetches, size, 0
+        self._fetched = next(fetches)
+
+    def next_run(self) -> None:
+        """Give up the bytes that are held, and wait for the next ones if there are any."""
+        self._fetched = next(self._fetches, self._fetched)
 
     def tell(self) -> int:
         return self._position
@@ -214,6 +237,10 @@ class _Uncopied:
 
     def close(self) -> None:
         """Do nothing, as the bytes belong to whoever fetched them."""
+
+
+def _stay() -> None:
+    """Stand in for `next_run` where all the bytes are at hand."""
 
 
 def _joined(ranges: Array) -> list[Range]:
