@@ -24,9 +24,8 @@ if TYPE_CHECKING:
 
 # Narrower rows fill too little of a vector. For wider ones, a second matrix is too much memory.
 _LEAST_WIDTH, _MOST_WIDTH = 8, 4096
-# Loading the loops takes about 0.05 s, and compiling them once as long again. That is
-# repaid by a job of this many operations, if
-# each cell counts for so many beside its products.
+# Loading the loops takes about 0.05 s, and compiling them once as long again. That is repaid by a
+# job of this many operations, if each cell counts for so many beside its products.
 _WORTH_COMPILING, _CELL_OPERATIONS = 1e10, 150
 # A stream of batches is likely to go on: its rows so far count this many times.
 _STREAM_GROWTH = 6
