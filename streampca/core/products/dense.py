@@ -16,8 +16,8 @@ from streampca.core.tiles import NEAR_ZERO, Array, Buffer, cached_rows, densify
 # if these cells allow it.
 _LEAST_TILE_LENGTH, _MOST_TILE_CELLS = 256, 1 << 22
 
-# The compiled loop gains about 3 ns a cell in a fit, and takes a fifth of a second to start.
-CELLS_WORTH_COMPILING = 8e7
+# The compiled loop gains about 3 ns a cell in a fit, and takes a tenth of a second to start.
+CELLS_WORTH_COMPILING = 4e7
 # Where it reads a slab in place, tiles this many times as wide let memory keep up.
 _WIDER_IN_PLACE = 3
 
