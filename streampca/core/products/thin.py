@@ -126,11 +126,11 @@ class _Writer:
                 for across, total in enumerate(totals):
                     target[across] = self._sum_of_lanes(total.value)
         # The positions that do not fill a vector.
-        with code.loop(whole, self._length) as position, code.loop(0, columns) as across:
-            value = self._load(self._tile + (left + across) * self._stride, position, 1)
-            with code.loop(0, self._count) as down:
-                factor = self._thin[down * self._length + position]
-                self._out[down * self._width + left + across] += value * factor
+        with code.loop(whole, self._length) as position, code.loop(0, columns) as column:
+            value = self._load(self._tile + (left + column) * self._stride, position, 1)
+            with code.loop(0, self._count) as row:
+                factor = self._thin[row * self._length + position]
+                self._out[row * self._width + left + column] += value * factor
 
     def _load(self, line: Memory, position: Value | int, lanes: int) -> Value:
         value = line[position, lanes]
