@@ -185,6 +185,17 @@ def test_the_shorter_side(data, center, either_loop):
     assert_promise(pca, centred(mean_filled(data.astype(float)), center, center))
 
 
+@pytest.mark.parametrize("offset", [0.0, 2.0])
+@pytest.mark.parametrize("missing", ["error", "mean"])
+@pytest.mark.parametrize("layout", ["wide", "tall"])
+def test_a_field_with_land_and_an_offset(layout, missing, offset, either_loop):
+    data = (correlated(140, 700, decay=0.9, offset=0) / 10 + offset).astype(np.float32)
+    data = np.ascontiguousarray(data if layout == "wide" else data.T)
+    data[:, ::3] = np.nan
+    pca = PCA(5, missing=missing, solver="iterative").fit(data)
+    assert_promise(pca, centred(np.nan_to_num(data)))
+
+
 def test_the_shorter_side_over_several_files_with_land_and_feature_weights():
     data, weights = WIDE.astype(np.float32), np.linspace(0, 2, 6000)
     data[:, 1000:3500] = np.nan

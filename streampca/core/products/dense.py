@@ -21,6 +21,10 @@ CELLS_WORTH_COMPILING = 4e7
 # Where it reads a slab in place, tiles this many times as wide let memory keep up.
 _WIDER_IN_PLACE = 3
 
+# Narrow values whose mean is within this many deviations can be multiplied in float64 as they
+# are: that rounds them far less than storing them did.
+_NEAR_ZERO_IF_WIDENED = 1000.0
+
 
 def tile_length(breadth: int) -> int:
     """Return the rows in a tile of this many features, or the features in one of as many rows."""
@@ -39,11 +43,13 @@ class DenseTiles:
     def of(cls, scaling: Scaling, dtype: type, stored: np.dtype) -> "DenseTiles":
         """Return the way to make products in `dtype` of values of the type `stored`."""
         centring = replace(Centring.of_scaling(scaling), dtype=dtype)
+        is_widened = dtype is np.float64 and np.can_cast(stored, np.float32)
+        near_zero = _NEAR_ZERO_IF_WIDENED if is_widened else NEAR_ZERO
         afterwards = (
-            scaling.scatter.complete
+            not (scaling.scatter.dropped or scaling.scatter.filled)
             and stored != np.float16  # Centring converts these faster than NumPy does
             and scaling.within_float32
-            and centring.offsets[scaling.live].max() <= NEAR_ZERO
+            and centring.offsets[scaling.live].max() <= near_zero
             and bool(np.isfinite(scaling.scale).all())  # a feature of no weight may hold anything
         )
         compiled = scaling.scatter.rows * len(scaling.scale) >= CELLS_WORTH_COMPILING
@@ -53,6 +59,11 @@ class DenseTiles:
     def rest(self) -> Array:
         """What is still to be taken from each row of a tile."""
         return self.centring.mean if self.afterwards else np.zeros(len(self.centring.mean))
+
+    @cached_property
+    def _leaves_empty_columns(self) -> bool:
+        """Whether stored values are used although some columns are all NaN."""
+        return self.afterwards and bool(self.centring.empty.any())
 
     def reads_in_place(self, values: Array) -> bool:
         """Say whether the compiled loop takes these values as they are stored."""
@@ -64,7 +75,7 @@ class DenseTiles:
             return np.asarray(thin @ tile)
         from streampca.core.products.thin import multiply
 
-        return multiply(thin, tile)
+        return multiply(thin, tile, nan_as_zero=self._leaves_empty_columns)
 
     def _is_compiled_for(self, values: Array) -> bool:
         if not self.compiled:
@@ -81,10 +92,13 @@ class DenseTiles:
         if self.afterwards:
             by_column = abs(values.strides[0]) < abs(values.strides[1])
             step = values.strides[0 if by_column else 1]
-            if values.dtype == dtype and values.flags.aligned and step == values.itemsize:
+            suits = values.dtype == dtype and values.flags.aligned and step == values.itemsize
+            if suits and not self._leaves_empty_columns:
                 return values
             cast = buffer.take(values.shape, dtype, by_column=by_column)
             np.copyto(cast, values)
+            if self._leaves_empty_columns:
+                np.copyto(cast, 0.0, where=self.centring.empty[columns or slice(None)])
             return cast
         centring = self.centring if columns is None else self.centring.of_columns(columns)
         centred = centring.centre(values, 0, buffer)

@@ -27,7 +27,7 @@ def can_multiply(tile: Array) -> bool:
     return bool(vector_bytes() and has_lines and tile.dtype.isnative and tile.itemsize <= 8)
 
 
-def multiply(thin: Array, tile: Array) -> Array:
+def multiply(thin: Array, tile: Array, *, nan_as_zero: bool = False) -> Array:
     """Return `thin @ tile` in the type of `thin`."""
     count, (length, width) = len(thin), tile.shape
     if count % _GROUP:
@@ -35,15 +35,17 @@ def multiply(thin: Array, tile: Array) -> Array:
     thin, out = np.ascontiguousarray(thin), np.zeros((len(thin), width), thin.dtype)
     by_column = tile.strides[1] != tile.itemsize
     with _compiling:
-        loop = _loop(tile.dtype, thin.dtype, by_column)
+        loop = _loop(tile.dtype, thin.dtype, by_column=by_column, nan_as_zero=nan_as_zero)
     stride = tile.strides[1 if by_column else 0] // tile.itemsize
     loop(thin.ctypes.data, tile.ctypes.data, out.ctypes.data, len(thin), length, width, stride)
     return out[:count]
 
 
 @cache
-def _loop(stored: np.dtype, dtype: np.dtype, by_column: bool) -> Callable[..., int]:
-    writer = _Writer(stored, dtype)
+def _loop(
+    stored: np.dtype, dtype: np.dtype, *, by_column: bool, nan_as_zero: bool
+) -> Callable[..., int]:
+    writer = _Writer(stored, dtype, nan_as_zero)
     if by_column:
         writer.write_for_columns()
     else:
@@ -55,7 +57,8 @@ def _loop(stored: np.dtype, dtype: np.dtype, by_column: bool) -> Callable[..., i
 class _Writer:
     """Writes the loop for one type of tile and one type of product."""
 
-    def __init__(self, stored: np.dtype, dtype: np.dtype) -> None:
+    def __init__(self, stored: np.dtype, dtype: np.dtype, nan_as_zero: bool) -> None:
+        self._nan_as_zero = nan_as_zero
         self.code = code = Code(arguments=7)
         thin, tile, out, self._count, self._length, self._width, self._stride = code.arguments
         self._thin, self._out = code.memory(thin, dtype), code.memory(out, dtype)
@@ -134,6 +137,8 @@ class _Writer:
 
     def _load(self, line: Memory, position: Value | int, lanes: int) -> Value:
         value = line[position, lanes]
+        if self._nan_as_zero and value.dtype.kind == "f":
+            value = value.equals(value).choose(value, 0)
         return value if value.dtype == self._dtype else value.astype(self._dtype)
 
     def _sum_of_lanes(self, vector: Value) -> Value:

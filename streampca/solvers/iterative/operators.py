@@ -40,6 +40,9 @@ class Operator(Protocol):
     def apply(self, vectors: Array, dtype: type) -> Array:
         """Make a pass that multiplies the vectors in this precision."""
 
+    def gains_from_float32(self) -> bool:
+        """Say whether passes in float32 are possible, and faster than in float64."""
+
     def components(self, vectors: Array) -> Array:
         """Turn its eigenvectors into those of the covariance of the live features."""
 
@@ -75,6 +78,13 @@ class _Passes:
         unit = np.sqrt((scaling.variances.sum() or 1.0) * (scaling.scatter.weight - 1))
         self._multiplier = scaling.multiplier / unit
         self._tiles: dict[type, DenseTiles] = {}
+
+    def gains_from_float32(self) -> bool:
+        if not self.scaling.within_float32 or self._run.source.density is not None:
+            return self.scaling.within_float32
+        narrow, wide = self._dense_tiles(np.float32), self._dense_tiles(np.float64)
+        # Centring every tile costs more than the compiled loop loses in float64.
+        return narrow.afterwards or not (wide.afterwards and wide.compiled)
 
     def _dense_tiles(self, dtype: type) -> DenseTiles:
         if dtype not in self._tiles:

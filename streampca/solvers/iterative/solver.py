@@ -87,7 +87,7 @@ class _Iteration:
     def converge(self) -> Ritz:
         """Iterate until the wanted pairs have settled in float64."""
         in_float64 = self._search(np.float64)
-        if self._plan.search_dtype is np.float32 and self._operator.scaling.within_float32:
+        if self._plan.search_dtype is np.float32 and self._operator.gains_from_float32():
             rough = self._settled(self._search(np.float32).from_random_start())
             if rough.values[-1] > _WEAK_IN_FLOAT32 * rough.values[0]:
                 return self._settled(in_float64.from_answer(rough))
