@@ -98,11 +98,13 @@ class BlockStore:
         outline = pickle.dumps((values, block.weights), 5, buffer_callback=arrays.append)
         with self._lock:
             if self._scratch is None:
-                self._scratch = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
+                # With a buffer, bytes that a full disk refused would fail every later read too.
+                self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             start = self._scratch.seek(0, 2)
             for array in arrays:
-                self._scratch.write(array.raw())
-            self._scratch.flush()
+                left = array.raw()
+                while left:
+                    left = left[self._scratch.write(left) :]
         return _OnScratch(
             block=replace(block, values=None, weights=None),
             outline=outline,
@@ -118,8 +120,11 @@ class BlockStore:
         with self._lock:
             scratch.seek(kept.start)
             for array in arrays:
-                if scratch.readinto(array) != len(array):
-                    raise EOFError("the scratch file was cut short")
+                left = array
+                while len(left):
+                    if not (length := scratch.readinto(left)):
+                        raise EOFError("the scratch file was cut short")
+                    left = left[length:]
         values, weights = pickle.loads(kept.outline, buffers=arrays)
         return replace(kept.block, values=values, weights=weights)
 

@@ -164,3 +164,23 @@ def test_batches_that_fill_the_scratch_disk_are_a_clear_error():
     with fitting_wide_batches("small disk") as process:
         assert "Set TMPDIR to a folder with room" in process.stdout.read()
     assert os.listdir("scratch") == []
+
+
+FULL_DISK = """
+import resource, signal, numpy
+from streampca.data.block_store import BlockStore
+from streampca.data.source import Block
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+store = BlockStore(memory_bytes=0, use_scratch=True)
+for key in range(20):
+    list(store.record(key, [Block(values=numpy.full((10, 10), key), place=str)], copy=True))
+print([int(next(store.replay(key)).values.mean()) for key in range(20) if key in store])
+store.close()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_a_disk_that_fills_up_still_gives_back_what_it_took():
+    printed = subprocess.check_output([sys.executable, "-c", FULL_DISK], text=True)
+    assert printed == f"{list(range(12))}\n"
