@@ -102,8 +102,10 @@ def _polars_values(frame: Any) -> Array:
     if all(kind.is_float() for kind in kinds):
         return np.asarray(frame.to_numpy())
     for name, dtype in frame.schema.items():
-        if not dtype.is_numeric() and str(dtype) != "Boolean":
+        if not dtype.is_numeric() and str(dtype) not in ("Boolean", "Null"):
             raise _not_numbers(name, dtype)
+    if untyped := [name for name, dtype in frame.schema.items() if str(dtype) == "Null"]:
+        frame = frame.cast(dict.fromkeys(untyped, float))  # they hold nothing but gaps
     values = frame.to_numpy()
     if values.dtype.kind == "O":
         values = frame.cast(float).to_numpy()

@@ -273,3 +273,10 @@ def test_large_python_integers_are_exact():
     for data in (objects, pd.DataFrame(objects), pd.DataFrame(objects).astype({0: float})):
         expected = np.linalg.eigvalsh(np.cov(small.T))[::-1][:2]
         np.testing.assert_allclose(PCA(2).fit(data).explained_variance_, expected, rtol=1e-9)
+
+
+def test_a_polars_column_with_no_value_is_a_gap():
+    pca = PCA(2, missing="mean").fit(pl.DataFrame(X))
+    row = pl.DataFrame(X[:1]).with_columns(column_1=None)
+    filled = np.where(np.arange(X.shape[1]) == 1, X.mean(axis=0), X[:1])
+    np.testing.assert_allclose(pca.transform(row), (filled - pca.mean_) @ pca.components_.T)
