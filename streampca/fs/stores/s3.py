@@ -157,7 +157,8 @@ class S3Store(Store):
 
     def _stretch(self, paths: Sequence[str]) -> dict[str, Stat]:
         """List from the first of some keys in order, for as long as that finds many of them."""
-        prefix, keys = os.path.commonprefix(paths), {}  # noqa: RUF071 (keys have no folders)
+        prefix = os.path.commonprefix(paths)  # noqa: RUF071 (keys have no folders)
+        keys: dict[str, Stat] = {}
         left, after = set(paths), paths[0][:-1]
         while "/" in prefix and len(left) > _FEW_KEYS:
             count, start = min(2 * len(left), _PAGE_KEYS), self._split_prefix(after)[1]

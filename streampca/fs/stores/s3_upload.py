@@ -15,6 +15,7 @@ from streampca.fs.stores.store import name_is_taken
 _PART_BYTES = 8 << 20
 # A store limits each connection, and every further one costs the memory of a part.
 _PARTS_UNDER_WAY = 2
+_RECEIPT = ("ETag", "ChecksumSHA256")  # what the end of an upload must say of each part
 # The most that an upload holds: those parts, and the one that is being filled.
 UPLOAD_BYTES = (_PARTS_UNDER_WAY + 1) * _PART_BYTES
 
@@ -88,7 +89,7 @@ class Upload(io.RawIOBase):
     def _upload_part(self, number: int, data: bytes) -> dict[str, Any]:
         part = {"UploadId": self._id, "PartNumber": number, "Body": data}
         reply = call(self._fs, "upload_part", self._path, **part)
-        receipt = {name: reply[name] for name in ("ETag", "ChecksumSHA256") if name in reply}
+        receipt = {name: value for name, value in reply.items() if name in _RECEIPT}
         return {"PartNumber": number, **receipt}
 
     def _finish(self, **condition: str) -> None:

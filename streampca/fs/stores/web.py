@@ -35,7 +35,8 @@ class WebStore(Store):
 
     def walk(self, folder: str) -> list[Listed]:
         """Look at each link, since an index tells neither sizes nor, always, what is a folder."""
-        top, files = f"{folder.rstrip('/')}/", {}
+        top = f"{folder.rstrip('/')}/"
+        files: dict[str, Stat] = {}
         links = self._links(folder)
         for link, found in zip(links, at_once(self.look, links), strict=True):
             name = link[len(top) :].rstrip("/")
@@ -59,7 +60,8 @@ class WebStore(Store):
         from fsspec.asyn import sync
 
         with _statuses_as_errors(path):
-            return retried(sync, self.fs.loop, self._get, path, start, stop)
+            reply: Reply = retried(sync, self.fs.loop, self._get, path, start, stop)
+        return reply
 
     async def _get(self, url: str, start: int, stop: int | None) -> Reply:
         """Upstream: fsspec's own read hides the headers, so this uses its session and options."""
