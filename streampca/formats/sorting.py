@@ -11,6 +11,7 @@ from streampca.formats.registry import identified, refused, suffix_of
 from streampca.formats.unread import UNKNOWN
 from streampca.fs import hive
 from streampca.fs.locations import Location
+from streampca.fs.pool import at_once
 
 # Markers, checksums and papers, which are passed over even in a list that a shell has made.
 _MARKER = re.compile(
@@ -141,20 +142,18 @@ def _choose(files: list[File]) -> list[File]:
 def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
     """Sort files whose names say nothing, beside the `data` whose names do."""
     stems = {_stem(file) for file in data}
+    # x.json or x.npy.json describes x.npy.
+    files = [
+        file
+        for file in files
+        if _suffix(file) != ".json" or stems.isdisjoint({_stem(file), _stem(file, twice=True)})
+    ]
+    remote = not all(file.location.local for file in files)
     chosen, texts = [], []
-    for file in files:
-        if _suffix(file) == ".json" and {_stem(file), _stem(file, twice=True)} & stems:
-            continue  # x.json or x.npy.json describes x.npy
-        if not file.size:
-            chosen.append(named_file(file))
-            continue
-        sample = Sample.of(file.location)
-        known = identified(file, sample)
-        if known.kind == "moments" or _is_description(known, sample):
-            continue
+    for known in filter(None, at_once(_unless_without_rows, files, remote=remote)):
         if known.kind == "text":
             texts.append(known)
-        elif known.kind == REFUSED and data:
+        elif known.kind == REFUSED and known.size and data:
             chosen.append(refused(known, f"{known.problem} If it holds no rows: {_CHOOSE_FILES}"))
         else:
             chosen.append(known)
@@ -163,6 +162,15 @@ def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
         return texts
     problem = f"may hold rows, but is not named like the data beside it. {_CHOOSE_FILES}"
     return chosen + [refused(file, problem) for file in texts]
+
+
+def _unless_without_rows(file: File) -> File | None:
+    """Return a file with the kind that its content shows, or None if that shows it to hold none."""
+    if not file.size:
+        return named_file(file)
+    sample = Sample.of(file.location)
+    known = identified(file, sample)
+    return None if known.kind == "moments" or _is_description(known, sample) else known
 
 
 def _is_description(file: File, sample: Sample) -> bool:
