@@ -1,17 +1,13 @@
 """What a run may use, and what it can have by default."""
 
-import importlib.util
 import math
 import os
-import runpy
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral, Real
-from pathlib import Path
 
 from streampca.errors import InputError, MemoryLimitError
+from streampca.upstream import memory_present
 
 # Of the memory that there is. The rest is for libraries, the page cache and the user's own data.
 DEFAULT_SHARE = 0.5
@@ -35,7 +31,7 @@ class Resources:
     @property
     def memory(self) -> int:
         """The working memory of each process, in bytes."""
-        return int(self.memory_limit or DEFAULT_SHARE * _memory_present())
+        return int(self.memory_limit or DEFAULT_SHARE * memory_present())
 
     @property
     def threads(self) -> int:
@@ -80,20 +76,3 @@ def _parse_bytes(value: object) -> int:
         if isinstance(value, Real) and float(value) >= 1:
             return int(float(value))
     raise InputError(f'memory_limit (--memory-limit) must be a size like "512MB", not {value!r}.')
-
-
-@cache
-def _memory_present() -> int:
-    """Return the machine's memory, or the limit of the container that we run in.
-
-    Upstream: this runs the file of `distributed.system` alone, because importing its package
-    takes longer than a small fit, and configures logging.
-    """
-    package = importlib.util.find_spec("distributed")
-    if package and package.origin and "distributed" not in sys.modules:
-        with suppress(OSError, KeyError):
-            system = runpy.run_path(str(Path(package.origin).with_name("system.py")))
-            return int(system["MEMORY_LIMIT"])
-    from distributed.system import MEMORY_LIMIT
-
-    return int(MEMORY_LIMIT)

@@ -16,7 +16,8 @@ from distributed.system import MEMORY_LIMIT
 
 import streampca
 from streampca import PCA, StreamPCAError
-from streampca.engine.resources import Resources, _memory_present
+from streampca.engine.resources import Resources
+from streampca.upstream import memory_present
 from tests.reference import assert_right, correlated, save_zarr
 
 X = correlated(300, 4)
@@ -138,6 +139,6 @@ def test_an_adaptive_cluster_grows_and_its_workers_memory_counts(cli):
 
 def test_the_default_limit_is_half_of_what_distributed_finds(monkeypatch):
     monkeypatch.delitem(sys.modules, "distributed")
-    _memory_present.cache_clear()
+    memory_present.cache_clear()
     assert Resources().memory == MEMORY_LIMIT // 2
     assert "distributed" not in sys.modules

@@ -12,6 +12,7 @@ from streampca.errors import InputError, MissingExtraError
 from streampca.formats.arrays.readers.headers import open_for_parsing
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.upstream import is_locking_mismatch
 
 
 @contextmanager
@@ -115,14 +116,9 @@ def _open_local(path: str, lockings: tuple[Any, ...] = (None, False, True, "best
         try:
             return h5py.File(path, "r", locking=locking)
         except OSError as error:
-            if not _is_locking_mismatch(error):
+            if not is_locking_mismatch(error):
                 raise
     return h5py.File(path, "r", locking=lockings[-1])
-
-
-def _is_locking_mismatch(error: OSError) -> bool:
-    """Upstream: HDF5 tells this failure from others by its text alone."""
-    return "locking" in str(error) and "don't match" in str(error)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The stored arrays and files behind a Dask array or an xarray object, as far as they show."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from streampca.formats.arrays.groups.group import Group
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 from streampca.fs.stamps import Dependency
+from streampca.upstream import read_by_xarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,22 +76,12 @@ def group_of(stored: Any, reading: ReadOptions) -> Group | None:
     return group if stored.shape and np.dtype(stored.dtype).kind in "biuf" else None
 
 
-def lazily_indexed(variable: Any) -> Any:
-    """Upstream: return what an xarray Variable wraps, without loading it."""
-    return variable._data
-
-
 def _read_by_xarray(wrapper: Any) -> Any:
-    """Upstream: return the Zarr array or the _FileVariable under xarray's lazy indexing."""
-    while type(wrapper).__module__.startswith("xarray.") and hasattr(wrapper, "array"):
-        wrapper = wrapper.array
-    store = getattr(wrapper, "datastore", None)
-    if store is None:
-        return getattr(wrapper, "_array", wrapper)
-    name = getattr(store, "_filename", None) or getattr(store.ds, "filename", None)
-    if not (isinstance(name, str) and os.path.isfile(name)):
-        return None
-    path = f"{getattr(store, '_group', None) or ''}/{wrapper.variable_name}"
+    """Return the Zarr array or the _FileVariable under xarray's lazy indexing."""
+    found = read_by_xarray(wrapper)
+    if not isinstance(found, tuple):
+        return found
+    name, path = found
     return _FileVariable(file=Location.of(name), path=path)
 
 

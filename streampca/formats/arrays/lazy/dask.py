@@ -19,7 +19,7 @@ from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.lazy.behind import group_of, provenance_behind
 from streampca.formats.arrays.lazy.graphs import files_named, masks_values, only_moves
-from streampca.upstream import objects_in_graph
+from streampca.upstream import array_behind_dask, objects_in_graph
 
 _NAME = "the Dask array"
 # Chunks of unknown length are planned as if they were this large.
@@ -86,7 +86,7 @@ def _open_wrapped(array: Any, axes: Axes, reading: ReadOptions) -> Source | None
 
     Packed values stay packed, as they are in the Dask array.
     """
-    stored = _wrapped_array(array)
+    stored = array_behind_dask(array)
     group = group_of(stored, reading)
     if group is None or stored.shape != array.shape or stored.dtype != array.dtype:
         return None
@@ -126,14 +126,6 @@ def _with_markers_behind(
         "Dask computes with it as a number. Replace it with NaN first (dask.array.where), or if "
         "there is none, pass streampca.open(X, na_values=[])."
     )
-
-
-def _wrapped_array(array: Any) -> Any:
-    """Upstream: return the argument of `from_zarr` or `from_array`, if nothing was done since."""
-    layers, key = getattr(array.dask, "layers", {}), f"original-{array.name}"
-    if len(layers) != 2 or key not in layers:
-        return None
-    return next(objects_in_graph(layers[key]))
 
 
 def _band_bytes(matrix: Any, cell_bytes: float) -> list[int]:

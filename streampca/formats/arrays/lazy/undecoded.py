@@ -11,8 +11,8 @@ from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.errors import InputError
 from streampca.formats.arrays.groups import cf
-from streampca.formats.arrays.lazy.behind import lazily_indexed
 from streampca.formats.arrays.lazy.graphs import only_moves
+from streampca.upstream import lazily_indexed
 
 NAME = "the DataArray"
 # Values in memory are compared with a valid range this many at a time.

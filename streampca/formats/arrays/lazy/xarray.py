@@ -20,13 +20,14 @@ from streampca.formats.arrays.grids import with_labels
 from streampca.formats.arrays.groups import cf
 from streampca.formats.arrays.groups.group import BOUNDS, choose_key
 from streampca.formats.arrays.groups.row_dims import choose_rows
-from streampca.formats.arrays.lazy.behind import lazily_indexed, provenance_behind
+from streampca.formats.arrays.lazy.behind import provenance_behind
 from streampca.formats.arrays.lazy.undecoded import NAME, markers_seen, remaining_coding
 from streampca.formats.arrays.numpy import open_array
 from streampca.formats.arrays.readers.reader import Reader
 from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.upstream import lazily_indexed
 
 # xarray holds a box as it is read, masked, unpacked and indexed, and each call is slow.
 _COPIES = 4

@@ -90,7 +90,7 @@ def _another_value(fill: Any) -> Any:
 
 
 def _with_fill_value(array: Any, fill: Any) -> Any:
-    """Upstream: zarr opens an array with other metadata only through its constructors."""
+    """Return the same array, as if it had another fill value."""
     with nullcontext() if is_regular(array) else uneven_chunks_allowed():
         metadata = replace(array.metadata, fill_value=fill)
     return zarr.Array(zarr.AsyncArray(metadata=metadata, store_path=array.store_path))

@@ -15,6 +15,7 @@ from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.fs.failures import explain_read_errors
+from streampca.upstream import delta_root
 
 _NAME = "the Arrow dataset"
 # By name, functions that take `columns` and `batch_size` and return batches.
@@ -83,7 +84,7 @@ def _provenance(dataset: Any) -> Provenance:
     filesystem = getattr(dataset, "filesystem", None)
     if filesystem is None:
         return Provenance.unknown()
-    if root := origins.delta_root(filesystem):  # whose files never change
+    if root := delta_root(filesystem):  # whose files never change
         return origins.watching([], unwatched=origins.protected([root]))
     return origins.watching(origins.located(filesystem, dataset.files))
 

@@ -1,6 +1,5 @@
 """The files behind lazy frames, so that they are not written over and their changes are seen."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,8 +10,7 @@ from streampca.fs.failures import without_credentials
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
 from streampca.fs.stamps import Dependency
-
-_SCANNED_PATH = re.compile(r"SCAN \[(.+?)(?:, |\]$)", re.MULTILINE)
+from streampca.upstream import files_of_dask_frame
 
 
 def watching(files: Iterable[Location], unwatched: Sequence[Location] = ()) -> Provenance:
@@ -69,77 +67,7 @@ def located(filesystem: Any, paths: Iterable[str]) -> list[Location]:
     ]
 
 
-def delta_root(filesystem: Any) -> str | None:
-    """Upstream: return the URL of the Delta table that a file system reads, if it is one.
-
-    Its paths are relative to that, which deltalake tells only to pickle.
-    """
-    inner = getattr(getattr(filesystem, "handler", None), "_handler", None)
-    arguments = getattr(inner, "__getnewargs__", None)
-    return str(arguments()[0]) if arguments else None
-
-
 def dask_files(frame: Any) -> Iterator[Location]:
-    """Upstream: yield the files that a Dask frame reads, from the operands of its expression."""
-    from dask.delayed import Delayed
-    from dask.task_spec import DataNode, Task
-    from fsspec.core import OpenFile
-
-    unvisited, visited = [frame.expr], {}
-    while unvisited:
-        node = unvisited.pop()
-        if id(node) in visited:
-            continue
-        visited[id(node)] = node  # held, so that its id is not used again
-        if isinstance(node, OpenFile):  # of read_csv, read_json and their kin
-            yield from located(node.fs, [node.path])
-        elif isinstance(node, list | tuple):
-            unvisited += node
-        elif isinstance(node, Task):
-            unvisited += node.args
-        elif isinstance(node, DataNode):
-            unvisited.append(node.value)
-        elif isinstance(node, Delayed):
-            unvisited += node.dask.values()
-        elif hasattr(type(node), "_dataset_info"):  # of read_parquet
-            found = node._dataset_info
-            if "ds" in found:
-                yield from located(found["ds"].filesystem, found["ds"].files)
-            else:  # with filesystem="arrow"
-                yield from located(node.fs, [file.path for file in found["all_files"]])
-        elif hasattr(type(node), "operand"):
-            unvisited += node.operands
-
-
-def polars_tables(frame: Any) -> list[str]:
-    """Upstream: return a file of each Delta or Iceberg table that a LazyFrame scans.
-
-    The printed plan names one once it is optimised.
-    """
-    if not _scans_table(frame):
-        return []
-    named = set(_SCANNED_PATH.findall(frame.explain(optimized=False)))
-    return [path for path in _SCANNED_PATH.findall(frame.explain()) if path not in named]
-
-
-def _scans_table(frame: Any) -> bool:
-    return "PythonDataset SCAN" in frame.explain(optimized=False)
-
-
-def polars_paths(frame: Any) -> Iterator[str]:
-    """Upstream: yield the paths and URLs that a LazyFrame scans, from the nodes of its plan.
-
-    Visiting a plan with a Delta or Iceberg table never returns, as it keeps the GIL from the
-    thread that lists the table. Such a plan gives only the first path of each other scan.
-    """
-    if _scans_table(frame):
-        printed = _SCANNED_PATH.findall(frame.explain(optimized=False))
-        yield from (path for path in printed if "/" in path or "." in path)
-        return
-    plan = frame._ldf.visit()
-    unvisited = [plan.get_node()]
-    while unvisited:
-        plan.set_node(unvisited.pop())
-        unvisited += plan.get_inputs()
-        with suppress(NotImplementedError):  # Polars does not show every kind of node
-            yield from map(str, getattr(plan.view_current_node(), "paths", ()))
+    """Yield the files that a Dask frame reads."""
+    for filesystem, paths in files_of_dask_frame(frame):
+        yield from located(filesystem, paths)

@@ -15,6 +15,7 @@ from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.fs import hive
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
+from streampca.upstream import polars_paths, polars_tables
 
 _NAME = "the LazyFrame"
 
@@ -23,8 +24,8 @@ def open_lazy_polars(lazy: Any, reading: ReadOptions, expected: Schema | None) -
     """Open a LazyFrame as one part, which is read in this process."""
     with explain_read_errors(_NAME):
         arrow_schema = from_polars(lazy.clear().collect()).schema
-        paths = list(origins.polars_paths(lazy))
-        folders = [path.rpartition("/")[0] for path in origins.polars_tables(lazy)]
+        paths = list(polars_paths(lazy))
+        folders = [path.rpartition("/")[0] for path in polars_tables(lazy)]
     tables = list(map(hive.table_folder, folders))
     below = [folder.removeprefix(table) for folder, table in zip(folders, tables, strict=True)]
     # Polars keeps its credentials to itself, so what it reads from a store cannot be watched.
