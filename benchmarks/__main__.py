@@ -23,7 +23,9 @@ HEADER = (
 def contenders(workload, arguments):
     stored = workload.store not in ("memory", "csr")
     names = ["threads", *(arguments.interfaces if stored and not workload.weighted else [])]
-    covariance = workload.store not in ("csr", "csv") and workload.rows > max(workload.width, 5000)
+    covariance = workload.store not in ("csr", "h5ad", "csv") and workload.rows > max(
+        workload.width, 5000
+    )
     if STORES[workload.store].is_remote:
         names.append("download")
     elif workload.operation == "fit" and covariance:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import pickle
+import shutil
 import tempfile
 import threading
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,6 +16,8 @@ import numpy as np
 from streampca.core.tiles import Buffer
 from streampca.data.source import Block
 
+# Other programs need the disk too, so it counts as full when no more than this is free.
+_LEFT_FREE_BYTES = 256 << 20
 _ALIGNMENT = 64  # of each array that is read back, as BLAS likes it
 
 
@@ -92,6 +96,8 @@ class BlockStore:
             return fits
 
     def _write(self, block: Block) -> _OnScratch:
+        if shutil.disk_usage(tempfile.gettempdir()).free < _LEFT_FREE_BYTES + _nbytes(block):
+            raise OSError(errno.ENOSPC, "The disk is nearly full")
         # Only the arrays' bare bytes go to the file. What they mean stays in memory.
         arrays: list[pickle.PickleBuffer] = []
         values = _contiguous(block.values)
