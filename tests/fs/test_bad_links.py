@@ -105,7 +105,8 @@ def test_a_fault_that_lasts_is_an_error_and_leaves_no_output(link, fault, stage)
     assert [path.name for path in Path().iterdir()] == ["site"]
     # The layers do not multiply. But a web server is asked with GET when HEAD fails, and aiohttp
     # repeats a request at once if its connection is dead.
-    assert sum(bool(request.fault) for request in link.relay.requests) <= (4 if link.store else 16)
+    most = 4 * (1 if link.store else 2) * (2 if fault == "reset" else 1)
+    assert sum(bool(request.fault) for request in link.relay.requests) <= most
 
 
 @pytest.mark.parametrize(("name", "key"), [("s.npy", "/s.npy"), ("s.parquet", "day=1/part")])
