@@ -63,6 +63,16 @@ def test_neighbours_share_a_request_and_distant_ranges_do_not(bucket, relay):
     assert sorted(request.range for request in relay.requests) == ["0-98999", "9000000-9000999"]
 
 
+def test_slabs_that_follow_each_other_share_a_request_for_each_row(bucket, relay):
+    rows = range(0, len(DATA), 1_000_000)
+    wanted = [
+        Wanted.of(bucket / "large", *((row + slab, row + slab + 1000) for row in rows))
+        for slab in range(0, 20_000, 1000)
+    ]
+    assert_gives_the_bytes(wanted)
+    assert len(relay.requests) == len(rows)
+
+
 def test_the_files_of_later_parts_are_fetched_while_the_first_is_read(bucket, relay):
     relay.delay = 0.5
     lists = [[Wanted.whole(bucket / f"small/{number}", about_bytes=1000)] for number in range(8)]

@@ -84,11 +84,13 @@ class ReadAhead:
         self._sent_bytes = 0
         self._in_order: deque[_Read] = deque()
         self._untaken: dict[Wanted, deque[_Read]] = defaultdict(deque)
+        self._ending_at: dict[tuple[str, int], Request] = {}  # by path and stop
         for number, wanted in enumerate(lists):
             for each in wanted:
                 read = _Read(wanted=each, list_number=number, requests=self._cover(each))
                 self._in_order.append(read)
                 self._untaken[each].append(read)
+        self._ending_at.clear()
         self._send_more()
 
     def expects(self, wanted: Sequence[Wanted]) -> bool:
@@ -129,15 +131,23 @@ class ReadAhead:
             for start, stop in wanted.ranges:
                 while start < stop:
                     request = self._request_from(wanted, start, stop)
-                    if not requests or requests[-1] is not request:
-                        requests.append(request)
+                    requests.append(request)
                     start = request.stop
+                    self._ending_at[wanted.location.path, start] = request
+            requests = sorted(dict.fromkeys(requests), key=lambda request: request.start)
         for request in requests:
             request.readers += 1
         return requests
 
     def _request_from(self, wanted: Wanted, start: int, stop: int) -> Request:
         """Return a queued request that holds `start`, and as much up to `stop` as it can."""
+        # A slab goes on, row by row, where the slab before it ended. All the rows' requests
+        # are then held together, so they share half of the room.
+        earlier = self._ending_at.get((wanted.location.path, start))
+        most = min(self._request_bytes, self.room // (2 * len(wanted.ranges or ())))
+        if earlier and earlier.stop == start and stop - earlier.start <= most:
+            earlier.stop = stop
+            return earlier
         last = self._unsent[-1] if self._unsent else None
         if last and not last.whole and last.location.path == wanted.location.path:
             is_neighbour = last.start <= start <= last.stop + _NEIGHBOUR_BYTES
