@@ -8,7 +8,10 @@ from streampca.cli.commands import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# No cloud client may ask the machine's metadata server, or Google about a bucket.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["GCSFS_NO_TELEMETRY"] = os.environ["NO_GCE_CHECK"] = "true"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 
 @pytest.fixture(autouse=True)

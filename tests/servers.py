@@ -163,9 +163,7 @@ def azure_server(folder):
 @contextmanager
 def google_server(folder):
     """Yields the storage options of a gcp-storage-emulator with the bucket "bucket"."""
-    # Without these, gcsfs may ask the machine's metadata server, and Google about the bucket.
-    os.environ["GCSFS_NO_TELEMETRY"] = os.environ["NO_GCE_CHECK"] = "true"
-    os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+    # conftest.py has switched off the parts of gcsfs that ask other servers.
     assert "gcsfs" not in sys.modules or "Extended" not in repr(sys.modules["gcsfs"].GCSFileSystem)
     port = free_port()
     words = ["gcp-storage-emulator", "start", "--host", "127.0.0.1", "--port", str(port)]

@@ -94,6 +94,7 @@ DATASETS = {
 @pytest.mark.parametrize("kind", DATASETS)
 def test_hdf5_layouts(kind, libver):
     options, expected_reader = DATASETS[kind]
+    hdf5plugin.register(force=True)  # netCDF4 brings a Blosc filter that h5py cannot write with
     with h5py.File("x.h5", "w", libver=libver) as file:
         file.create_dataset("x", data=CUBE, **options)
     with h5py.File("x.h5") as file:
