@@ -19,9 +19,9 @@ from distributed import Client
 from streampca.core.model.options import Options
 from streampca.core.stats.scatter import Scatter
 from streampca.data.options import Input, ReadOptions
-from streampca.engine.graph import WaveGraph
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
+from streampca.engine.schedulers.graph import WaveGraph
 from streampca.engine.stretches import Allowance, Work
 from streampca.formats.opening import open_source
 from streampca.solvers.covariance import largest_step

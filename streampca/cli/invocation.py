@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from streampca.cli import terminal
 from streampca.data.options import Input, ReadOptions
-from streampca.engine.cluster import connected
 from streampca.engine.resources import Resources
+from streampca.engine.schedulers.connect import connected
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.formats.opening import listed_input
 from streampca.fs.locations import Location

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from streampca.data.block_store import BlockStore
 from streampca.data.derived.kept import Compact, kept
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import Part, PartSizing, Source
 from streampca.engine.plan import Plan
 

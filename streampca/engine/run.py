@@ -7,15 +7,15 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from streampca.core.stats.tree import Summary, subtrees
-from streampca.data.buffers import release_buffers, reusing_large_buffers
 from streampca.data.derived.kept import Compact
+from streampca.data.memory.buffers import release_buffers, reusing_large_buffers
 from streampca.data.source import Source
 from streampca.engine.budget import Budget
 from streampca.engine.keeping import Keeping, KeepingPlan
 from streampca.engine.plan import CannotResumeError, Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
-from streampca.engine.schedulers import choose_scheduler
+from streampca.engine.schedulers.choice import choose_scheduler
 from streampca.engine.stretches import Allowance, Work
 from streampca.engine.waves import WAVE_TASKS, Waves
 from streampca.errors import InputError, MemoryLimitError

@@ -13,8 +13,8 @@ from typing import Any
 from streampca.core.cores import lending_cores
 from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.stats.tree import Tree, subtrees
-from streampca.data.block_store import BlockStore
 from streampca.data.derived.kept import keeping_in
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import Part
 from streampca.engine.plan import Task
 from streampca.fs.fetch.ahead import reading_ahead

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from streampca.engine.plan import Plan, Task
-from streampca.engine.schedulers import Scheduler
+from streampca.engine.schedulers.choice import Scheduler
 
 # Keeps a wave's graph small, while the wait for its last task is still a small share of it.
 WAVE_TASKS = 1024

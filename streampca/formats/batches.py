@@ -7,7 +7,7 @@ from typing import Any
 
 from streampca.data.derived.columns import aligned
 from streampca.data.derived.concatenate import concatenate
-from streampca.data.gathered import Gathered
+from streampca.data.memory.gathered import Gathered
 from streampca.data.options import Input
 from streampca.data.provenance import Provenance
 from streampca.data.source import READ_ONCE, WHOLE, Block, Part, PartSizing, Source, row_place

@@ -6,9 +6,9 @@ from typing import Any
 
 from streampca.core.model.options import Options
 from streampca.data.bad_cells import named
-from streampca.data.block_store import BlockStore
 from streampca.data.derived.kept import copied_to_scratch
 from streampca.data.derived.weights import with_row_weights
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.options import Input, ReadOptions
 from streampca.data.source import Source
 from streampca.engine.progress import log
@@ -43,7 +43,8 @@ def fit(
             write_model(fitted, output)
         return fitted, moments
     source = with_row_weights(open_source(given), sample_weight)
-    output = output and output.clear_of(source.provenance.locations)
+    if output:  # only the open source knows all the files that it must not replace
+        output = output.clear_of(source.provenance.locations)
     weighted = sample_weight is not None or given.reading.weights is not None
     return fit_source(source, given.reading, options, resources, weighted, output)
 

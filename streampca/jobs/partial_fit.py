@@ -16,7 +16,7 @@ from streampca.core.stats.tree import Tree
 from streampca.core.tiles import Array, is_sparse
 from streampca.data.bad_cells import named
 from streampca.data.derived.weights import with_row_weights
-from streampca.data.gathered import Gathered
+from streampca.data.memory.gathered import Gathered
 from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import WHOLE, Block, Source, row_place

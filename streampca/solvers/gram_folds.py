@@ -18,7 +18,7 @@ from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array, Buffer, product_rows
 from streampca.data.bad_cells import placed
-from streampca.data.gathered import Gathered
+from streampca.data.memory.gathered import Gathered
 from streampca.data.schema import Schema
 from streampca.data.source import Block, Part
 from streampca.solvers.steps import Stacked, blocks, slab_statistics

@@ -17,7 +17,7 @@ from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array
 from streampca.data.bad_cells import placed
-from streampca.data.gathered import gathering
+from streampca.data.memory.gathered import gathering
 from streampca.data.source import Block, Part, Source
 from streampca.engine.plan import Step
 from streampca.engine.run import Run

@@ -53,9 +53,14 @@ def test_attributes_follow_scikit_learn(wanted):
     data = correlated(decay=0.4) + 0.05 * np.random.default_rng(1).standard_normal((600, 12))
     ours, theirs = PCA(wanted).fit(data), decomposition.PCA(wanted, svd_solver="full").fit(data)
     for name in (
-        "n_components_", "components_", "explained_variance_", "explained_variance_ratio_",
-        "singular_values_", "mean_", "noise_variance_",
-    ):  # fmt: skip
+        "n_components_",
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "mean_",
+        "noise_variance_",
+    ):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-8, 1e-10)
     np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-8)
     assert ours.score(data) == pytest.approx(theirs.score(data), rel=1e-10)

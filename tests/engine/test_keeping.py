@@ -168,7 +168,7 @@ def test_batches_that_fill_the_scratch_disk_are_a_clear_error():
 
 FULL_DISK = """
 import resource, signal, numpy
-from streampca.data.block_store import BlockStore
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import Block
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))

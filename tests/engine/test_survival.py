@@ -215,7 +215,7 @@ def test_a_lost_scheduler_is_an_error_and_the_rerun_resumes():
 
 
 def test_a_cluster_that_we_start_listens_on_loopback_only():
-    from streampca.engine.cluster import connected
+    from streampca.engine.schedulers.connect import connected
 
     us = psutil.Process()
     before = {child.pid for child in us.children()}

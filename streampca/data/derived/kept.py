@@ -8,7 +8,7 @@ from functools import partial
 from tempfile import gettempdir
 from typing import Any
 
-from streampca.data.block_store import BlockStore
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import IN_THIS_PROCESS, Block, Part, PartSizing, Source, rows_of
 from streampca.errors import MemoryLimitError
 from streampca.fs.fetch.wanted import Wanted

@@ -48,7 +48,7 @@ _VECTOR_COST, _PACKING_COST = 70, 100
 _BLOCK_COST, _BASIS_COST = 600, 6
 # Gaps, far means or a flat spectrum slow the iteration and not the covariance, which also leaves
 # moments to go on from. So it must promise to be this much faster.
-_TALL_DENSE_MARGIN = 1.4
+_TALL_MARGIN = 1.4
 # The work between passes counts double, because it leaves the other cores idle.
 _SERIAL_WEIGHT = 2
 _SCHEDULING_SECONDS = 1e-3
@@ -135,7 +135,7 @@ class IterationPlan:
         if self.search_dtype is np.float32 or self.on_rows:
             seconds += self.pass_seconds(count, watched(count, self.size), np.float64)
         is_tall = self.problem.likely_rows >= source.schema.width
-        return seconds * _TALL_DENSE_MARGIN if is_tall and source.density is None else seconds
+        return seconds * _TALL_MARGIN if is_tall else seconds
 
     def search_seconds(self, count: int) -> float:
         """Return the usual time of the search for this many components."""

@@ -12,7 +12,7 @@ from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 import streampca
 from streampca import PCA, StreamPCAError
-from streampca.data import shared as meetings
+from streampca.data.memory import shared as meetings
 from streampca.data.options import ReadOptions
 from streampca.data.source import WHOLE
 from streampca.formats.arrays import stored

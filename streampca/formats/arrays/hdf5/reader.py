@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from streampca.core.tiles import Array, Buffer
-from streampca.data.buffers import borrowed
+from streampca.data.memory.buffers import borrowed
 from streampca.formats.arrays.boxes import Box, equals_fill, masked_at, shape_of, whole_box
 from streampca.formats.arrays.hdf5.elsewhere import Slab, unprovided
 from streampca.formats.arrays.hdf5.handles import NodeOpener, load_filters

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array, Buffer
-from streampca.data.buffers import borrowed
+from streampca.data.memory.buffers import borrowed
 from streampca.formats.arrays.boxes import (
     Box,
     Index,

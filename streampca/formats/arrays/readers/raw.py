@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from streampca.core.tiles import Array
-from streampca.data.buffers import borrowed
+from streampca.data.memory.buffers import borrowed
 from streampca.formats.arrays.boxes import Box, shape_of
 from streampca.formats.arrays.readers.reader import SCATTERED_BOX_BYTES, Reader
 from streampca.fs.failures import changed, explain_read_errors

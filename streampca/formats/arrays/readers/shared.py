@@ -10,8 +10,8 @@ from math import ceil, prod
 import numpy as np
 
 from streampca.core.tiles import Array
-from streampca.data.buffers import borrowed
-from streampca.data.shared import Shared
+from streampca.data.memory.buffers import borrowed
+from streampca.data.memory.shared import Shared
 from streampca.formats.arrays.boxes import Box, Index, chunks_in, indexes_in, shape_of
 from streampca.formats.arrays.readers.chunks import ChunkReader
 from streampca.formats.arrays.readers.reader import Reader

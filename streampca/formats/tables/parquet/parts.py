@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from streampca.data.shared import Shared
+from streampca.data.memory.shared import Shared
 from streampca.data.source import Part, PartSizing
 from streampca.formats.tables.columns import feature_dtype
 from streampca.formats.tables.decoding import KEPT_BYTES

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from streampca.core.cores import across_cores, task_cores
 from streampca.core.tiles import Array
-from streampca.data.buffers import borrowed
 from streampca.data.derived.gaps import Coding
-from streampca.data.shared import Shared
+from streampca.data.memory.buffers import borrowed
+from streampca.data.memory.shared import Shared
 from streampca.data.source import Block, Place, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
 from streampca.formats.tables.columns import is_text

@@ -9,11 +9,11 @@ from typing import Any
 
 from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.stats.tree import Tree
-from streampca.data.block_store import BlockStore
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.provenance import Provenance
-from streampca.engine.graph import WaveGraph
 from streampca.engine.plan import Task
 from streampca.engine.resources import Resources
+from streampca.engine.schedulers.graph import WaveGraph
 from streampca.engine.stretches import Work, run_stretch
 
 OnFinished = Callable[[Task], None]

@@ -1,21 +1,19 @@
-"""Running a wave: on the active distributed.Client if there is one, else on threads."""
+"""Running a wave on the workers of a distributed.Client."""
 
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
-from streampca.data.block_store import BlockStore
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.provenance import Provenance
-from streampca.data.source import Source
-from streampca.engine.graph import Key, WaveGraph
 from streampca.engine.progress import log
 from streampca.engine.resources import DEFAULT_SHARE, Resources
+from streampca.engine.schedulers.graph import Key, WaveGraph
+from streampca.engine.schedulers.threads import OnFinished
 from streampca.engine.stretches import Work
-from streampca.engine.threads import OnFinished, Threads
 from streampca.errors import ClusterError, StreamPCAError
 from streampca.upstream import is_unreachable_scheduler
 
@@ -27,60 +25,6 @@ _WORKER_SECONDS = 600
 _PATHS_CHECKED = 2
 # The annotations that the scheduler acts on.
 _ANNOTATIONS = ("workers", "allow_other_workers", "resources", "retries", "priority")
-
-
-class Scheduler(Protocol):
-    """Where tasks run."""
-
-    local: bool  # whether that is in this process
-
-    @property
-    def slots(self) -> int:
-        """How many tasks can run at the same time."""
-
-    @property
-    def memory(self) -> int:
-        """The memory limit of each process that runs tasks."""
-
-    def check_sees(self, provenance: Provenance) -> None:
-        """Refuse a source that the tasks could not read."""
-
-    @property
-    def threads_in_a_process(self) -> int:
-        """The most tasks that any one process can run at the same time."""
-
-    @property
-    def processes(self) -> int:
-        """How many processes run tasks."""
-
-    def stores(self, memory_bytes: int, use_scratch: bool) -> AbstractContextManager[list[Any]]:
-        """Provide a BlockStore in each of those processes, for the length of the block."""
-
-    def run(
-        self, work: Work, inputs: Mapping[Any, Any], on_finished: OnFinished | None, joined: bool
-    ) -> list[Any]:
-        """Return a summary for each root of the wave, or if `joined` their total.
-
-        `inputs` is the graph that computes what the parts need. No task outlives an error.
-        """
-
-
-def choose_scheduler(source: Source, resources: Resources) -> Scheduler:
-    """Return the active client's cluster if the source can travel to it, else threads."""
-    distributed = sys.modules.get("distributed")
-    # A task that waited for other tasks could wait for its own thread.
-    if distributed and source.capabilities.travels and not _inside_task(distributed):
-        with suppress(ValueError):  # there is no client
-            return Cluster(distributed.default_client(), resources)
-    return Threads(resources)
-
-
-def _inside_task(distributed: Any) -> bool:
-    try:
-        distributed.get_worker()
-    except ValueError:
-        return False
-    return True
 
 
 def _discard(result: object) -> None:
