@@ -79,8 +79,11 @@ SOURCES = {
 def test_lazy_scores_notice_a_change_behind_the_input(kind):
     data, behind = SOURCES[kind]()
     scores = PCA(2).fit(data).transform(data)
-    with open(behind, "ab") as file:
-        file.write(b"\0")
+    # Written again, but sound: a damaged chunk could fail in Dask's own task before our check.
+    with open(behind, "r+b") as file:
+        content = file.read()
+        file.seek(0)
+        file.write(content)
     with pytest.raises(StreamPCAError, match="changed"):
         scores.compute()
 
