@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.labels import ChosenRows
 from streampca.data.schema import Schema
 from streampca.data.selectors import Selector, as_selectors, match
+from streampca.data.where import Condition, as_conditions, as_mask, is_mask
 from streampca.errors import InputError, listed
+from streampca.fs.digests import content_digest
 
 __all__ = [
     "ABSENT",
@@ -30,6 +33,8 @@ TEXT_OPTIONS = ("sep", "decimal", "encoding", "skip_rows", "header")
 ROW_OPTIONS = (
     "keep",
     "key",
+    "where",
+    "mask",
     "sample_dims",
     "weights",
     "feature_weights",
@@ -41,7 +46,9 @@ ROW_OPTIONS = (
 ABSENT = ("error", "fill", "gap")
 _SELECTOR_LISTS = ("columns", "exclude", "keep", "sample_dims")
 # Features and models hold the weights themselves; credentials are never written down.
-_NOT_STORED = ("feature_weights", "storage_options", "inherited")
+_NOT_STORED = ("feature_weights", "storage_options", "inherited", "where", "mask", "labelled")
+# What belongs to one call. A model does not remember it.
+_FORGOTTEN = ("feature_weights", "storage_options", "where", "mask", "labelled")
 # What stands before the name of a preprocess function, where only its name is kept.
 _FUNCTION = "function "
 # What a model may remember without effect on a bare matrix of its width. Any option that is not
@@ -57,6 +64,8 @@ class ReadOptions:
     exclude: Sequence[Selector] | None = None
     keep: Sequence[Selector] | None = None
     key: str | None = None
+    where: Sequence[Condition] | None = None
+    mask: ChosenRows | None = None  # what `where` was, if it was a mask
     sample_dims: Sequence[Selector] | None = None
     weights: Selector | None = None
     feature_weights: Any = None
@@ -71,6 +80,8 @@ class ReadOptions:
     header: bool | None = None
     # Set for what format version 1 stored, where "lognorm" took totals over the chosen columns.
     totals_over_chosen: bool | None = None
+    # Set by a job that wants the rows' own labels, which then come first among the kept columns.
+    labelled: bool | None = None
     # Options that a model remembered. They apply where they can, and are never refused.
     inherited: frozenset[str] = frozenset()
 
@@ -78,6 +89,11 @@ class ReadOptions:
         for name in _SELECTOR_LISTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_selectors(value, name))
+        if is_mask(self.where):
+            object.__setattr__(self, "mask", as_mask(self.where))
+            object.__setattr__(self, "where", None)
+        elif self.where is not None:
+            object.__setattr__(self, "where", as_conditions(self.where) or None)
         if self.na_values is not None:
             object.__setattr__(self, "na_values", _as_markers(self.na_values))
         if self.absent not in (None, *ABSENT):
@@ -121,6 +137,7 @@ class ReadOptions:
     def refuse(self, subject: object, kind: str, *names: str) -> None:
         """Refuse any of these options that was given, since it cannot apply to this `kind`."""
         for name in filter(self.given, names):
+            name = "where" if name == "mask" else name
             flag = "no-header" if name == "header" else name.replace("_", "-")
             raise InputError(f"{subject}: {name} (--{flag}) does not apply to {kind}.")
 
@@ -152,9 +169,10 @@ class ReadOptions:
 
     def remembered(self) -> ReadOptions:
         """Return the options that a model holds on to."""
-        if self.storage_options is None and self.feature_weights is None:
+        if all(getattr(self, name) is None for name in _FORGOTTEN):
             return self
-        return replace(self, storage_options=None, feature_weights=None)
+        unset: dict[str, Any] = dict.fromkeys(_FORGOTTEN)
+        return replace(self, **unset)
 
     def to_json(self) -> dict[str, Any]:
         """Return the options that are set and may be written down, as plain values."""
@@ -168,9 +186,14 @@ class ReadOptions:
 
     def identity(self) -> dict[str, Any]:
         """Return plain values that differ when the rows that are read would."""
-        if not callable(self.preprocess):
-            return self.to_json()
-        return self.to_json() | {"function": _describe_function(self.preprocess)}
+        identity = self.to_json()
+        if callable(self.preprocess):
+            identity["function"] = _describe_function(self.preprocess)
+        if self.where:
+            identity["where"] = [condition.to_json() for condition in self.where]
+        if self.mask:
+            identity["mask"] = content_digest(self.mask.bits)
+        return identity
 
     def inherit(self, earlier: ReadOptions, *names: str) -> ReadOptions:
         """Return these options, with those of `names` that are not set taken from `earlier`."""

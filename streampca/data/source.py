@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.labels import NO_LABELS, RowLabels
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.fs.fetch.wanted import Wanted
@@ -161,9 +162,7 @@ class Source:
     bands: Callable[[], list[Band]] | None = None
     notes: tuple[str, ...] = ()  # for the user, on how the input was understood
     keep: Any = None  # the Arrow schema of Block.keep
-    # Puts the input's row labels on an array of results with the given column names.
-    # Where the columns are features, their schema is passed too.
-    label: Callable[[Any, Sequence[str], Schema | None], Any] | None = None
+    labels: RowLabels = NO_LABELS
 
     def log_notes(self) -> None:
         """Tell the user how the input was understood."""

@@ -110,8 +110,7 @@ def reconstructing(fitted: FittedModel, given: Input) -> RowMap:
 
 def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
     """Return the results with the input's row labels. `schema` is given if they are features."""
-    values, label = apply(row_map, resources), row_map.source.label
-    return label(values, row_map.names, schema) if label else values
+    return row_map.source.labels.attach(apply(row_map, resources), row_map.names, schema)
 
 
 def _scores_of(prepared: Prepared, resources: Resources, given: Input) -> Any:

@@ -117,5 +117,4 @@ def _map_of(statistic: RowStatistic, source: Source) -> RowMap:
 
 def _column(row_map: RowMap, values: Any, name: str) -> Any:
     """Return one field of the results, with the input's row labels."""
-    column, label = values[:, row_map.names.index(name)], row_map.source.label
-    return label(column, [name], None) if label else column
+    return row_map.source.labels.attach(values[:, row_map.names.index(name)], [name], None)

@@ -41,7 +41,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
         graph=ChainMap(*graphs),
         notes=first.notes,
         keep=first.keep,
-        label=_joined_labels([source.label for source in sources]),
+        labels=first.labels.followed_by([source.labels for source in sources[1:]]),
     )
 
 
@@ -58,10 +58,3 @@ def _narrowed(sources: Sequence[Source], sizing: PartSizing, columns: slice) -> 
     for source in sources:
         if source.narrowed:
             yield from source.narrowed(sizing, columns)
-
-
-def _joined_labels(labels: list[Any]) -> Any:
-    """Return the row labels of all the sources together, if each can be followed by others."""
-    if not all(hasattr(each, "followed_by") for each in labels):
-        return None
-    return labels[0].followed_by(labels[1:])

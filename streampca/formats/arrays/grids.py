@@ -10,6 +10,7 @@ import numpy as np
 import xarray
 
 from streampca.core.tiles import Array
+from streampca.data.labels import NO_LABELS, RowLabels
 from streampca.data.schema import Coordinate, Grid, Quantity, Schema
 from streampca.data.source import Source
 from streampca.formats.arrays.axes import Axes
@@ -43,7 +44,7 @@ def with_labels(
     return replace(
         source,
         schema=Schema(width=axes.width, names=_feature_names(grid), layout=grid, quantity=quantity),
-        label=RowLabels(rows),
+        labels=RowCoordinates(rows),
         notes=(*source.notes, note),
     )
 
@@ -51,16 +52,16 @@ def with_labels(
 def as_maps(values: Array, schema: Schema, names: Sequence[str]) -> Any:
     """Lay out one row of `values` for each name on the features' grid, as a DataArray."""
     rows = xarray.DataArray(np.zeros(len(names)), {COMPONENT: list(names)})
-    return RowLabels(rows)(values, schema.names or (), schema)
+    return RowCoordinates(rows).attach(values, schema.names or (), schema)
 
 
 @dataclass(frozen=True)
-class RowLabels:
-    """Puts the coordinates of an input's rows on results. It serves as `Source.label`."""
+class RowCoordinates(RowLabels):
+    """The coordinates along the row dimensions of a labelled array."""
 
     rows: Any  # a DataArray with the row dimensions and their coordinates
 
-    def __call__(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
+    def attach(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
         """Return a DataArray of scores, of one statistic, or of features if `schema` is given."""
         sizes: Mapping[str, int] = {}
         coords: Mapping[str, Any] = {}
@@ -78,18 +79,18 @@ class RowLabels:
         labelled.name = None if sizes else names[0]
         return labelled
 
-    def followed_by(self, others: Sequence[RowLabels]) -> RowLabels | None:
+    def followed_by(self, others: Sequence[RowLabels]) -> RowLabels:
         """Join the labels of several files along the first row dimension, if they fit together."""
-        rows = [labels.rows for labels in (self, *others)]
-        if len({(each.dims, each.shape[1:]) for each in rows}) > 1:
-            return None
+        rows = [each.rows for each in (self, *others) if isinstance(each, RowCoordinates)]
+        if len(rows) <= len(others) or len({(each.dims, each.shape[1:]) for each in rows}) > 1:
+            return NO_LABELS
         try:
             joined = xarray.concat(
                 rows, rows[0].dims[0], coords="different", compat="equals", join="exact"
             )
         except ValueError:
-            return None
-        return RowLabels(joined)
+            return NO_LABELS
+        return RowCoordinates(joined)
 
 
 def _along(coords: Mapping[Any, Any], dims: Mapping[Any, int]) -> dict[Any, Any]:

@@ -104,9 +104,9 @@ def _tagged(source: Source, partition: Partition) -> Source:
         return (replace(part, folder=partition.name) for part in source.parts(sizing))
 
     if band is None:
-        return replace(source, parts=parts, label=None)
+        return replace(source, parts=parts)
     nbytes = (source.nbytes or 0) * band.rows // (source.rows or 1)
-    return replace(source, parts=parts, label=None, rows=band.rows, nbytes=nbytes)
+    return replace(source, parts=parts, rows=band.rows, nbytes=nbytes)
 
 
 @dataclass(frozen=True)

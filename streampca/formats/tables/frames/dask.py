@@ -1,6 +1,6 @@
 """Dask DataFrames. Each partition is a part, and results come back as a lazy frame."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streampca.data.labels import RowLabels
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import COMPUTED_BY_DASK, Part, PartSizing, Place, Source
@@ -52,11 +53,21 @@ def open_dask_frame(lazy: Any, reading: ReadOptions, expected: Schema | None) ->
     )
     # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
     kept = frame.names[len(frame.selection.numeric) :] if reading.given("keep") else []
-    label = partial(_as_lazy_frame, needed, partitions, kept)
+    labels = _FrameLabels(partial(_as_lazy_frame, needed, partitions, kept))
     graph = partitions[0].dask
     if any(kind_by_name(file.name) == "text" for file in files):
         graph = _explaining_guessed_types(graph)
-    return replace(source, graph=graph, label=label)
+    return replace(source, graph=graph, labels=labels)
+
+
+@dataclass(frozen=True)
+class _FrameLabels(RowLabels):
+    """The index and the kept columns of a Dask frame."""
+
+    as_frame: Callable[[Any, Sequence[str], Schema | None], Any]
+
+    def attach(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
+        return self.as_frame(values, names, schema)
 
 
 def _explaining_guessed_types(graph: Mapping[Any, Any]) -> dict[Any, Any]:
