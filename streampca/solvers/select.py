@@ -30,6 +30,11 @@ def require_one_pass(options: Options, what: str) -> None:
     """Refuse a solver that would read `what` a second time."""
     check_solver(options)
     check_summable(options.missing, what)
+    if options.clip is not None:
+        raise InputError(
+            f"{what} cannot be used with clip (--clip), which needs the means and scales of all "
+            "the rows before it sums any. Give all the rows to fit, or leave out clip."
+        )
     if options.solver != AUTO and SOLVERS[options.solver].needs_rereading:
         raise InputError(
             f'{what} cannot be read again, as solver="{options.solver}" needs. Use "auto".'

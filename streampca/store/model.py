@@ -46,8 +46,8 @@ def read_model(source: Location) -> FittedModel:
 
 
 def encode_options(options: Options) -> dict[str, Any]:
-    """Return the options of a fit as JSON values."""
-    return {
+    """Return the options of a fit as JSON values. `clip` is there only if it is set."""
+    encoded = {
         "n_components": options.n_components,
         "center": options.center,
         "standardize": options.standardize,
@@ -55,6 +55,7 @@ def encode_options(options: Options) -> dict[str, Any]:
         "missing": options.missing,
         "solver": options.solver,
     }
+    return encoded if options.clip is None else encoded | {"clip": options.clip}
 
 
 def _decode_options(stored: Mapping[str, Any]) -> Options:
@@ -65,6 +66,7 @@ def _decode_options(stored: Mapping[str, Any]) -> Options:
         whiten=stored["whiten"],
         missing=stored["missing"],
         solver=stored["solver"],
+        clip=stored.get("clip"),  # versions 1 and 2 never have it
     )
 
 

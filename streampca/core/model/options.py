@@ -21,6 +21,7 @@ class Options:
     whiten: bool = False
     missing: str = "error"
     solver: str = "auto"
+    clip: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_components", _checked_components(self.n_components))
@@ -30,6 +31,8 @@ class Options:
                 raise InputError(f"{name} must be True or False, not {value!r}.")
             object.__setattr__(self, name, bool(value))
         check_choice("missing", self.missing, MISSING)
+        if self.clip is not None:
+            object.__setattr__(self, "clip", _checked_clip(self.clip, self.standardize))
 
     @property
     def count(self) -> int | None:
@@ -71,6 +74,17 @@ def check_summable(missing: str, what: str) -> None:
             f'{what} cannot be used with missing="model" (--missing model), which reads the rows '
             'many times. Give all the rows to fit, or use missing="mean" or "drop".'
         )
+
+
+def _checked_clip(value: object, standardize: bool) -> float:
+    """Return clip as a plain Python number, or refuse it."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < np.inf:
+        raise InputError(f"clip (--clip) must be a finite number above 0, not {value!r}.")
+    if not standardize:
+        raise InputError(
+            "clip (--clip) caps standardised values, so it needs standardize=True (--standardize)."
+        )
+    return float(value)
 
 
 def _checked_components(value: object) -> int | float | str | None:
