@@ -49,6 +49,9 @@ class WriteOptions:
     outliers: bool = False
     alpha: float = 0.01
     statistics: tuple[str, ...] = ()  # the names of further row statistics
+    vector: str | None = None  # the name of one list column, in place of a column for each number
+    dtype: str | None = None  # of the scores or the rebuilt rows; None follows the input
+    incremental: bool = False  # bring an existing folder up to date
     overwrite: bool = False
     verbatim: bool = False  # leave text that a spreadsheet would run as it is
 
@@ -82,6 +85,7 @@ def write(
     """Write the results for every row to the target, and return what to tell the user."""
     row_map = _row_map(fitted, given, target, request)
     source = row_map.source
+    source.log_notes()
     occupant = check_output(target, source.provenance.locations, request.overwrite)
     options = {
         "model": fitted.digest(),
@@ -95,7 +99,7 @@ def write(
         options=options,
         storage_options=given.reading.storage_options,
     )
-    sink, step = _sink_and_step(row_map, target, request, resources)
+    sink, step = _sink_and_step(fitted, row_map, target, request, resources)
     resumable = resources.checkpoint is not None
     job_key = None if target.local else _job_key(source, options)
     with run, staged(target, run.key if resumable else None) as staging:
@@ -139,7 +143,7 @@ def estimate(
     """Return what `write` would take, without reading any rows."""
     row_map = _row_map(fitted, given, target, request)
     check_output(target, row_map.source.provenance.locations, request.overwrite)
-    sink, step = _sink_and_step(row_map, target, request, resources)
+    sink, step = _sink_and_step(fitted, row_map, target, request, resources)
     found = Run(row_map.source, resources).estimate(step)
     return found | {"memory": max(found["memory"], sink.finish_memory)}
 
@@ -149,21 +153,26 @@ def _row_map(fitted: FittedModel, given: Input, target: Location, request: Write
     sink_class = sink_for(target)
     if request.inverse and (request.outliers or request.statistics):
         raise OutputError("--outliers needs the data, and --inverse is given scores. Choose one.")
-    if request.inverse:
-        row_map = reconstructing(fitted, given)
+    if sink_class.keeps_columns:
+        given = replace(given, reading=replace(given.reading, labelled=True))
     else:
-        alpha = request.alpha if request.outliers else None
-        row_map = scoring(fitted, given, alpha, statistics=request.statistics)
-    if not sink_class.keeps_columns:
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
-    return row_map
+    if request.inverse:
+        return reconstructing(fitted, given)
+    alpha = request.alpha if request.outliers else None
+    return scoring(fitted, given, alpha, statistics=request.statistics)
 
 
 def _sink_and_step(
-    row_map: RowMap, target: Location, request: WriteOptions, resources: Resources
+    fitted: FittedModel,
+    row_map: RowMap,
+    target: Location,
+    request: WriteOptions,
+    resources: Resources,
 ) -> tuple[Sink, Step[Written]]:
     """Make the sink, and size the pass for it. The step's fold is still to be given."""
-    source, sink_class = row_map.source, sink_for(target)
+    source, features = row_map.source, fitted.schema if request.inverse else None
+    sink_class = sink_for(target).for_source(source, features)
     layout = Layout(
         fields=row_map.fields,
         dtype=row_map.dtype,
@@ -172,6 +181,10 @@ def _sink_and_step(
         verbatim=request.verbatim,
         memory_limit=resources.memory,
         scratch_folder=staging_folder(target).path if target.local else None,
+        model=fitted,
+        features=features,
+        labels=source.labels,
+        feature_labels=getattr(source, "feature_labels", None),
     )
     usual_plan = Plan.of(source, row_map.step(unbound, Written, CHUNK_BYTES), resources.memory)
     sink = sink_class(layout, usual_plan.parts() if source.capabilities.rereadable else ())

@@ -9,27 +9,44 @@ import numpy as np
 
 from streampca.core.model.fields import Field
 from streampca.core.tiles import Array
-from streampca.data.source import Part
+from streampca.data.labels import RowLabels
+from streampca.data.schema import Schema
+from streampca.data.source import Part, Source
 from streampca.fs.outputs.publishing import Result
+from streampca.results.model import FittedModel
 from streampca.sinks.pieces import Piece
 
 # Blocks of results, each with the Arrow table of the columns that are kept beside it, or None.
 Results = Iterable[tuple[Array, Any]]
 # The size of a piece, a chunk or a row group: one request's worth, and little to hold in memory.
 CHUNK_BYTES = 16 << 20
+# What a layout knows only on the client. Each may be far larger than a piece.
+_NOT_FOR_WORKERS = ("model", "features", "labels", "feature_labels")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """What is to be written, and within which bounds."""
+    """What is to be written, and within which bounds.
 
-    fields: Sequence[Field]
-    dtype: np.dtype
+    A worker's copy lacks `model`, `features`, `labels` and `feature_labels`. A sink takes what
+    `write_piece` needs of them when it is made.
+    """
+
+    fields: Sequence[Field]  # the scores or the rebuilt features, and then any statistics
+    dtype: np.dtype  # of the blocks of results
     keep: Any  # the Arrow schema of the kept columns, or None
     rows: int | None
     verbatim: bool  # whether text that a spreadsheet would run is left as it is
     memory_limit: int
     scratch_folder: str | None  # for temporary files; None stands for the system's
+
+    model: FittedModel
+    features: Schema | None  # what the fields are, if they are rebuilt features
+    labels: RowLabels  # of the input's rows
+    feature_labels: Any  # what the input knows about its features, as Source has it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_FOR_WORKERS}
 
     @property
     def names(self) -> list[str]:
@@ -59,6 +76,11 @@ class Sink(ABC):
     def __init__(self, layout: Layout, parts: Iterable[Part]) -> None:
         """Prepare to write. `parts` shows how the input will be cut, where that is known."""
         self.layout = layout
+
+    @classmethod
+    def for_source(cls, source: Source, features: Schema | None) -> type["Sink"]:
+        """Return the sink for this input, which may be another than the name alone asks for."""
+        return cls
 
     @abstractmethod
     def write_piece(self, out: IO[bytes], part: Part, results: Results) -> int:

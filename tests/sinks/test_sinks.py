@@ -15,6 +15,7 @@ import pytest
 import streampca
 from streampca import PCA
 from streampca.core.model.fields import Field
+from streampca.data.labels import NO_LABELS
 from streampca.data.source import Part
 from streampca.fs.locations import Location
 from streampca.fs.outputs.publishing import Result
@@ -34,6 +35,10 @@ LAYOUT = Layout(
     verbatim=False,
     memory_limit=1 << 30,
     scratch_folder=None,
+    model=MODEL.model_,
+    features=None,
+    labels=NO_LABELS,
+    feature_labels=None,
 )
 
 
