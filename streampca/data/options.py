@@ -53,7 +53,16 @@ _FORGOTTEN = ("feature_weights", "storage_options", "where", "mask", "labelled")
 _FUNCTION = "function "
 # What a model may remember without effect on a bare matrix of its width. Any option that is not
 # listed, a new one too, sends such a matrix through the readers.
-_IDLE_ON_A_MATRIX = {"columns", "exclude", "keep", "key", "absent", "inherited", *TEXT_OPTIONS}
+_IDLE_ON_A_MATRIX = {
+    "columns",
+    "exclude",
+    "keep",
+    "key",
+    "absent",
+    "labelled",
+    "inherited",
+    *TEXT_OPTIONS,
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -89,11 +98,15 @@ class ReadOptions:
         for name in _SELECTOR_LISTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, as_selectors(value, name))
+        if isinstance(self.key, list | tuple):
+            object.__setattr__(self, "key", ",".join(map(str, self.key)))
         if is_mask(self.where):
             object.__setattr__(self, "mask", as_mask(self.where))
             object.__setattr__(self, "where", None)
         elif self.where is not None:
             object.__setattr__(self, "where", as_conditions(self.where) or None)
+        if self.where and self.mask:
+            raise InputError("where takes conditions or a mask, not both. Put all in the mask.")
         if self.na_values is not None:
             object.__setattr__(self, "na_values", _as_markers(self.na_values))
         if self.absent not in (None, *ABSENT):
@@ -105,6 +118,16 @@ class ReadOptions:
                 "weights names the column that holds the row weights. "
                 "Pass an array of weights as fit(X, sample_weight=...)."
             )
+
+    @property
+    def filters(self) -> bool:
+        """Whether only some of the rows are used."""
+        return bool(self.where or self.mask)
+
+    @property
+    def keys(self) -> list[str]:
+        """The variables that `key` names, if its commas are not part of one name."""
+        return [name.strip() for name in self.key.split(",")] if self.key else []
 
     @property
     def totals_over_all(self) -> bool:

@@ -163,11 +163,19 @@ class Source:
     notes: tuple[str, ...] = ()  # for the user, on how the input was understood
     keep: Any = None  # the Arrow schema of Block.keep
     labels: RowLabels = NO_LABELS
+    # The same for the stored columns, before any are chosen, such as AnnData's `var`.
+    feature_labels: RowLabels = NO_LABELS
 
     def log_notes(self) -> None:
         """Tell the user how the input was understood."""
         for note in self.notes:
             log.info(note)
+
+    def first_row(self, sizing: PartSizing) -> int:
+        """Return the row at which the parts begin, which is 0 unless one band is asked for."""
+        if not (sizing.span and self.bands):
+            return 0
+        return sum(band.rows for band in self.bands() if band.span.start < sizing.span.start)
 
     def map_blocks(self, change: Callable[[Block], Block], copies: int = 1) -> Source:
         """Return a source whose blocks have gone through `change`.

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.derived.columns import aligned, choose_columns
 from streampca.data.derived.preprocess import with_lognorm
+from streampca.data.derived.row_fields import with_row_fields
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import Source
@@ -18,7 +20,8 @@ from streampca.formats.format import Request
 def array_features(source: Source, request: Request) -> Source:
     """Return the features of a source that holds every stored column."""
     reading, expected = request.reading, request.expected
-    reading.refuse(source.name, "an array, which has no columns but its features", "keep")
+    source, reading = with_row_fields(source, reading, is_scored=request.is_scored)
+    reading.refuse(source.name, "an array whose rows have no labels", "keep")
     remembers_choice = not reading.inherited.isdisjoint(("columns", "exclude", "weights"))
     chooses_anew = reading.given("columns") or reading.given("exclude")
     if expected is not None and (remembers_choice or expected.subset) and not chooses_anew:
@@ -29,6 +32,7 @@ def array_features(source: Source, request: Request) -> Source:
         else:
             weights = reading.weights if _has_weights(source.schema, reading) else None
             reading = replace(reading, columns=None, exclude=None, weights=weights)
+    reading = _with_flags_resolved(source, reading)
     if not reading.totals_over_all:
         return choose_columns(source, reading)
     features, weight_column = reading.positions(
@@ -49,6 +53,33 @@ def table_features(open_table: Callable[[Request], Source], request: Request) ->
     source = with_lognorm(whole, _positions_among(chosen.schema, whole))
     schema = replace(chosen.schema, totals_width=whole.schema.width)
     return replace(source, schema=schema, notes=chosen.notes)
+
+
+def _with_flags_resolved(source: Source, reading: ReadOptions) -> ReadOptions:
+    """Put positions in place of any field in `columns` or `exclude`, such as highly_variable."""
+    flags = set(source.feature_labels.fields).difference(source.schema.names or ())
+    for option in ("columns", "exclude"):
+        selectors = getattr(reading, option) or ()
+        if flags.isdisjoint(selectors):
+            continue
+        resolved: Any = []
+        for selector in selectors:
+            resolved += _flagged(source, selector) if selector in flags else [selector]
+        reading = replace(reading, **{option: resolved})
+    return reading
+
+
+def _flagged(source: Source, field: str) -> list[int]:
+    """Return the positions of the features for which a boolean field is true."""
+    import pyarrow as pa
+
+    flags = source.feature_labels.recipe([field], 0, source.schema.width)()[field]
+    if not pa.types.is_boolean(flags.type):
+        raise InputError(
+            f'{source.name}: the field "{field}" of its features holds {flags.type}. Only one that '
+            "holds True and False can choose columns."
+        )
+    return [int(position) for position in np.flatnonzero(flags.fill_null(False))]
 
 
 def _has_weights(schema: Schema, reading: ReadOptions) -> bool:

@@ -107,6 +107,11 @@ class Request:
     expected: Schema | None = None  # the features of a model or of an earlier batch
     name: str = "X"  # what messages call an object
     is_batch: bool = False  # whether more rows follow, which may show more of the columns' types
+    is_scored: bool = False  # whether the rows are only scored, and so need no weights
+    # What becomes of expected features that are not there, and of numeric columns that are new.
+    # By default both are refused.
+    lacking_are_gaps: bool = False
+    passes_over_new_columns: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

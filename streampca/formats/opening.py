@@ -9,6 +9,8 @@ from typing import Any
 from streampca.data.derived.columns import aligned
 from streampca.data.derived.concatenate import concatenate
 from streampca.data.derived.preprocess import with_preprocess
+from streampca.data.derived.row_fields import with_row_fields
+from streampca.data.derived.rows import no_rows_left, only_rows
 from streampca.data.derived.weights import with_feature_weights
 from streampca.data.options import TEXT_OPTIONS, Input, ReadOptions
 from streampca.data.provenance import Provenance
@@ -22,6 +24,7 @@ from streampca.formats.features import array_features, table_features
 from streampca.formats.format import REFUSED, File, Request
 from streampca.formats.listing import Listing, list_inputs
 from streampca.formats.objects import as_paths, is_delayed, is_frame, is_lazy, yields_batches
+from streampca.formats.partitions import files_where
 from streampca.formats.sorting import by_content
 from streampca.fs.failures import is_about
 from streampca.fs.pool import at_once
@@ -59,16 +62,30 @@ def open_source(given: Input, *, is_batch: bool = False) -> Source:
 
 
 def open_as_fitted(
-    given: Input, schema: Schema, earlier: ReadOptions, to_fit: bool = False
+    given: Input,
+    schema: Schema,
+    earlier: ReadOptions,
+    to_fit: bool = False,
+    *,
+    lacking_are_gaps: bool = False,
+    passes_over_new_columns: bool = False,
 ) -> Source:
     """Read new data the way earlier data was read, and line it up with that data's features.
 
-    Data `to_fit` needs its weights, and may not bring further features.
+    Data `to_fit` needs its weights, and may not bring further features. `Request` explains the
+    other arguments.
     """
     reading, raw = _reading_as_fitted(given.reading, schema, earlier, to_fit=to_fit), schema.raw
     # Rows that are only scored may come with columns that the fit never saw.
     expected = replace(raw, layout=Table()) if raw.is_table and not to_fit else raw
-    source = _open_input(given, Request(reading=reading, expected=expected))
+    request = Request(
+        reading=reading,
+        expected=expected,
+        is_scored=not to_fit,
+        lacking_are_gaps=lacking_are_gaps,
+        passes_over_new_columns=passes_over_new_columns,
+    )
+    source = _open_input(given, request)
     chosen_before = not reading.given("columns") and bool(reading.columns or reading.exclude)
     if to_fit and chosen_before and source.schema.names and raw.names:
         # The earlier choice is repeated by name, so the other columns are no extra features.
@@ -88,7 +105,8 @@ def open_scores(given: Input, names: tuple[str, ...]) -> Source:
         data = data.to_numpy()
     if is_lazy(data) and "component" in getattr(data, "dims", ()) and reading.sample_dims is None:
         reading = replace(reading, sample_dims=[dim for dim in data.dims if dim != "component"])
-    source = _open_data(data, Request(reading=replace(reading, preprocess=None), expected=wanted))
+    request = Request(reading=replace(reading, preprocess=None), expected=wanted, is_scored=True)
+    source = _open_input(Input(data), request)
     return aligned(source, wanted, "a row of scores", to_add=False)
 
 
@@ -137,12 +155,17 @@ def _reading_as_fitted(
 
 
 def _open_input(given: Input, request: Request) -> Source:
+    """Open the whole of what the user passed. A mask runs over all its files or batches."""
+    reading = request.reading
+    if reading.mask:
+        source = _open_input(given, replace(request, reading=replace(reading, mask=None)))
+        return only_rows(source, reading.mask)
     if given.opened or not is_frame(given.data):
         return _open_data(given.data, request)
-    source = open_plain_frame(given.data, request.reading)
-    if request.reading.totals_over_all:
-        return array_features(source, Request(reading=ReadOptions(preprocess="lognorm")))
-    return source
+    # Every column of a plain frame is a feature, whatever the model remembers.
+    preprocess = "lognorm" if reading.totals_over_all else None
+    of_frame = ReadOptions(preprocess=preprocess, labelled=reading.labelled)
+    return array_features(open_plain_frame(given.data, reading), Request(reading=of_frame))
 
 
 def _open_data(data: Any, request: Request) -> Source:
@@ -170,6 +193,21 @@ def _open_data(data: Any, request: Request) -> Source:
 
 
 def _open_listing(listing: Listing, request: Request) -> Source:
+    """Open the files that `where` does not rule out. The others must still not be written over."""
+    if not request.reading.where:
+        return _open_every_file(listing, request)
+    files, conditions = files_where(listing.files, request.reading.where)
+    if not files:
+        raise no_rows_left(str(listing.roots[0]))
+    reading = replace(request.reading, where=conditions)
+    source = _open_every_file(replace(listing, files=files), replace(request, reading=reading))
+    used = {file.location.path for file in files}
+    others = [file.location for file in listing.files if file.location.path not in used]
+    of_others = Provenance(complete=True, unwatched=others)
+    return replace(source, provenance=Provenance.joined([source.provenance, of_others]))
+
+
+def _open_every_file(listing: Listing, request: Request) -> Source:
     try:
         source = _open_files(listing.files, request)
     except (InputError, MissingExtraError) as error:
@@ -206,4 +244,10 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     sources = at_once(lambda file: open_file(file, request), files, remote=remote)
     if sources[0].schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
-    return array_features(concatenate(sources), request)
+    # Each file applies its own row labels, which may not fit together with those of the others.
+    opened = [
+        with_row_fields(each, request.reading, is_scored=request.is_scored) for each in sources
+    ]
+    options_left = replace(opened[0][1], labelled=None)
+    joined = concatenate([source for source, _ in opened])
+    return array_features(joined, replace(request, reading=options_left))

@@ -18,7 +18,7 @@ from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Deflate cannot do better, so an array that claims more than this times its file is not in it.
 _MOST_COMPRESSION = 1100
 _KIND_WORDS = {"f": "float64 numbers", "iu": "whole numbers", "b": "flags", "U": "text"}

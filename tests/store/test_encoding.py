@@ -33,7 +33,7 @@ FIELDS = {
     Options: "n_components center standardize whiten missing solver",
     ReadOptions: """columns exclude keep key sample_dims weights feature_weights preprocess
         na_values absent storage_options sep decimal encoding skip_rows header totals_over_chosen
-        inherited""",
+        inherited where mask labelled""",
     Schema: "width names layout quantity weights subset preprocessed totals_width",
     Table: "other_columns",
     Grid: "dims coords row_dims",
@@ -60,7 +60,7 @@ def test_units_and_row_dimensions_survive():
     schema = read_model(Location.of("m.npz")).schema
     assert (schema.quantity.units, schema.grid.row_dims) == ("K", ("time",))
     assert schema.grid.coords["lat"].units == "degrees_north"
-    assert np.load("m.npz")["format_version"] == 2
+    assert np.load("m.npz")["format_version"] == 3
 
 
 def npy(values):

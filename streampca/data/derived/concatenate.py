@@ -12,7 +12,7 @@ import numpy as np
 from streampca.data.derived.columns import aligned
 from streampca.data.provenance import Provenance
 from streampca.data.source import Part, PartSizing, Source, rows_of
-from streampca.errors import InputError
+from streampca.errors import InputError, listed
 
 
 def concatenate(sources: Sequence[Source]) -> Source:
@@ -21,6 +21,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
     if len(sources) == 1:
         return first
     sources = [aligned(source, first.schema, first.name, to_add=True) for source in sources]
+    _refuse_other_labels(sources)
     graphs: list[Any] = [source.graph for source in sources if source.graph]
     if 0 < len(graphs) < len(sources):
         raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
@@ -41,8 +42,23 @@ def concatenate(sources: Sequence[Source]) -> Source:
         graph=ChainMap(*graphs),
         notes=first.notes,
         keep=first.keep,
+        feature_labels=first.feature_labels,
         labels=first.labels.followed_by([source.labels for source in sources[1:]]),
     )
+
+
+def _refuse_other_labels(sources: Sequence[Source]) -> None:
+    """Refuse sources whose kept columns could not go into one table."""
+    first, *others = sources
+    names = first.keep.names if first.keep else []
+    for source in others:
+        its_names = source.keep.names if source.keep else []
+        if its_names != names:
+            raise InputError(
+                f"{source.name}: its rows are labelled with {listed(its_names) or 'nothing'}, but "
+                f"those of {first.name} with {listed(names) or 'nothing'}. Score them apart, or "
+                "write .npy."
+            )
 
 
 def _parts(sources: Sequence[Source], sizing: PartSizing) -> Iterator[Part]:

@@ -11,8 +11,10 @@ from streampca.formats.opening import open_source
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.partitions import input_of
 from streampca.results.model import FittedModel
-from streampca.store.archive import FORMAT_VERSION
 from streampca.store.state import State
+
+# The format version with which the rules that choose features last changed.
+_PRESENT_RULES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +22,7 @@ class Features:
     """The features of the summaries that an update makes."""
 
     schema: Schema
-    version: int = FORMAT_VERSION  # the format version whose rules chose them
+    version: int = _PRESENT_RULES  # the format version whose rules chose them
 
 
 def choose_features(
@@ -29,7 +31,7 @@ def choose_features(
     """Keep the state's features. Where older rules chose them, say if the present ones differ."""
     stored = previous.schema if previous else _of_a_summary(state)
     version = state.manifest.features_version
-    if stored is not None and version == FORMAT_VERSION:
+    if stored is not None and version >= _PRESENT_RULES:
         return Features(schema=stored)
     readable = ledger.readable(ledger.chosen())
     if stored is not None and not readable:
