@@ -88,7 +88,7 @@ def _wrong_length(source: Source, chosen: ChosenRows, rows: int) -> InputError:
 
 
 def _with_rows_counted(source: Source) -> Callable[[PartSizing], Iterable[Part]]:
-    """Return a way to cut the source into parts that know their rows. Text is read to learn them."""
+    """Return a way to cut the source into parts that know their rows. Text is read for it."""
     if source.rows is not None or not source.capabilities.rereadable:
         return source.parts
     if source.graph:
