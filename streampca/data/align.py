@@ -1,5 +1,7 @@
 """Matching the features of new data to those of a model, a summary or another file."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +9,11 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.schema import Grid, Schema
 from streampca.errors import InputError, listed
+
+log = logging.getLogger("streampca")
+
+LACKING = -1  # the position of a fitted feature that new data does not have
+SCORE_WITH_GAPS = 'To score it all the same, use missing="mean" or missing="model" (--missing).'
 
 # How far the signatures of one preprocess function can differ. When scoring, it may be given
 # float16 now and float64 then.
@@ -28,13 +35,22 @@ class _Names:
 
 
 def align(
-    found: Schema, fitted: Schema, found_name: str, fitted_name: str, *, to_add: bool
+    found: Schema,
+    fitted: Schema,
+    found_name: str,
+    fitted_name: str,
+    *,
+    to_add: bool,
+    lacking_are_gaps: bool | None = None,
 ) -> Array | None:
     """Return where each fitted feature is among the found ones, or None if they line up already.
 
     Features are matched by name, else by coordinates, else by position. Rows that are to be added
     to the fitted ones (`to_add`) must be the same thing in every way, and bring no more features,
     which would be left out unasked. Rows that are only scored may hold more.
+
+    With `lacking_are_gaps` they may also hold fewer, and a named feature that is not there has the
+    position LACKING. It is None where the user has no such choice, so that no message offers one.
     """
     if found is fitted:
         return None
@@ -43,14 +59,26 @@ def align(
         _check_same_quantity(found, fitted, names)
         if found.width > fitted.width:
             _positions(fitted, found, names.swapped())  # names what is extra
-    positions = _positions(found, fitted, names)
+    positions = _positions(found, fitted, names, None if to_add else lacking_are_gaps)
+    lacking = [] if positions is None else np.flatnonzero(positions == LACKING).tolist()
     _check_same_units(found, fitted, names)
     _check_same_preprocess(found, fitted, names, to_add)
-    _check_totals_comparable(found, fitted, names, features=fitted.width)
+    _check_totals_comparable(found, fitted, names, features=fitted.width, lacking=len(lacking))
     if to_add:
         _check_totals_comparable(fitted, found, names.swapped(), features=fitted.width)
         _check_same_subset(found.raw, fitted.raw, names)
+    if lacking and fitted.names:
+        warn_of_lacking(found_name, [fitted.names[feature] for feature in lacking], fitted.width)
     return positions
+
+
+def warn_of_lacking(subject: object, lacking: Sequence[str], width: int) -> None:
+    """Tell the user how many of a model's `width` features the new data does not have."""
+    quoted = listed([f'"{name}"' for name in lacking])
+    log.warning(
+        f"{subject}: lacks {len(lacking):,} of the model's {width:,} features ({quoted}), "
+        "which count as gaps in every row."
+    )
 
 
 def _check_same_quantity(found: Schema, fitted: Schema, names: _Names) -> None:
@@ -97,14 +125,17 @@ def _check_same_preprocess(found: Schema, fitted: Schema, names: _Names, to_add:
         )
 
 
-def _check_totals_comparable(found: Schema, fitted: Schema, names: _Names, features: int) -> None:
+def _check_totals_comparable(
+    found: Schema, fitted: Schema, names: _Names, *, features: int, lacking: int = 0
+) -> None:
     """Refuse rows whose "lognorm" totals leave out much that the other side's include."""
     here, there = found.totals_width, fitted.totals_width
-    if here is None or there is None or here == there:
+    if here is None or there is None or there in (here, here + lacking):
         return
     # A further column of a table may be a label or a count of something else.
     is_table = found.is_table or fitted.is_table
-    if is_table or here - features < _LEAST_SHARE_OF_OTHER_GENES * (there - features):
+    others_here, others_there = here - (features - lacking), there - features
+    if is_table or others_here < _LEAST_SHARE_OF_OTHER_GENES * others_there:
         raise InputError(
             f'{names.found}: "lognorm" would take each row\'s total over {here:,} columns, but for '
             f"{names.fitted} that is {there:,}. Pass the counts of all the genes, not only the "
@@ -112,10 +143,15 @@ def _check_totals_comparable(found: Schema, fitted: Schema, names: _Names, featu
         )
 
 
-def _positions(found: Schema, fitted: Schema, names: _Names) -> Array | None:
+def _positions(
+    found: Schema, fitted: Schema, names: _Names, lacking_are_gaps: bool | None = None
+) -> Array | None:
     """Return where each fitted feature is among the found ones, or None if in the same place."""
     if found.names and fitted.names:
-        return None if found.names == fitted.names else _by_name(found.names, fitted.names, names)
+        if found.names == fitted.names:
+            return None
+        _check_lacking(found.names, fitted.names, names, lacking_are_gaps)
+        return _by_name(found.names, fitted.names, names)
     here, there = found.grid, fitted.grid
     if here and there and (here.coords or there.coords or len(here.dims) > 1):
         return _by_coordinates(here, there, names)
@@ -127,12 +163,24 @@ def _positions(found: Schema, fitted: Schema, names: _Names) -> Array | None:
     return None
 
 
+def _check_lacking(
+    found: tuple[str, ...], fitted: tuple[str, ...], names: _Names, lacking_are_gaps: bool | None
+) -> None:
+    """Refuse data that lacks fitted features, unless those may be gaps and others are there."""
+    present = set(found)
+    lacking = [f'"{name}"' for name in fitted if name not in present]
+    if not lacking:
+        return
+    message = f"{names.found}: lacks {listed(lacking)}, which {names.fitted} has as features."
+    if len(lacking) == len(fitted):
+        own = listed([f'"{name}"' for name in found])
+        raise InputError(f"{message} It has none of them, but {own}. Name the features alike.")
+    if not lacking_are_gaps:
+        raise InputError(message if lacking_are_gaps is None else f"{message} {SCORE_WITH_GAPS}")
+
+
 def _by_name(found: tuple[str, ...], fitted: tuple[str, ...], names: _Names) -> Array:
     position = {name: index for index, name in enumerate(found)}
-    if lacking := [f'"{name}"' for name in fitted if name not in position]:
-        raise InputError(
-            f"{names.found}: lacks {listed(lacking)}, which {names.fitted} has as features."
-        )
     wanted = set(fitted)
     for index, name in enumerate(found):
         if name in wanted and position[name] != index:
@@ -140,7 +188,7 @@ def _by_name(found: tuple[str, ...], fitted: tuple[str, ...], names: _Names) -> 
                 f'{names.found}: has more than one feature named "{name}", so it cannot be '
                 f"matched to {names.fitted}. Make the names unique."
             )
-    return np.array([position[name] for name in fitted])
+    return np.array([position.get(name, LACKING) for name in fitted])
 
 
 def _by_coordinates(found: Grid, fitted: Grid, names: _Names) -> Array | None:

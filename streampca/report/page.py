@@ -44,6 +44,7 @@ def write_report(
     given: Input | None,
     *,
     title: str,
+    color: str | None = None,
     output: OutputFile,
     resources: Resources,
 ) -> None:
