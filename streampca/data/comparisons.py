@@ -130,8 +130,12 @@ def _comparable(condition: Condition, column: Any) -> tuple[Array, list[Any]]:
     if types.is_decimal(kind):
         return np.array(column.to_pylist(), object), [_decimal(value) for value in values]
     if types.is_timestamp(kind) or types.is_date(kind):
-        zone = getattr(kind, "tz", None)
-        return column.to_numpy(zero_copy_only=False), [_moment(value, zone) for value in values]
+        moments = [_moment(value, getattr(kind, "tz", None)) for value in values]
+        cells = column.to_numpy(zero_copy_only=False)
+        # NumPy compares in the finer unit, in which a far year would wrap around unnoticed.
+        if any(moment.astype("M8[ns]").astype(moment.dtype) != moment for moment in moments):
+            cells = cells.astype("M8[us]")
+        return cells, moments
     raise ValueError(f"it holds {kind}, and only numbers, text, dates and booleans are compared")
 
 

@@ -67,13 +67,13 @@ def open_as_fitted(
     earlier: ReadOptions,
     to_fit: bool = False,
     *,
-    lacking_are_gaps: bool = False,
+    lacking_are_gaps: bool | None = None,
     passes_over_new_columns: bool = False,
 ) -> Source:
     """Read new data the way earlier data was read, and line it up with that data's features.
 
-    Data `to_fit` needs its weights, and may not bring further features. `Request` explains the
-    other arguments.
+    Data `to_fit` needs its weights, and may not bring further features. `aligned` and `Request`
+    explain the other arguments.
     """
     reading, raw = _reading_as_fitted(given.reading, schema, earlier, to_fit=to_fit), schema.raw
     # Rows that are only scored may come with columns that the fit never saw.
@@ -82,7 +82,7 @@ def open_as_fitted(
         reading=reading,
         expected=expected,
         is_scored=not to_fit,
-        lacking_are_gaps=lacking_are_gaps,
+        lacking_are_gaps=bool(lacking_are_gaps),
         passes_over_new_columns=passes_over_new_columns,
     )
     source = _open_input(given, request)
@@ -91,7 +91,8 @@ def open_as_fitted(
         # The earlier choice is repeated by name, so the other columns are no extra features.
         chosen = replace(raw, quantity=source.schema.quantity)
         source = aligned(source, chosen, "the model", to_add=False)
-    source = with_preprocess(aligned(source, raw, "the model", to_add=to_fit), reading)
+    source = aligned(source, raw, "the model", to_add=to_fit, lacking_are_gaps=lacking_are_gaps)
+    source = with_preprocess(source, reading)
     if not to_fit and reading.preprocess is earlier.preprocess:  # the very same function
         return replace(source, schema=schema)
     return aligned(source, schema, "the model", to_add=to_fit)
