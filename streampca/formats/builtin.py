@@ -20,7 +20,7 @@ _ARRAY_LIBRARIES = ("zarr", "h5py", "xarray", "anndata", "scipy", "dask")
 def _open_parquet(files: Sequence[File], request: Request) -> Source:
     from streampca.formats.tables.parquet import open_parquet
 
-    return open_parquet(files, request.reading, request.expected)
+    return open_parquet(files, request)
 
 
 PARQUET = Format(
@@ -42,7 +42,7 @@ def _is_table_text(sample: Sample) -> bool:
 def _open_text(files: Sequence[File], request: Request) -> Source:
     from streampca.formats.tables.csv.source import open_text
 
-    return open_text(files, request.reading, request.expected)
+    return open_text(files, request)
 
 
 TEXT = Format(
@@ -122,14 +122,7 @@ MOMENTS = Format(name="moments", recognises_file=_is_ours, open_file=_refuse_mom
 def _open_frame(data: Any, request: Request) -> Source:
     from streampca.formats.tables.frames import open_frame
 
-    return open_frame(
-        library_of(data),
-        data,
-        request.reading,
-        request.expected,
-        request.name,
-        is_batch=request.is_batch,
-    )
+    return open_frame(library_of(data), data, request)
 
 
 FRAME = Format(

@@ -18,6 +18,7 @@ from streampca.data.schema import Schema, Table
 from streampca.data.selectors import match
 from streampca.data.source import Place
 from streampca.errors import InputError, listed
+from streampca.formats.format import Request
 from streampca.formats.tables.cells import as_numbers
 from streampca.formats.tables.columns import (
     feature_dtype,
@@ -104,13 +105,9 @@ class Selection:
         )
 
 
-def select(
-    header: Header, reading: ReadOptions, expected: Schema | None
-) -> tuple[Selection, Schema, str]:
-    """Return the selection, its features, and one line on what was used and what was not.
-
-    `expected` are the features of a model or an earlier batch, which new rows have to supply.
-    """
+def select(header: Header, request: Request) -> tuple[Selection, Schema, str]:
+    """Return the selection, its features, and one line on what was used and what was not."""
+    reading, expected = request.reading, request.expected
     reading.refuse(header.name, "a table", "key", "sample_dims", "absent")
     keep = header.pick(reading.keep, required=reading.given("keep"))
     position = reading.weight_column(header.names, len(header.names), header.name)

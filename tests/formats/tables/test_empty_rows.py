@@ -12,6 +12,7 @@ import streampca
 from streampca import PCA, StreamPCAError
 from streampca.data.options import ReadOptions
 from streampca.data.source import PartSizing
+from streampca.formats.format import Request
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.csv.source import open_text
 from tests.reference import assert_right, centred, correlated
@@ -21,7 +22,7 @@ LINES = [",".join(map(str, row)) for row in X]
 
 
 def rows_read(path, *, boundary=0, room=1 << 30):
-    source = open_text(list_inputs([path], None).files, ReadOptions(), None)
+    source = open_text(list_inputs([path], None).files, Request(reading=ReadOptions()))
     parts = list(source.parts(PartSizing(part_bytes=1, block_rows=1, room=room, boundary=boundary)))
     assert boundary in np.cumsum([0, *(part.extent for part in parts)])
     return np.vstack([block.values.copy() for part in parts for block in part.read()])

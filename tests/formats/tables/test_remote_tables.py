@@ -16,6 +16,7 @@ import streampca
 from streampca import PCA, StreamPCAError
 from streampca.data.options import ReadOptions
 from streampca.data.source import WHOLE, PartSizing
+from streampca.formats.format import Request
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.parquet import footer, held, open_parquet, reader
 from tests.reference import assert_right, correlated
@@ -120,7 +121,7 @@ def test_one_wide_row_group_is_many_tasks_but_is_fetched_once(store):
     pq.write_table(pa.table(list(values.T), names=names), "data/x.parquet", use_dictionary=False)
     assert_right(store.fit(columns=names[::-1]), values[:, ::-1])
     assert store.share_fetched < 1.03
-    source = open_parquet(list_inputs(["data"], None).files, ReadOptions(), None)
+    source = open_parquet(list_inputs(["data"], None).files, Request(reading=ReadOptions()))
     parts = list(source.parts(PartSizing(part_bytes=1 << 22, block_rows=1, room=1 << 30)))
     assert len(parts) == 5
     np.testing.assert_array_equal(np.vstack([next(part.read()).values for part in parts]), values)
@@ -145,7 +146,9 @@ def test_a_long_footer_is_fetched_once(store):
 def test_a_part_in_another_process_fetches_for_itself(store, rows):
     pq.write_table(TABLE[:rows], "data/x.parquet")
     store.upload()
-    source = open_parquet(list_inputs([store.url], store.options).files, ReadOptions(), None)
+    source = open_parquet(
+        list_inputs([store.url], store.options).files, Request(reading=ReadOptions())
+    )
     (part,) = pickle.loads(pickle.dumps(list(source.parts(WHOLE))))
     assert len(pickle.dumps(part)) < 10_000
     np.testing.assert_array_equal(next(part.read()).values, X[:rows])

@@ -11,6 +11,7 @@ from streampca import PCA, StreamPCAError
 from streampca.core.cores import lending_cores
 from streampca.data.options import ReadOptions
 from streampca.data.source import PartSizing
+from streampca.formats.format import Request
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.parquet import open_parquet
 from tests.reference import assert_right, correlated
@@ -25,7 +26,9 @@ def test_blocks_are_the_same_on_any_number_of_cores(keep, group_rows):
     notes = pa.array(np.arange(len(X)).astype(str))
     table = TABLE.append_column("note", notes).append_column("kind", notes.dictionary_encode())
     pq.write_table(table, "x.parquet", row_group_size=group_rows, use_dictionary=["kind"])
-    source = open_parquet(list_inputs(["x.parquet"], None).files, ReadOptions(keep=keep), None)
+    source = open_parquet(
+        list_inputs(["x.parquet"], None).files, Request(reading=ReadOptions(keep=keep))
+    )
     parts = list(source.parts(PartSizing(part_bytes=1 << 30, block_rows=1, room=1 << 20)))
 
     def read(cores):

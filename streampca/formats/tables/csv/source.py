@@ -12,6 +12,7 @@ from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.data.source import IN_FILES, Part, PartSizing, Source
 from streampca.errors import InputError
+from streampca.formats.format import Request
 from streampca.formats.listing import File
 from streampca.formats.tables.csv import text_bytes
 from streampca.formats.tables.csv.dialect import Dialect, sniff
@@ -30,12 +31,12 @@ _COLUMN_BYTES = 300
 _HEADS_AT_ONCE = 64  # some megabytes in all
 
 
-def open_text(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
+def open_text(files: Sequence[File], request: Request) -> Source:
     """Open text files as one table. Each may have a dialect of its own."""
-    keys = Keys.of_each(files)
-    first, dialect = _first_with_rows(files, reading, expected)
+    reading, keys = request.reading, Keys.of_each(files)
+    first, dialect = _first_with_rows(files, reading, request.expected)
     header = header_of(files[first].location, dialect, keys[first])
-    selection, features, note = select(header, reading, expected)
+    selection, features, note = select(header, request)
     if dialect.titles:
         note += f" Lines passed over above the table: {dialect.titles}."
     if selection.keep:  # as text, so that leading zeros and long ids survive

@@ -5,27 +5,20 @@ from typing import Any
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import Source
+from streampca.formats.format import Request
 from streampca.formats.tables.frames.dask import open_dask_frame
 from streampca.formats.tables.frames.datasets import open_dataset, open_lance
 from streampca.formats.tables.frames.in_memory import open_in_memory
 from streampca.formats.tables.frames.polars import open_lazy_polars
 
 
-def open_frame(
-    library: str,
-    data: Any,
-    reading: ReadOptions,
-    expected: Schema | None,
-    name: str,
-    *,
-    is_batch: bool = False,
-) -> Source:
-    """Open a table of one of these libraries. `is_batch` says that more rows may follow it."""
+def open_frame(library: str, data: Any, request: Request) -> Source:
+    """Open a table of one of these libraries."""
     if library == "dask":
-        return open_dask_frame(data, reading, expected)
+        return open_dask_frame(data, request)
     if library == "polars" and hasattr(data, "collect_batches"):
-        return open_lazy_polars(data, reading, expected)
+        return open_lazy_polars(data, request)
     if hasattr(type(data), "get_fragments"):
         opener = open_lance if type(data).__module__.startswith("lance") else open_dataset
-        return opener(data, reading, expected)
-    return open_in_memory(data, reading, expected, name, is_batch=is_batch)
+        return opener(data, request)
+    return open_in_memory(data, request)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.data.source import Block, Capabilities, Part, PartSizing, Source, row_place
+from streampca.formats.format import Request
 from streampca.formats.tables.decoding import decode
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.selection import Selection, select
@@ -29,9 +29,9 @@ class Frame:
     names: list[str]  # the frame's spelling of the selected columns
 
     @classmethod
-    def of(cls, header: Header, reading: ReadOptions, expected: Schema | None) -> "Frame":
+    def of(cls, header: Header, request: Request) -> "Frame":
         """Choose the columns."""
-        selection, features, note = select(header, reading, expected)
+        selection, features, note = select(header, request)
         names = selection.locate(header)
         return cls(name=header.name, selection=selection, features=features, note=note, names=names)
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.data.labels import RowLabels
-from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import COMPUTED_BY_DASK, Part, PartSizing, Place, Source
 from streampca.errors import InputError
+from streampca.formats.format import Request
 from streampca.formats.registry import kind_by_name
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.frames import origins
@@ -25,12 +25,12 @@ from streampca.fs.failures import explain_read_errors
 _NAME = "the Dask DataFrame"
 
 
-def open_dask_frame(lazy: Any, reading: ReadOptions, expected: Schema | None) -> Source:
+def open_dask_frame(lazy: Any, request: Request) -> Source:
     """Open a Dask DataFrame. Partitions are computed now only where its dtypes leave a doubt."""
     files = list(origins.dask_files(lazy))
     provenance = origins.watching(files)
     header = _Rows(lazy).header(origins.key_names(file.path for file in files))
-    frame = Frame.of(header, reading, expected)
+    frame = Frame.of(header, request)
     needed = _select(lazy, frame.names).optimize()
     partitions = needed.to_delayed(optimize_graph=False)
 
@@ -52,7 +52,7 @@ def open_dask_frame(lazy: Any, reading: ReadOptions, expected: Schema | None) ->
         nbytes=len(partitions) * GUESSED_BYTES,
     )
     # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
-    kept = frame.names[len(frame.selection.numeric) :] if reading.given("keep") else []
+    kept = frame.names[len(frame.selection.numeric) :] if request.reading.given("keep") else []
     labels = _FrameLabels(partial(_as_lazy_frame, needed, partitions, kept))
     graph = partitions[0].dask
     if any(kind_by_name(file.name) == "text" for file in files):

@@ -6,10 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
-from streampca.data.schema import Schema
 from streampca.data.source import IN_FILES, IN_THIS_PROCESS, Part, PartSizing, Source
+from streampca.formats.format import Request
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
@@ -24,7 +23,7 @@ Scanners = Sequence[tuple[str, Callable[..., Any]]]
 _FRUGAL = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
 
 
-def open_dataset(dataset: Any, reading: ReadOptions, expected: Schema | None) -> Source:
+def open_dataset(dataset: Any, request: Request) -> Source:
     """Open an Arrow dataset, with one part for each file where it shows its files."""
     with explain_read_errors(_NAME):
         provenance = _provenance(dataset)
@@ -44,11 +43,11 @@ def open_dataset(dataset: Any, reading: ReadOptions, expected: Schema | None) ->
         # Files that cannot be looked into may hold numbers where the first holds only nulls.
         more_to_come=not fragments and len(getattr(dataset, "files", ())) > 1,
     )
-    frame = Frame.of(header, reading, expected)
+    frame = Frame.of(header, request)
     return _source(frame, scanners, provenance, travels=bool(fragments))
 
 
-def open_lance(dataset: Any, reading: ReadOptions, expected: Schema | None) -> Source:
+def open_lance(dataset: Any, request: Request) -> Source:
     """Open one version of a Lance dataset. Its files never change."""
     name = "the Lance dataset"
     scanners = [(name, partial(dataset.to_batches, batch_readahead=1, fragment_readahead=1))]
@@ -56,7 +55,7 @@ def open_lance(dataset: Any, reading: ReadOptions, expected: Schema | None) -> S
         dataset.schema, name=name, peek=partial(_peek, scanners), scan=partial(_scan, scanners)
     )
     provenance = origins.watching([], unwatched=origins.protected([dataset.uri]))
-    return _source(Frame.of(header, reading, expected), scanners, provenance, travels=False)
+    return _source(Frame.of(header, request), scanners, provenance, travels=False)
 
 
 def _source(frame: Frame, scanners: Scanners, provenance: Provenance, *, travels: bool) -> Source:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
-from streampca.data.schema import Schema
 from streampca.data.source import IN_MEMORY, Part, PartSizing, Source, log
 from streampca.errors import InputTypeError
+from streampca.formats.format import Request
 from streampca.formats.tables.columns import is_vector
 from streampca.formats.tables.frames.batched import Frame
 from streampca.formats.tables.frames.conversion import from_pandas, from_polars
@@ -25,10 +24,9 @@ _KEY_SAMPLE_ROWS = 4096
 _UNNAMED_VECTOR = "x"
 
 
-def open_in_memory(
-    data: Any, reading: ReadOptions, expected: Schema | None, name: str, *, is_batch: bool
-) -> Source:
+def open_in_memory(data: Any, request: Request) -> Source:
     """Open a frame, an Arrow table or batch, or an Arrow array of vectors."""
+    reading, name = request.reading, request.name
     with explain_read_errors(name):
         table, index = as_table(data)
     keys = list(_partition_keys(table))
@@ -38,11 +36,11 @@ def open_in_memory(
         labels=[*index, *keys],
         peek=partial(peek_table, table),
         scan=partial(scan_table, table, name),
-        more_to_come=is_batch,
+        more_to_come=request.is_batch,
     )
-    frame = Frame.of(header, reading, expected)
+    frame = Frame.of(header, request)
     settled = {*frame.names, *header.pick(reading.exclude, required=False)} if keys else set()
-    if expected is None and reading.columns is None and (unsure := set(keys) - settled):
+    if request.expected is None and reading.columns is None and (unsure := set(keys) - settled):
         log.warning(
             '%s: column "%s" looks like a partition key, and is no feature. '
             "Name it in columns to use it, or in exclude to confirm this.",

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from streampca.data.options import ReadOptions
-from streampca.data.schema import Schema
 from streampca.data.source import IN_THIS_PROCESS, Part, PartSizing, Source
+from streampca.formats.format import Request
 from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
 from streampca.formats.tables.frames.conversion import from_polars
@@ -20,7 +19,7 @@ from streampca.upstream import polars_paths, polars_tables
 _NAME = "the LazyFrame"
 
 
-def open_lazy_polars(lazy: Any, reading: ReadOptions, expected: Schema | None) -> Source:
+def open_lazy_polars(lazy: Any, request: Request) -> Source:
     """Open a LazyFrame as one part, which is read in this process."""
     with explain_read_errors(_NAME):
         arrow_schema = from_polars(lazy.clear().collect()).schema
@@ -39,7 +38,7 @@ def open_lazy_polars(lazy: Any, reading: ReadOptions, expected: Schema | None) -
         peek=partial(_peek, lazy),
         scan=partial(_scan, lazy),
     )
-    frame = Frame.of(header, reading, expected)
+    frame = Frame.of(header, request)
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         batches = partial(_batches, lazy, frame.names, frame.batch_rows(sizing))

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampca.data.options import TEXT_OPTIONS, ReadOptions
+from streampca.data.options import TEXT_OPTIONS
 from streampca.data.provenance import Provenance
-from streampca.data.schema import Schema
 from streampca.data.source import IN_FILES, Part, PartSizing, Source
+from streampca.formats.format import Request
 from streampca.formats.listing import File
 from streampca.formats.tables.columns import feature_dtype, is_untyped
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
@@ -29,16 +29,16 @@ _SCAN_ROWS = 65_536
 _LAST_MICROSECOND = (2**63 - 1) // 1000  # that a timestamp in nanoseconds can reach, in 2262
 
 
-def open_parquet(files: Sequence[File], reading: ReadOptions, expected: Schema | None) -> Source:
+def open_parquet(files: Sequence[File], request: Request) -> Source:
     """Open Parquet files as one table. Their columns are matched by name."""
-    reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
+    request.reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
     members = [
         Member(footer=footer, keys=keys, folder=file.folder)
         for file, footer, keys in zip(files, read_footers(files), Keys.of_each(files), strict=True)
     ]
     # A file with no rows says little about the types.
     members = [member for member in members if sum(member.footer.rows)] or members[:1]
-    selection, features, note = select(_joint_header(members), reading, expected)
+    selection, features, note = select(_joint_header(members), request)
 
     runs: list[tuple[list[Member], list[str]]] = []  # files alike, and their names to read
     dtypes, kept_kinds = set(), []
