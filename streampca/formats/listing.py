@@ -3,7 +3,7 @@
 import logging
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +21,7 @@ from streampca.fs.locations import Location, PathLike
 from streampca.fs.outputs import is_unfinished
 from streampca.fs.pool import at_once
 from streampca.fs.stamps import Dependency
+from streampca.fs.stores.store import Listed
 from streampca.fs.walk import Entry
 
 __all__ = ["File", "Listing", "is_store", "list_inputs"]
@@ -132,23 +133,35 @@ def _everything_at(given: Root, chosen: str, seen: _Seen) -> list[File]:
     paths = [entry.path for entry in below]
     refuse_log_below(root, paths)
     _note_markers(root, paths, seen)
-    stores = {path.rpartition("/")[0] for path in paths if path.rpartition("/")[2] in ZARR_MARKERS}
-    # Each file, and each outermost store with all that is in it.
-    parts: dict[str, list[Entry]] = defaultdict(list)
-    for entry in below:
-        holders = stores.intersection(entries.folders_above(entry.path)) if stores else ()
-        parts[min(holders, key=len) if holders else entry.path].append(entry)
-    found: dict[str, File] = {}
-    for path, inside in parts.items():
+    outside, stores = _apart_from_stores(below)
+    name, found = root.name, []
+    for path, entry in outside.items():
         folder = f"{chosen}/{path}".rpartition("/")[0].lstrip("/")
         if path in stores:
-            readable = (entry for entry in inside if not entry.problem)
-            members = ((each.path[len(path) + 1 :], each.size, each.stamp) for each in readable)
-            found[path] = _store(root / path, members, folder, root)
-        elif not path.endswith("/_SUCCESS"):
-            found[path] = _file(root / path, inside[0], folder, root)
-    name = root.name
-    return [_checked_for_lost_metadata(file, f"{name}/{path}") for path, file in found.items()]
+            file = _store(root / path, stores[path], folder, root)
+        elif path.endswith("/_SUCCESS"):
+            continue
+        else:
+            file = _file(root / path, entry, folder, root)
+        found.append(_checked_for_lost_metadata(file, f"{name}/{path}"))
+    return found
+
+
+def _apart_from_stores(below: list[Entry]) -> tuple[dict[str, Entry], dict[str, list[Listed]]]:
+    """Return one entry for each file and each outermost Zarr store, and each store's files."""
+    names = (entry.path.rpartition("/") for entry in below)
+    nodes = {folder for folder, _, name in names if name in ZARR_MARKERS}
+    outside: dict[str, Entry] = {}
+    stores: dict[str, list[Listed]] = {}
+    for entry in below:
+        path = entry.path
+        if nodes and (holders := nodes.intersection(entries.folders_above(path))):
+            path = min(holders, key=len)
+            members = stores.setdefault(path, [])
+            if not entry.problem:
+                members.append((entry.path[len(path) + 1 :], entry.size, entry.stamp))
+        outside.setdefault(path, entry)
+    return outside, stores
 
 
 def _file(location: Location, entry: Entry, folder: str, listed_under: Location | None) -> File:
@@ -167,7 +180,7 @@ def _file(location: Location, entry: Entry, folder: str, listed_under: Location 
 
 def _store(
     location: Location,
-    files: Iterable[tuple[str, int, str]],
+    files: Iterable[Listed],
     folder: str,
     listed_under: Location | None,
 ) -> File:
@@ -228,6 +241,8 @@ def _refuse_two_kinds(files: Sequence[File]) -> None:
 
 
 def _refuse_named_twice(files: Sequence[File]) -> None:
+    if len({file.location.path for file in files}) == len(files):
+        return
     named = set()
     for file in files:
         place = (file.location.fs.protocol, file.location.path)
@@ -257,18 +272,16 @@ def _refuse_unfinished_output(files: Sequence[File], finished: set[str]) -> None
 
 def _without_second_names(files: list[File]) -> list[File]:
     """Keep one name of each file: the real one, as far as that can be told."""
+    counts = Counter(file.inode for file in files)
     names: dict[Any, list[File]] = {}
     for file in files:
-        if file.inode is not None:
+        if file.inode is not None and counts[file.inode] > 1:
             names.setdefault(file.inode, []).append(file)
     second_names: set[str] = set()
     for same in names.values():
-        if len(same) > 1:
-            same.sort(key=_indirectness)
-            second_names.update(file.location.path for file in same[1:])
-            log.info(
-                "%s is the same file as %s. It is read once.", same[1].location, same[0].location
-            )
+        same.sort(key=_indirectness)
+        second_names.update(file.location.path for file in same[1:])
+        log.info("%s is the same file as %s. It is read once.", same[1].location, same[0].location)
     return [file for file in files if file.location.path not in second_names]
 
 

@@ -53,7 +53,7 @@ class Location:
         return f"Location({self.shown!r})"
 
     def __truediv__(self, name: str) -> Location:
-        return Location(self.fs, posixpath.join(self.path, name), posixpath.join(self.shown, name))
+        return Location(self.fs, _joined(self.path, name), _joined(self.shown, name))
 
     @property
     def protocol(self) -> str:
@@ -225,6 +225,14 @@ class Location:
         return cast(IO[bytes], file)
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """Return a sort key that puts part.2 before part.10."""
-    return [(int(run), "") if run.isdecimal() else (-1, run) for run in _DIGITS.split(name)]
+def _joined(folder: str, name: str) -> str:
+    """Join as `posixpath.join` does, which is slow for thousands of ordinary names."""
+    is_ordinary = folder and folder[-1] != "/" and name[:1] != "/"
+    return f"{folder}/{name}" if is_ordinary else posixpath.join(folder, name)
+
+
+def natural_order(name: str) -> tuple[str | int, ...]:
+    """Return a sort key that puts part.2 before part.10: texts and numbers in turn."""
+    runs: list[Any] = _DIGITS.split(name)
+    runs[1::2] = map(int, runs[1::2])
+    return tuple(runs)

@@ -101,13 +101,23 @@ def folder_stamp(files: Iterable[Listed]) -> str:
 def first_changed(dependencies: Sequence[Dependency]) -> Location | None:
     """Return a file or folder that is no longer as it was, or None if all are."""
     listed = _stamps_from_listings(dependencies)
-    unsure = [each for each in dependencies if listed.get(each.location.path) != each.stamp]
+    unsure = [each for each in dependencies if _quick_stamp(each.location, listed) != each.stamp]
     locations = [each.location for each in unsure]
     stamps = at_once(stamp_of, locations, remote=not all(place.local for place in locations))
     for dependency, stamp in zip(unsure, stamps, strict=True):
         if stamp != dependency.stamp:
             return dependency.location
     return None
+
+
+def _quick_stamp(location: Location, listed: Mapping[str, str]) -> str | None:
+    """Return a file's stamp from a store's listing or from one call to a disk, if that tells."""
+    if not location.local:
+        return listed.get(location.path)
+    try:
+        return local_stat(os.stat(location.path))[1]
+    except OSError:
+        return None
 
 
 def _look(location: Location) -> tuple[Stat | None, Iterable[Listed] | None]:
