@@ -21,6 +21,7 @@ def options_of(pca: Any) -> Options:
         n_components=pca.n_components,
         center=pca.center,
         standardize=pca.standardize,
+        clip=pca.clip,
         whiten=pca.whiten,
         missing=pca.missing,
         solver=pca.solver,

@@ -6,28 +6,26 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streampca.api.arguments import as_input, checked_input, options_of, resources_of
-from streampca.api.fitted_state import FittedState
+from streampca.api.arguments import as_input, options_of, resources_of
 from streampca.api.set_output import set_output_only_in_memory
+from streampca.api.writing import Writing
 from streampca.core.model.options import check_summable
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
-from streampca.data.options import Input
 from streampca.errors import InputError, StreamPCAError
 from streampca.formats.opening import is_stream
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs import project, row_statistics
 from streampca.jobs.fit import fit
 from streampca.jobs.partial_fit import RunningSums
-from streampca.jobs.write import WriteOptions, write
 from streampca.report import markup
 from streampca.results.moments import Accumulated
-from streampca.store.model import read_model, save_model
+from streampca.store.model import read_model
 
 _NOTEBOOK_COMPONENTS = 10  # as many as fit on a screen with the cell that made them
 
 
 @set_output_only_in_memory
-class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Exact principal component analysis, for data of any size.
 
     Wherever a method takes X, that may be a path, URL or glob, an array, a table, an iterable of
@@ -43,6 +41,8 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Subtract each column's mean.
     standardize : bool, default=False
         Divide each column by its standard deviation. A constant column keeps scale 1.
+    clip : float or None, default=None
+        With `standardize`, cap each standardised value at ±clip, as scanpy's `scale` does.
     whiten : bool, default=False
         Give the scores unit variance. It may be changed after the fit.
     missing : {"error", "drop", "mean", "model"}, default="error"
@@ -86,6 +86,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         *,
         center: bool = True,
         standardize: bool = False,
+        clip: float | None = None,
         whiten: bool = False,
         missing: str = "error",
         solver: str = "auto",
@@ -97,6 +98,7 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.n_components = n_components
         self.center = center
         self.standardize = standardize
+        self.clip = clip
         self.whiten = whiten
         self.missing = missing
         self.solver = solver
@@ -266,43 +268,6 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         return row_statistics.outliers(self.model_, self._checked(X), resources_of(self), alpha)
 
-    def write_scores(
-        self,
-        X: Any,
-        path: PathLike,
-        *,
-        overwrite: bool = False,
-        outliers: bool = False,
-        alpha: float = DEFAULT_ALPHA,
-        verbatim: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Stream the scores to a file or store, all or nothing.
-
-        Parameters
-        ----------
-        X : data of shape (n_samples, n_features)
-            The rows.
-        path : path or URL
-            Where to write. It ends in .zarr, .npy, .parquet or .csv.
-        overwrite : bool, default=False
-            Replace an existing output.
-        outliers : bool, default=False
-            Add the columns t2, q and outlier.
-        alpha : float, default=0.01
-            The false-alarm rate of each outlier limit.
-        verbatim : bool, default=False
-            In a CSV file, do not escape text that a spreadsheet would run.
-        storage_options : dict, optional
-            Passed to fsspec for the output. By default those of the input.
-        """
-        fitted, given = self.model_, self._checked(X)
-        target = Location.of(path, storage_options or given.reading.storage_options)
-        request = WriteOptions(
-            outliers=outliers, alpha=alpha, overwrite=overwrite, verbatim=verbatim
-        )
-        write(fitted, given, target, request, resources_of(self))
-
     def component_maps(self) -> Any:
         """Return the components on the grid that was fitted.
 
@@ -312,22 +277,6 @@ class PCA(FittedState, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             One map for each component, with NaN where a cell never had a value.
         """
         return project.component_maps(self._as_fitted())
-
-    def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write the model as one .npz file, all or nothing.
-
-        Parameters
-        ----------
-        path : path or URL
-            Where to write. Only an earlier model is ever replaced.
-        storage_options : dict, optional
-            Passed to fsspec for a URL.
-        """
-        save_model(self.model_, Location.of(path, storage_options))
-
-    def _checked(self, X: Any) -> Input:
-        learned = self._learned()
-        return checked_input(self, X, learned.schema, learned.reading)
 
     def _repr_html_(self) -> str:
         heading = markup.paragraph(repr(self))

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from streampca.api.arguments import options_of, resources_of
+from streampca.api.arguments import checked_input, options_of, resources_of
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
+from streampca.data.options import Input
 from streampca.errors import InputError, StreamPCAError
 from streampca.jobs.partial_fit import RunningSums
 from streampca.results.model import FittedModel
@@ -119,6 +120,11 @@ class FittedState:
         vars(twin).update({name: copy(value) for name, value in vars(self).copy().items()})
         return twin
 
+    def _checked(self, X: Any) -> Input:
+        """Return new rows as the jobs take them, after scikit-learn's checks on their features."""
+        learned = self._learned()
+        return checked_input(self, X, learned.schema, learned.reading)
+
     def _start_from(self, fitted: FittedModel, sums: RunningSums | None, options: Options) -> None:
         """Forget all earlier rows, and hold this model."""
         vars(self).update(_model=fitted, _sums=sums, _options_at_fit=options)
@@ -168,7 +174,7 @@ class FittedState:
 
 def _refuse_mixed_settings(fitted: Options, now: Options) -> None:
     """Refuse to apply a new `whiten` or `missing` if other new parameters would be left out."""
-    for name in ("n_components", "center", "standardize"):
+    for name in ("n_components", "center", "standardize", "clip"):
         if getattr(now, name) != getattr(fitted, name):
             raise InputError(
                 f"{name} is now {getattr(now, name)!r}, but the model was fitted with "

@@ -34,11 +34,10 @@ def main() -> None:
     """
 
 
-@main.command()
+@main.command(epilog="streampca fit 'events/*.parquet' --standardize -k 10 -o model.npz")
 @flags.inputs
 @flags.output("The model file (.npz).")
 @flags.model_options
-@flags.solver
 @flags.reading
 @flags.keep
 @flags.preparing
@@ -64,17 +63,15 @@ def fit(**given: Any) -> None:
                 call.show(fitted.summary(), text.model)
 
 
-@main.command()
+@main.command(epilog="streampca transform model.npz events/ --keep user_id -o scores.parquet")
 @flags.model_file
 @flags.inputs
-@flags.output("Ends in .zarr, .npy, .parquet or .csv.")
-@flags.keep
-@flags.switch("--outliers", help="Add the columns t2, q and outlier.")
-@click.option("--alpha", type=float, help="The false-alarm rate of each outlier limit (0.01).")
-@flags.switch("--inverse", help="INPUT holds scores: rebuild the rows.")
-@flags.switch("--verbatim", help="In CSV, do not escape text that a spreadsheet would run.")
+@flags.output("Ends in .zarr, .npy, .parquet, .csv, .nc or .h5ad.")
+@flags.scores
+@flags.components("N|0.95", "Use only the first components: a count or a fraction of the variance.")
 @flags.missing
 @flags.reading
+@flags.keep
 @flags.running
 @flags.checkpoint
 @flags.dry_run
@@ -97,7 +94,7 @@ def transform(**given: Any) -> None:
                 call.show(job.write(fitted, data, target, request, resources), text.written)
 
 
-@main.command()
+@main.command(epilog="streampca inspect model.npz --loadings correlation -o loadings.csv")
 @flags.model_file
 @flags.as_json
 def inspect(**given: Any) -> None:
@@ -108,7 +105,7 @@ def inspect(**given: Any) -> None:
         call.show(call.model().summary(), text.inspection)
 
 
-@main.command()
+@main.command(epilog="streampca accumulate events/day=2025-01-24 -o parts/2025-01-24.npz")
 @flags.inputs
 @flags.output("The moments file (.npz).")
 @flags.missing
@@ -137,16 +134,12 @@ def accumulate(**given: Any) -> None:
                 call.show(moments.summary(), text.accumulated)
 
 
-@main.command()
+@main.command(epilog="streampca update state/ events/ --window 90 -k 10 -o latest.npz")
 @click.argument("state", metavar="STATE")
 @flags.inputs
 @flags.output("Where to publish the model (.npz).")
 @flags.model_options
-@flags.solver
-@click.option("--window", type=int, metavar="N", help="Use only the last N partitions.")
-@click.option("--window-by", metavar="KEY", help="The partition key that the window runs along.")
-@flags.switch("--keep-deleted", help="Keep partitions that have vanished in the model.")
-@flags.switch("--prune", help="Delete the summaries of partitions that have vanished.")
+@flags.retention
 @flags.reading
 @flags.keep
 @flags.preparing
@@ -176,12 +169,10 @@ def update(**given: Any) -> None:
         call.show(job.summary(fitted, changes), text.updated)
 
 
-@main.command()
+@main.command(epilog="streampca drift model.npz events/ --where 'day>=2025-01-24'")
 @flags.model_file
 @flags.inputs
-@click.option("--max-angle", type=float, metavar="DEGREES", help="Of the axes (10).")
-@click.option("--max-shift", type=float, metavar="SD", help="Of a mean (0.25).")
-@click.option("--max-change", type=float, metavar="SHARE", help="Of the variance explained (0.05).")
+@flags.thresholds
 @flags.missing
 @flags.reading
 @flags.running
@@ -199,10 +190,11 @@ def drift(**given: Any) -> None:
         raise SystemExit(_EXIT_DRIFT)
 
 
-@main.command()
+@main.command(epilog="streampca report model.npz events/ -o report.html")
 @flags.model_file
 @click.argument("inputs", metavar="[INPUT...]", nargs=-1)
 @flags.output("The page (.html).")
+@flags.color
 @flags.missing
 @flags.reading
 @flags.running
@@ -217,12 +209,19 @@ def report(**given: Any) -> None:
 
     with _invoked(given) as call:
         if not given["inputs"]:
-            call.refuse_flags(["missing", *vars(ReadOptions())], without="an INPUT")
+            call.refuse_flags(["missing", "color", *vars(ReadOptions())], without="an INPUT")
         with extra("plot", "report"):
             from streampca.report.page import write_report
         fitted, title = call.model(), Location.of(given["model"]).name
         data = call.input() if given["inputs"] else None
         output = call.output(data, suffix="")
         with call.cluster():
-            write_report(fitted, data, title=title, output=output, resources=call.resources)
+            write_report(
+                fitted,
+                data,
+                title=title,
+                color=given["color"],
+                output=output,
+                resources=call.resources,
+            )
         call.show({"output": str(output)}, text.reported)

@@ -20,6 +20,7 @@ from streampca.formats.opening import listed_input
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.results.model import FittedModel
+from streampca.results.truncation import truncated
 from streampca.store.model import read_model
 
 Record = TypeVar("Record")
@@ -47,8 +48,10 @@ class Invocation:
         return listed_input(Input(data=list(self.flags["inputs"]), reading=self.build(ReadOptions)))
 
     def model(self) -> FittedModel:
-        """Read MODEL, and let --missing overrule what it does about gaps in new rows."""
+        """Read MODEL, cut it down to -k, and let --missing overrule what it does about gaps."""
         fitted = read_model(Location.of(self.flags["model"]))
+        if "n_components" in self.flags:
+            fitted = truncated(fitted, self.flags["n_components"])
         missing = self.flags.get("missing", fitted.options.missing)
         return fitted.for_new_rows(whiten=fitted.options.whiten, missing=missing)
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 import click
 
+from streampca.cli.help import Command
+
 # The C0 and C1 controls, line separators, marks that reorder text, and the surrogates that stand
 # for bytes of a file name which are not text.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,6 +36,8 @@ class Notes(logging.Handler):
 
 class Commands(click.Group):
     """A group whose usage errors are printable too, since they quote the command line."""
+
+    command_class = Command
 
     def invoke(self, ctx: click.Context) -> object:
         try:

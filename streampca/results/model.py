@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from streampca.data.schema import Schema
 from streampca.errors import InputError
 from streampca.fs.digests import content_digest, digest
 from streampca.results.moments import whole_if_possible
+from streampca.results.variances import counts_reaching, sampling_errors
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,32 +64,54 @@ class FittedModel:
             if not 1 <= number <= count:
                 raise InputError(f"There is no component {number}: they count from 1 to {count}.")
 
-    def digest(self) -> str:
-        """Return a short name that differs between any two models that may give other results.
+    @property
+    def model_id(self) -> str:
+        """A short name that differs between any two models that may give other results.
 
-        It is made from values alone, so it survives saving, loading and the renaming of a field.
+        Outputs record it, so it must stay the same from release to release. It is made from a
+        fixed list of values, to which a new option may add only where that option is set.
         """
-        numbers = [
-            np.asarray(value, np.float64)
-            for value in vars(self.model).values()
-            if not isinstance(value, str)
-        ]
-        return digest(
-            content_digest(*numbers),
-            astuple(self.options),
-            self.schema.names,
-            list(self.reading.to_json().values()),
+        model, options = self.model, self.options
+        numbers = (
+            model.components,
+            model.explained_variance,
+            model.mean,
+            model.scale,
+            model.column_mean,
+            model.column_variance,
+            model.empty,
+            [model.n_samples, model.residual[0]],
         )
+        settings = self.reading.to_json() | {
+            "whiten": options.whiten,
+            "missing": options.missing,
+            "clip": options.clip,
+            "names": self.schema.names,
+        }
+        are_set = {name: value for name, value in settings.items() if value is not None}
+        return digest(
+            content_digest(*(np.asarray(each, np.float64) for each in numbers)),
+            json.dumps(are_set, sort_keys=True),
+        )
+
+    def digest(self) -> str:
+        """Return `model_id`."""
+        return self.model_id
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about this model, as plain JSON values."""
         model, names, grid = self.model, self.schema.names, self.schema.raw.stored.grid
         return {
+            "model_id": self.model_id,
             "n_samples": whole_if_possible(model.n_samples),
             "n_features": self.schema.width,
             "n_components": len(model.components),
             "explained_variance": model.explained_variance.tolist(),
             "explained_variance_ratio": model.explained_variance_ratio.tolist(),
+            "sampling_error": sampling_errors(model).tolist(),
+            "components_to_reach": {
+                str(share): count for share, count in counts_reaching(model).items()
+            },
             "feature_names": list(names) if names else None,
             "sample_dims": list(grid.row_dims) if grid and grid.row_dims else None,
             "solver": model.solver,
