@@ -1,6 +1,7 @@
 """Choosing the features of an opened array or table, with "lognorm" over all of its columns."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -31,7 +32,8 @@ def array_features(source: Source, request: Request) -> Source:
             source = aligned(source, expected.stored, "the model", to_add=False)
         else:
             weights = reading.weights if _has_weights(source.schema, reading) else None
-            reading = replace(reading, columns=None, exclude=None, weights=weights)
+            columns = _chosen_again(source, reading, expected)
+            reading = replace(reading, columns=columns, exclude=None, weights=weights)
     reading = _with_flags_resolved(source, reading)
     if not reading.totals_over_all:
         return choose_columns(source, reading)
@@ -53,6 +55,22 @@ def table_features(open_table: Callable[[Request], Source], request: Request) ->
     source = with_lognorm(whole, _positions_among(chosen.schema, whole))
     schema = replace(chosen.schema, totals_width=whole.schema.width)
     return replace(source, schema=schema, notes=chosen.notes)
+
+
+def _chosen_again(source: Source, reading: ReadOptions, expected: Schema) -> list[int] | None:
+    """Return the positions of the named features that a model chose, so that no others are used."""
+    names, wanted = source.schema.names, set(expected.names or ())
+    if not names or (reading.columns is None and reading.exclude is None):
+        return None
+    positions = [position for position, name in enumerate(names) if name in wanted]
+    if len(positions) > len({names[position] for position in positions}):
+        # A name is there twice, as gene symbols may be. The same choice tells which was meant.
+        with suppress(InputError):
+            choice = _with_flags_resolved(source, replace(reading, weights=None))
+            chosen = choice.positions(names, len(names), source.name)[0].tolist()
+            if tuple(names[position] for position in chosen) == expected.names:
+                return list(chosen)
+    return positions or None
 
 
 def _with_flags_resolved(source: Source, reading: ReadOptions) -> ReadOptions:
