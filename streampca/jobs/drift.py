@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.model.clipping import Clamp
 from streampca.core.model.drift import Comparison, Drift, Thresholds
 from streampca.core.model.options import Options
 from streampca.core.model.projection import Projection
@@ -45,6 +46,8 @@ _PER_FEATURE = (
     "column_variance",
     "column_spread",
     "empty",
+    "bounds",
+    "unclipped_mean",
 )
 
 
@@ -89,6 +92,11 @@ def _current(reference: FittedModel, other: FittedModel | Input, resources: Reso
     schema = _in_reference_scale(reference)
     moments = already_accumulated(given, "error", None)
     if moments is not None:
+        if reference.options.clip is not None:
+            raise InputError(
+                "The reference was fitted with clip (--clip), and rows that are already summed "
+                "cannot be capped. Compare it with the data."
+            )
         as_fitted = replace(moments, schema=reference.schema, reading=reference.reading)
         scatter = moments.scatter_aligned_with(as_fitted, "the moments", "the model")
         moments = Accumulated(scatter=scatter, schema=schema, reading=reference.reading)
@@ -100,7 +108,12 @@ def _current(reference: FittedModel, other: FittedModel | Input, resources: Reso
     source = replace(open_for(reference, given), schema=schema)
     weighted = given.reading.weights is not None or reference.reading.weights is not None
     options = _options(reference, source.rows, missing=reference.options.missing)
-    fitted, moments = fit_source(source, given.reading, options, resources, weighted=weighted)
+    clamp = None
+    if reference.model.bounds is not None:
+        clamp = Clamp.of_model(reference.model, options.missing)
+    fitted, moments = fit_source(source, given.reading, options, resources, weighted, clamp=clamp)
+    if clamp:
+        fitted = replace(fitted, model=clamp.of_stored_values(fitted.model))
     return _Current(fitted=fitted, moments=moments, source=source)
 
 
@@ -175,15 +188,17 @@ def _aligned(reference: FittedModel, other: FittedModel) -> FittedModel:
     """Return the other model with its features in the reference's order."""
     if _preparation(reference) != _preparation(other):
         raise InputError(
-            "The two models differ in center, standardize or preprocess, so their axes cannot be "
-            "compared. Fit both in the same way, or compare the reference with the data."
+            "The two models differ in center, standardize, clip or preprocess, so their axes "
+            "cannot be compared. Fit both in the same way, or compare the reference with the data."
         )
     order = align(other.schema, reference.schema, "the other model", "the reference", to_add=True)
     if order is None:
         return other
-    reordered = {name: getattr(other.model, name)[..., order] for name in _PER_FEATURE}
+    arrays = {name: getattr(other.model, name) for name in _PER_FEATURE}
+    reordered = {name: array[..., order] for name, array in arrays.items() if array is not None}
     return replace(other, model=replace(other.model, **reordered), schema=reference.schema)
 
 
-def _preparation(fitted: FittedModel) -> tuple[bool, bool, str | None]:
-    return fitted.options.center, fitted.options.standardize, fitted.reading.preprocess_name
+def _preparation(fitted: FittedModel) -> tuple[object, ...]:
+    options = fitted.options
+    return options.center, options.standardize, options.clip, fitted.reading.preprocess_name

@@ -1,12 +1,16 @@
 """Fitting: from an input to a model, by whichever solver suits it."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from streampca.core.model.clipping import Clamp, Clipping
 from streampca.core.model.options import Options
+from streampca.core.model.scaling import Scaling
 from streampca.data.bad_cells import named
 from streampca.data.derived.kept import copied_to_scratch
+from streampca.data.derived.preprocess import with_clamp
 from streampca.data.derived.weights import with_row_weights
 from streampca.data.memory.block_store import BlockStore
 from streampca.data.options import Input, ReadOptions
@@ -16,14 +20,15 @@ from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import InputError, MemoryLimitError
 from streampca.formats.opening import listed_input, open_source
+from streampca.fs.digests import content_digest
 from streampca.fs.outputs import OutputFile
 from streampca.jobs.accumulate import already_accumulated, estimate_of_summed
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers import covariance
-from streampca.solvers.protocol import Problem
+from streampca.solvers.protocol import Problem, Solution
 from streampca.solvers.select import candidates, check_solver, require_one_pass, solve
-from streampca.solvers.steps import ColumnStatistics
+from streampca.solvers.steps import ColumnStatistics, accumulating
 from streampca.store.model import write_model
 
 
@@ -56,19 +61,25 @@ def fit_source(
     resources: Resources,
     weighted: bool,
     output: OutputFile | None = None,
+    clamp: Clamp | None = None,
 ) -> tuple[FittedModel, Accumulated | None]:
-    """Fit a source that is already open. Checkpoints last until the output is written."""
-    run, problem = _prepare(source, reading, options, resources, weighted=weighted)
+    """Fit a source that is already open, or what `clamp` makes of it.
+
+    Checkpoints last until the output is written.
+    """
+    source.log_notes()
+    run, problem = _prepare(source, reading, options, resources, weighted=weighted, clamp=clamp)
     if not source.capabilities.rereadable and not _has_solver(run, problem):
         log.info("%s must be read several times, so they are kept on scratch disk.", source.name)
         with closing(BlockStore(memory_bytes=0, use_scratch=True)) as store:
             sizing = run.plan(problem.statistics.step).sizing
             copy = replace(copied_to_scratch(source, store, sizing), notes=())
-            return fit_source(copy, reading, options, resources, weighted, output)
-    choices = candidates(run, problem)
+            return fit_source(copy, reading, options, resources, weighted, output, clamp)
+    solving = (
+        _solved(run, problem) if options.clip is None else _solved_clipped(run, problem, reading)
+    )
     schema, reading = source.schema, reading.remembered()
-    with run, named(schema):
-        solution = solve(run, problem, choices)
+    with run, named(schema), solving as solution:
         fitted = FittedModel(model=solution.model, options=options, schema=schema, reading=reading)
         if output:
             write_model(fitted, output)
@@ -98,13 +109,17 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
     """Return the solver, passes and memory that a fit would take, without reading any rows."""
     check_solver(options)
     if (moments := already_accumulated(given, options.missing, None)) is not None:
+        require_one_pass(options, "Summed rows")
         needed = covariance.solving_bytes(moments.schema.width, options)
         options.check_shape(moments.count, moments.schema.width)
         solver = covariance.CovarianceSolver.name
         return estimate_of_summed(moments, needed, resources) | {"solver": solver}
     weighted = given.reading.weights is not None
     source = open_source(given)
+    source.log_notes()
     run, problem = _prepare(source, given.reading, options, resources, weighted=weighted)
+    if options.clip is not None:
+        run, problem = _prepare_clipped(run, problem, given.reading, None)
     best = candidates(run, problem)[0]
     needs = best.estimate
     plan = run.estimate(needs.steps[0])
@@ -114,10 +129,57 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
     return plan | {
         "memory": min(working + in_memory // keeping.processes, max(plan["memory_limit"], working)),
         "solver": best.solver.name,
-        "passes": needs.passes,
+        "passes": needs.passes + (options.clip is not None),
         "kept_in_memory": in_memory,
         "kept_on_scratch": needs.kept_bytes - in_memory if keeping.use_scratch else 0,
     }
+
+
+@contextmanager
+def _solved(run: Run, problem: Problem) -> Iterator[Solution]:
+    """Give the solution of the best solver that finds one."""
+    yield solve(run, problem, candidates(run, problem))
+
+
+@contextmanager
+def _solved_clipped(run: Run, problem: Problem, reading: ReadOptions) -> Iterator[Solution]:
+    """Make a pass for the bounds, and give the solution for the rows that are held within them.
+
+    Its checkpoints last to the end of the block. It has no scatter to go on from, since further
+    rows would move the bounds.
+    """
+    source, options = problem.source, problem.options
+    assert options.clip is not None
+    candidates(*_prepare_clipped(run, problem, reading, None))  # refuse now what will not fit
+    # Under missing="model", the scales follow from those of the filled-in rows.
+    missing = "mean" if options.missing == "model" else options.missing
+    scatter = run.reduce(accumulating(source, missing, diagonal=True))
+    scaling = Scaling.of(scatter, options, None)
+    clipping = Clipping.of(scaling, clip=options.clip, missing=options.missing)
+    run, problem = _prepare_clipped(run, problem, reading, clipping)
+    with run, _solved(run, problem) as solution:
+        model = clipping.finish(solution.model)
+        yield Solution(model=replace(model, passes=model.passes + 1))
+
+
+def _prepare_clipped(
+    run: Run, problem: Problem, reading: ReadOptions, clipping: Clipping | None
+) -> tuple[Run, Problem]:
+    """Restate a fit with `clip` as a plain fit of capped rows. Without `clipping`, only to plan."""
+    source, schema = problem.source, problem.source.schema
+    clamp = clipping.clamp if clipping else Clamp.idle(schema.width)
+    if clipping:  # the solver must not scale again, so the scales go in as feature weights
+        weights = 1.0 if schema.weights is None else schema.weights
+        schema = replace(schema, weights=weights / clipping.scale)
+    options = replace(problem.options, standardize=False, clip=None)
+    return _prepare(
+        replace(source, schema=schema),
+        reading,
+        options,
+        run.resources,
+        weighted=problem.weighted,
+        clamp=clamp,
+    )
 
 
 def _has_solver(run: Run, problem: Problem) -> bool:
@@ -129,23 +191,35 @@ def _has_solver(run: Run, problem: Problem) -> bool:
 
 
 def _prepare(
-    source: Source, reading: ReadOptions, options: Options, resources: Resources, *, weighted: bool
+    source: Source,
+    reading: ReadOptions,
+    options: Options,
+    resources: Resources,
+    *,
+    weighted: bool,
+    clamp: Clamp | None = None,
 ) -> tuple[Run, Problem]:
-    """Check the options against the source's shape, and set up what a solver is given."""
-    source.log_notes()
+    """Check the options against the source's shape, and set up what a solver is given.
+
+    With `clamp`, the solver is given the rows that have gone through it.
+    """
+    identity = reading.identity()
+    if clamp:
+        source = with_clamp(source, clamp)
+        identity["clamp"] = content_digest(clamp.shift, clamp.bounds, clamp.fill)
     options.check_shape(None if weighted else source.rows, source.schema.width)
     run = Run(
         source,
         resources,
-        job="fit",
-        options=reading.identity(),
+        job="fit of capped rows" if clamp else "fit",
+        options=identity,
         storage_options=reading.storage_options,
     )
     problem = Problem(
         source=source,
         options=options,
         weighted=weighted,
-        preprocessed=reading.preprocess is not None,
+        preprocessed=reading.preprocess is not None or clamp is not None,
         local=run.scheduler.local,
         memory=resources.memory,
         statistics=ColumnStatistics(source, options),

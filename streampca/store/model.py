@@ -1,4 +1,4 @@
-"""The model file. Its arrays and options are the same in format versions 1 and 2."""
+"""The model file. Format version 3 added `clip`, and the arrays that go with it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,9 +37,10 @@ def read_model(source: Location) -> FittedModel:
     """Read a model file of any released version."""
     with archive.opened(source, KIND) as file:
         schema = decode_schema(file.header["features"], file.arrays, file.version)
+        options = _decode_options(file.header["options"])
         return FittedModel(
-            model=_decode_numbers(file.arrays, schema.width),
-            options=_decode_options(file.header["options"]),
+            model=_decode_numbers(file.arrays, schema.width, clipped=options.clip is not None),
+            options=options,
             schema=schema,
             reading=decode_reading(file.header["reading"], file.version),
         )
@@ -71,7 +72,7 @@ def _decode_options(stored: Mapping[str, Any]) -> Options:
 
 
 def _encode_numbers(model: Model) -> dict[str, Any]:
-    return {
+    numbers = {
         "components": model.components,
         "explained_variance": model.explained_variance,
         "mean": model.mean,
@@ -92,9 +93,12 @@ def _encode_numbers(model: Model) -> dict[str, Any]:
         "solver": model.solver,
         "passes": model.passes,
     }
+    if model.bounds is None:
+        return numbers
+    return numbers | {"bounds": model.bounds, "unclipped_mean": model.unclipped_mean}
 
 
-def _decode_numbers(arrays: archive.Arrays, width: int) -> Model:
+def _decode_numbers(arrays: archive.Arrays, width: int, *, clipped: bool) -> Model:
     count = arrays.read("explained_variance").size
     if not 1 <= count <= width:
         raise ValueError(f"it has {count:,} components of {width:,} features")
@@ -118,6 +122,8 @@ def _decode_numbers(arrays: archive.Arrays, width: int) -> Model:
         cells_filled=arrays.count("cells_filled"),
         solver=arrays.text("solver"),
         passes=arrays.count("passes"),
+        bounds=arrays.read("bounds", (2, width), "f") if clipped else None,
+        unclipped_mean=arrays.read("unclipped_mean", (width,), "f") if clipped else None,
     )
     if not (np.isfinite(model.components).all() and np.isfinite(model.explained_variance).all()):
         raise ValueError("its components or their variances are not finite")

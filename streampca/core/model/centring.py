@@ -32,6 +32,7 @@ class Centring:
     offsets: Array  # each mean over its column's spread; NaN for a column of zeros
     dtype: type = np.float64
     completion: Completion | None = None  # what fills a gap under missing="model"
+    bounds: Array | None = None  # of the centred values, for a model that was fitted with `clip`
 
     @classmethod
     def of_model(cls, model: Model, missing: str) -> "Centring":
@@ -39,11 +40,12 @@ class Centring:
         return cls(
             mean=model.mean,
             mean_rest=model.mean_rest,
-            column_mean=model.column_mean,
+            column_mean=model.gap_value,
             empty=model.empty,
             missing=missing,
             offsets=_offsets(model.mean, model.scale, model.column_variance),
             completion=Completion.of_model(model) if missing == "model" else None,
+            bounds=model.bounds,
         )
 
     @classmethod
@@ -62,7 +64,10 @@ class Centring:
     def of_columns(self, columns: slice | Array) -> "Centring":
         """Return the centring of some of the columns."""
         names = ("mean", "mean_rest", "column_mean", "empty", "offsets")
-        return replace(self, **{name: getattr(self, name)[columns] for name in names})
+        bounds = None if self.bounds is None else self.bounds[:, columns]
+        return replace(
+            self, bounds=bounds, **{name: getattr(self, name)[columns] for name in names}
+        )
 
     def tiles(self, values: Any, step: int | None = None) -> Iterator[tuple[slice, Array]]:
         """Yield the rows of each tile and their centred values, which last until the next."""
@@ -83,18 +88,24 @@ class Centring:
             if self.empty.any():
                 np.copyto(centred, 0.0, where=self.empty)
             if np.isfinite(np.dot(centred, self._ones).sum()):
-                return centred
+                return self._cap(centred)
         positions = np.arange(start, start + len(tile))
         refuse(np.isinf(centred), positions, infinite=True)
-        gaps = np.isnan(centred)
+        gaps = np.isnan(self._cap(centred))
         if self.missing == "error":
             refuse(gaps, positions)
         elif self.missing == "mean":
-            np.copyto(centred, self.column_mean - self.mean, where=gaps)
+            np.copyto(centred, self._cap(self.column_mean - self.mean), where=gaps)
         elif self.completion:
             self.completion.fill(centred, gaps)
         else:
             centred[gaps.any(axis=1)] = np.nan
+        return centred
+
+    def _cap(self, centred: Array) -> Array:
+        """Hold centred values between the bounds, in place, if there are any."""
+        if self.bounds is not None:
+            np.clip(centred, self.bounds[0], self.bounds[1], out=centred)
         return centred
 
     @cached_property

@@ -39,7 +39,7 @@ class Thresholds:
                 raise InputError(f"{name} must be 0 or more, not {value!r}.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Drift:
     """How new data differs from a reference.
 
@@ -73,6 +73,15 @@ class Drift:
     explained_reference: float
     explained_current: float
     features: list[dict[str, object]]
+
+    def __repr__(self) -> str:
+        verdict = "; ".join(self.reasons) if self.drifted else "none"
+        return (
+            f"<Drift in {self.n_samples:,.0f} rows: {verdict}. Largest angle "
+            f"{max(self.principal_angles, default=0):.1f}°, largest shift {self.mean_shift:.2g} "
+            f"sd, variance explained {self.explained_current:.1%} "
+            f"(was {self.explained_reference:.1%})>"
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

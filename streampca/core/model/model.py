@@ -19,7 +19,7 @@ class Model:
     mean: Array
     mean_rest: Array  # what rounding left out of `mean`
     scale: Array
-    column_mean: Array  # what fills a gap, centred or not
+    column_mean: Array  # centred or not
     column_variance: Array  # of (x - mean) / scale
     column_spread: Array  # the standard deviation of x, about its mean even when uncentred
     empty: Array  # marks the columns that had no value in any row
@@ -34,6 +34,10 @@ class Model:
     cells_filled: int
     solver: str
     passes: int
+    # With `clip`, the least and the greatest x - mean, in two rows. A value beyond them counts as
+    # the bound, and the numbers above describe the values so capped.
+    bounds: Array | None = None
+    unclipped_mean: Array | None = None
 
     @classmethod
     def finish(cls, scaling: Scaling, spectrum: Spectrum, solver: str, passes: int) -> "Model":
@@ -66,6 +70,11 @@ class Model:
             solver=solver,
             passes=passes,
         )
+
+    @property
+    def gap_value(self) -> Array:
+        """What fills a gap under missing="mean"."""
+        return self.column_mean if self.unclipped_mean is None else self.unclipped_mean
 
     @property
     def total_variance(self) -> float:

@@ -41,6 +41,11 @@ class Options:
 
     def check_shape(self, samples: float | None, features: int) -> None:
         """Refuse what data of this shape cannot give. `samples` is None while unknown."""
+        if samples == 0:
+            raise InputError(
+                "PCA needs at least 2 rows, but the input has n_samples=0. It is empty, or "
+                "where (--where) leaves no rows."
+            )
         if samples is not None and samples < 2:
             raise InputError(
                 f"PCA needs at least 2 rows, but the input has n_samples={samples:.0f} that count. "
@@ -55,8 +60,9 @@ class Options:
                 )
         if self.n_components == "mle" and samples is not None and samples < features:
             raise InputError(
-                f'n_components="mle" needs at least as many rows as features ({features:,}), '
-                f"but there are {samples:,.0f}. Give a count or a variance fraction."
+                "n_components='mle' is only supported if n_samples >= n_features, but there are "
+                f"{samples:,.0f} rows and {features:,} features. Give a count or a variance "
+                "fraction."
             )
 
 
@@ -96,6 +102,6 @@ def _checked_components(value: object) -> int | float | str | None:
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
     raise InputError(
-        "n_components (-k) must be a count of 1 or more, a variance fraction between 0 and 1, "
-        f'or "mle", not {value!r}.'
+        "n_components (-k) must be between 1 and min(n_samples, n_features), a variance fraction "
+        f'between 0 and 1, or "mle", not {value!r}.'
     )

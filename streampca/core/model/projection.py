@@ -10,6 +10,7 @@ import numpy as np
 from streampca.core.cells import refuse
 from streampca.core.kernels.sparse import is_ordinary
 from streampca.core.model.centring import Centring
+from streampca.core.model.clipping import Clamp
 from streampca.core.model.model import Model
 from streampca.core.products.panels import SparseCentring, SparseOperand
 from streampca.core.tiles import (
@@ -46,6 +47,7 @@ class Projection:
     matrix: Array
     dtype: np.dtype
     may_round: bool = False  # whether products in `dtype`, or before centring, are accurate enough
+    clamp: Clamp | None = None  # what the rows go through first, for a model fitted with `clip`
 
     @classmethod
     def of_model(cls, model: Model, missing: str, whiten: bool, dtype: np.dtype) -> "Projection":
@@ -58,8 +60,13 @@ class Projection:
         sizes = np.abs(matrix).max(axis=1)
         tiny = (sizes < 1 / _FLOAT32_RANGE) & (model.scale > _LARGE_SCALE)
         extreme = (tiny | (sizes > _FLOAT32_RANGE)).any()
+        clamp = None
+        if model.bounds is not None:
+            clamp = Clamp.of_model(model, missing)
+            model = clamp.of_results(model)
         return cls(
             centring=Centring.of_model(model, missing),
+            clamp=clamp,
             matrix=np.ascontiguousarray(matrix),
             dtype=dtype,
             may_round=not (weak or extreme),
@@ -73,12 +80,14 @@ class Projection:
     def __call__(self, values: Any) -> Array:
         # A model fills a gap from the whole of its row, so such rows are made dense.
         if is_sparse(values) and (self.centring.completion is None or is_ordinary(values)):
-            return self._of_sparse(values)
+            return self._of_sparse(self.clamp(values) if self.clamp else values)
         scores = np.empty((values.shape[0], self.width), self.dtype)
         operands, step, buffer = self._operands_for(values), self._tile_rows, Buffer()
         with np.errstate(all="ignore"):
             for start in range(0, len(scores), step):
                 tile, out = densify(values[start : start + step]), scores[start : start + step]
+                if self.clamp:
+                    tile = self.clamp(tile)
                 operands.project(tile, out, buffer)
                 # A NaN or inf in a row reaches every score of that row.
                 if not math.isfinite(np.vdot(out, out)):
@@ -88,7 +97,7 @@ class Projection:
 
     def _operands_for(self, values: Array) -> "_Operands":
         """Return the cheapest arithmetic that is accurate enough for this block."""
-        if not (self.may_round and self.dtype == score_dtype(values.dtype)):
+        if self.clamp or not (self.may_round and self.dtype == score_dtype(values.dtype)):
             return self._exact
         if values.dtype == _FLOAT64 and self._unshifted and suits_blas(values):
             return self._unshifted

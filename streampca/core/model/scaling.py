@@ -144,6 +144,9 @@ def _check_size(scatter: Scatter, options: Options) -> None:
             "be more than 1: multiply them by the number of rows."
         )
     if not scatter.rows:
-        raise InputError("The input has no rows, or all of its weights are zero (0 samples).")
+        raise InputError(
+            "The input has no rows, where (--where) leaves no rows, or all of its weights are zero "
+            "(0 samples)."
+        )
     least = 2 if scatter.weight > 1 else 1  # one row of weight 1.5 is more than one sample
     options.check_shape(max(scatter.rows, int(scatter.weight), least), features)

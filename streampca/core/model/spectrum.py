@@ -21,6 +21,8 @@ _ROTATION_NOISE = 1e-27
 _PLAIN_NOISE_FACTOR = 4
 # The value after the kept ones is known only roughly. It is taken to be up to this much larger.
 _NEXT_VALUE_MARGIN = 1.02
+# A cumulative share this near to a fraction equals it, but for rounding.
+SAME_SHARE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -123,8 +125,16 @@ def how_many(values: Array, scaling: Scaling) -> int:
         return wanted
     if isinstance(wanted, str):
         return most_likely_rank(np.append(values, np.zeros(most))[:most], scaling.scatter.weight)
-    enough = np.searchsorted(np.cumsum(values), wanted * scaling.variances.sum(), side="right") + 1
-    return max(min(int(enough), int(np.count_nonzero(values))), 1)
+    enough = count_for_fraction(values / (scaling.variances.sum() or 1.0), wanted)
+    return max(min(enough, int(np.count_nonzero(values))), 1)
+
+
+def count_for_fraction(shares: Array, fraction: float) -> int:
+    """Return how many of these shares it takes to exceed the fraction, as scikit-learn counts.
+
+    That is one more than there are, if they do not.
+    """
+    return int(np.searchsorted(np.cumsum(shares), fraction + SAME_SHARE, side="right")) + 1
 
 
 def _residual(matrix: Array, values: Array, count: int) -> tuple[float, float, float]:

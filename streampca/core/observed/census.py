@@ -90,6 +90,12 @@ class Census:
         return bool(spare > 0 and self.feature_cells.max() > each)
 
 
+def degrees_of_freedom(seen: Array, total: float) -> Array:
+    """Return the divisor of a variance, for features that are observed in so much of the weight."""
+    # Light rows may weigh 1 or less together, but they are still several rows.
+    return np.asarray(np.maximum(seen - 1, seen * (1 - 1 / total) / 2))
+
+
 def _joined(groups: Array, first: Array, second: Array) -> Array:
     """Return the groups after each feature of `first` has met the same one of `second`."""
     first, second = groups[first], groups[second]

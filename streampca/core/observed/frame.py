@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.linalg.eigen import fix_signs
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
-from streampca.core.observed.census import Census
+from streampca.core.observed.census import Census, degrees_of_freedom
 from streampca.core.observed.completion import LEAST_NOISE
 from streampca.core.observed.em import Expected, Factors
 from streampca.core.stats.floats import two_sum
@@ -37,8 +37,7 @@ class Frame:
     ) -> "Frame":
         """Undo the narrowing of each feature that came from filling its gaps with the mean."""
         live, seen = start.column_variance > 0, census.feature_weight
-        # Light rows may weigh 1 or less together, but they are still several rows.
-        freedom = np.maximum(seen - 1, seen * (1 - 1 / census.weight) / 2)
+        freedom = degrees_of_freedom(seen, census.weight)
         spread = size = start.column_spread[live] * np.sqrt((start.n_samples - 1) / freedom)
         if not options.center:
             size = np.hypot(spread, start.column_mean[live] * np.sqrt(seen / freedom))

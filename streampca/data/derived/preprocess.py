@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.model.clipping import Clamp
 from streampca.core.tiles import Array
 from streampca.data.derived import normalise
 from streampca.data.options import ReadOptions
@@ -55,6 +56,20 @@ def with_lognorm(source: Source, features: Array, weight_column: int | None = No
         schema = stored.take(features)
     totals_width = stored.width if weight_column is None else stored.width - 1
     return replace(_with_named(source, prepare), schema=replace(schema, totals_width=totals_width))
+
+
+def with_clamp(source: Source, clamp: Clamp) -> Source:
+    """Return the source with its values held between each feature's bounds."""
+
+    def clamp_of(columns: slice) -> Callable[[Block], Block]:
+        return partial(_change_values, clamp.of_columns(columns))
+
+    clamped = _with_named(source, clamp_of(slice(None)))
+    return _with_slabs(clamped, source, clamp_of, _NAMED_BYTES)
+
+
+def _change_values(change: Callable[[Any], Any], block: Block) -> Block:
+    return replace(block, values=change(block.values))
 
 
 def _with_named(source: Source, prepare: Callable[[Block], Block]) -> Source:

@@ -11,7 +11,7 @@ from streampca.core.linalg.blas import one_blas_thread
 from streampca.core.linalg.lanczos import TELLING_PASSES, Ritz, Search, watched
 from streampca.core.model.model import Model
 from streampca.core.model.scaling import Scaling
-from streampca.core.model.spectrum import LOOSE_DOWN_TO, Spectrum, how_many
+from streampca.core.model.spectrum import LOOSE_DOWN_TO, Spectrum, count_for_fraction, how_many
 from streampca.core.tiles import Array
 from streampca.engine.resources import require
 from streampca.engine.run import Run
@@ -135,7 +135,7 @@ class _Iteration:
         scaling, problem = self._operator.scaling, self._plan.problem
         wanted = problem.options.n_components
         count = how_many(np.maximum(shares, 0.0) * scaling.variances.sum(), scaling)
-        if isinstance(wanted, float) and shares.sum() <= wanted:
+        if isinstance(wanted, float) and count_for_fraction(shares, wanted) > len(shares):
             count = min(max(len(shares), FIRST_COUNT), scaling.most_components)
             if self._passes >= TELLING_PASSES and len(shares):
                 self._least_count = min(_least_count(shares, wanted), self._operator.size)
