@@ -50,7 +50,10 @@ def suffix_of(name: str) -> str:
 def kind_by_name(name: str) -> str:
     """Return the name of the format that a file's suffix promises, or "" if it promises none."""
     suffix = suffix_of(name)
-    return next((format.name for format in FORMATS if suffix in format.suffixes), "")
+    for format in FORMATS:
+        if suffix in format.suffixes:
+            return format.name
+    return ""
 
 
 def identified(file: File, sample: Sample | None = None) -> File:

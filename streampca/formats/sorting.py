@@ -60,7 +60,8 @@ def data_files(found: Sequence[File]) -> list[File]:
         meant = (file for file in visible if not file.listed_under or _suffix(file) in _IMAGES)
         chosen = [named_file(file) for file in meant]
     kinds = {file.kind for file in chosen}
-    chosen += [_refuse_hidden(file) for file in candidates if _is_hidden_data(file, kinds)]
+    if len(visible) < len(candidates):
+        chosen += [_refuse_hidden(file) for file in candidates if _is_hidden_data(file, kinds)]
     by_path = {file.location.path: file for file in chosen}
     by_path = {path: _unless_copy(file, by_path) for path, file in by_path.items()}
     return [by_path[file.location.path] for file in found if file.location.path in by_path]
@@ -136,7 +137,7 @@ def _choose(files: list[File]) -> list[File]:
         others = [file for file in others if _suffix(file) != ".npz"]
     if not data and all(_suffix(file) in _TEXT_SUFFIXES for file in others):
         return [named_file(file) for file in others]
-    return data + _choose_by_content(others, data)
+    return data + _choose_by_content(others, data) if others else data
 
 
 def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
@@ -218,8 +219,8 @@ def _is_sidecar(file: File) -> bool:
 
 def _hidden_names(file: File) -> list[str]:
     """Return the hidden names on the way from the input to the file, its own included."""
-    names = [*file.folder.split("/"), file.location.name]
-    return [name for name in names if _is_hidden(name)]
+    way = f"/{file.folder}/{file.location.name}"
+    return list(filter(_is_hidden, way.split("/"))) if "/." in way or "/_" in way else []
 
 
 def _is_hidden_data(file: File, visible_kinds: Collection[str]) -> bool:
