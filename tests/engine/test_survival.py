@@ -15,7 +15,6 @@ from distributed import Client, LocalCluster
 
 import streampca
 from streampca import PCA, StreamPCAError
-from tests import kills
 from tests.reference import assert_right, assert_same, correlated, save_zarr, with_singular_values
 from tests.servers import COMMAND, dask_processes, free_port, wait_until
 
@@ -118,10 +117,6 @@ def test_a_transform_resumes_and_the_old_output_survives(lose_pieces):
     assert sorted(os.listdir()) == ["ckpt", "s.zarr", "x.zarr"]
 
 
-def test_kills_at_random_moments():
-    kills.run(kills=5, rows=400_000)
-
-
 def test_a_worker_dies_in_mid_task_and_no_row_counts_twice():
     path, mark = save_zarr("x.zarr", X, (2000, 48)), Path("died").absolute()
 
@@ -173,7 +168,8 @@ def test_a_worker_dies_while_our_cluster_is_starting():
         ]
 
     wait_until(workers)[0].kill()
-    kills.finish(process)
+    notes = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, notes
     assert_right(streampca.load("m.npz"), X[:500])
 
 

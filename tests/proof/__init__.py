@@ -1,0 +1,1 @@
+"""Long seeded runs. `make proof` does them in full, and the suite a slice of each."""
