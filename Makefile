@@ -3,7 +3,7 @@ VENV ?= .venv
 BENCH ?= benchmarks
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-peers proof lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/larger_than_memory.py
@@ -11,11 +11,22 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2
 
+test-peers: $(VENV)/.installed-peers
+	$(BIN)/python -m pytest -n 2 tests/peers
+
+proof: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.proof.differential
+	$(BIN)/python -m tests.proof.fuzz
+	$(BIN)/python -m tests.proof.kills
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs site
 
 bench: $(VENV)/.installed-dev .venv-peers/.installed
 	$(BIN)/python -m $(BENCH) --peers .venv-peers/bin/python $(ARGS)
@@ -27,8 +38,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+# Installs the extra that the name ends in.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[$*]"
 	touch $@ $(VENV)/.installed
 
 .venv-peers/.installed: benchmarks/peers.txt

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import pytest
 
 KEY, SECRET = "made-up-key", "made-up-secret"
 COMMAND = [sys.executable, "-m", "streampca"]
@@ -34,6 +37,8 @@ def wait_until(condition, seconds=60):
 
 @contextmanager
 def running(words, folder, env=None):
+    if not shutil.which(words[0]):
+        pytest.skip(f"{words[0]} is not on PATH")
     Path(folder).mkdir(exist_ok=True)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(words, cwd=folder, env=os.environ | (env or {}), **quiet)

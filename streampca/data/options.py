@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
@@ -16,6 +18,7 @@ from streampca.data.selectors import Selector, as_selectors, match
 from streampca.data.where import Condition, as_conditions, as_mask, is_mask
 from streampca.errors import InputError, listed
 from streampca.fs.digests import content_digest
+from streampca.fs.failures import without_credentials
 
 __all__ = [
     "ABSENT",
@@ -242,7 +245,7 @@ class ReadOptions:
 _NO_OPTIONS = ReadOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Input:
     """Data, and how to read it. Made by `streampca.open`."""
 
@@ -254,6 +257,16 @@ class Input:
     def of(cls, data: Any) -> Input:
         """Return what the user passed as an Input, if it is not one already."""
         return data if isinstance(data, Input) else cls(data, opened=False)
+
+    def __repr__(self) -> str:
+        """Show the call that made it, without the data's values or any credentials."""
+        options = self.reading.to_json()
+        if self.reading.where:
+            options["where"] = [str(condition) for condition in self.reading.where]
+        shown = [f"{name}={reprlib.repr(value)}" for name, value in options.items()]
+        unshown = ("mask", "feature_weights", "storage_options")
+        shown += [f"{name}=..." for name in unshown if getattr(self.reading, name) is not None]
+        return f"streampca.open({', '.join([_describe(self.data), *shown])})"
 
     def is_bare_matrix(self, width: int) -> bool:
         """Tell whether it is a NumPy matrix of real numbers, this wide, that has no options."""
@@ -270,6 +283,15 @@ class Input:
         if not self.is_bare_matrix(schema.width):
             return False
         return schema.subset is None and earlier.leaves_a_matrix_alone
+
+
+def _describe(data: Any) -> str:
+    """Name data in a few words. An object's own repr might be long, compute it or hold a secret."""
+    if isinstance(data, str | os.PathLike):
+        return repr(without_credentials(os.fspath(data)))
+    if isinstance(data, list | tuple):
+        return f"[{listed([_describe(item) for item in data], 3)}]"
+    return f"<{type(data).__name__}>"
 
 
 def _as_markers(value: Any) -> tuple[float, ...]:
