@@ -1,4 +1,4 @@
-"""Refusing the files of tables that have a log.
+"""Tables that have a log: listing the live files of those that are read, and refusing the rest.
 
 Delta, Hudi, Iceberg and Spark's streaming sink keep superseded and uncommitted files beside the
 live ones, and only their logs tell which is which.
@@ -6,32 +6,35 @@ live ones, and only their logs tell which is which.
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from streampca.errors import InputError
+from streampca.formats import delta
 from streampca.formats.format import File
+from streampca.formats.snapshots import LoggedFile
 from streampca.fs import hive
-from streampca.fs.entries import folders_above
+from streampca.fs.entries import Root, folders_above
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
 
 # By the folder that holds its log: each format's name, and the way to its live rows.
 _LOGS = {
-    "_delta_log": (
+    delta.LOG: (
         "Delta",
-        "pass its Arrow dataset: deltalake.DeltaTable(path).to_pyarrow_dataset()",
+        "Give the table's own folder, and choose partitions with where (--where)",
     ),
-    ".hoodie": ("Hudi", "pass the batches of hudi.HudiTable(path).read_snapshot()"),
+    ".hoodie": ("Hudi", "From Python, pass the batches of hudi.HudiTable(path).read_snapshot()"),
     "metadata": (
         "Iceberg",
-        "pass its Arrow dataset or reader: table.scan().to_arrow_batch_reader()",
+        "From Python, pass its Arrow dataset or reader: table.scan().to_arrow_batch_reader()",
     ),
     "_spark_metadata": (
         "Spark streaming",
-        "read it with Spark and write it to another folder as plain Parquet",
+        "Read it with Spark and write it to another folder as plain Parquet",
     ),
 }
 _LOG_ENTRY = re.compile(
@@ -39,6 +42,28 @@ _LOG_ENTRY = re.compile(
 )
 # All four put one in the name of every data file.
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def location_of(given: Any, storage_options: Mapping[str, Any] | None) -> Location:
+    """Return where a path, a URL or a `DeltaTable` lies."""
+    if isinstance(given, str | os.PathLike):
+        return Location.of(given, storage_options)
+    return delta.folder_of(given, storage_options)
+
+
+def live_files(root: Root, given: Any) -> list[File] | None:
+    """Return the files of one version of the table at a root, or None if it is no such table.
+
+    That is the latest version, unless the root was `given` as a `DeltaTable`.
+    """
+    folder = root.location
+    if not isinstance(given, str | os.PathLike):
+        return delta.snapshot_of(given, folder).files_in(root)
+    if folder.local:
+        has_log = (folder / delta.LOG).is_folder()
+    else:
+        has_log = any(path.startswith(f"{delta.LOG}/") for path, _, _ in root.walk())
+    return delta.latest_snapshot(folder).files_in(root) if has_log else None
 
 
 def refuse_log_below(folder: Location, paths: Iterable[str]) -> None:
@@ -66,6 +91,8 @@ def _folders_to_search(files: Sequence[File]) -> list[Location]:
     """Return the folders above the files that no listing has covered."""
     starts: dict[str, Location] = {}
     for file in files:
+        if isinstance(file, LoggedFile):
+            continue
         start = file.location if file.linked else file.listed_under or file.location
         # A request is dear, so a store is asked only about files that look like a table's.
         if start.local or _UUID.search(file.location.name) or hive.folder_keys(start.path):
@@ -96,5 +123,5 @@ def _refusal(table: Location, log: str) -> InputError:
     name, way_in = _LOGS[log]
     return InputError(
         f"{table}: is a table in the {name} format, whose folder can also hold superseded files, "
-        f"so its files cannot be read as they lie. From Python, {way_in}."
+        f"so its files cannot be read as they lie. {way_in}."
     )

@@ -8,6 +8,6 @@
 from streampca.fs.outputs.checks import check_output
 from streampca.fs.outputs.file import OutputFile
 from streampca.fs.outputs.journal import is_unfinished
-from streampca.fs.outputs.ownership import SIGNATURE
+from streampca.fs.outputs.ownership import SIGNATURE, is_named_as_a_part
 
-__all__ = ["SIGNATURE", "OutputFile", "check_output", "is_unfinished"]
+__all__ = ["SIGNATURE", "OutputFile", "check_output", "is_named_as_a_part", "is_unfinished"]

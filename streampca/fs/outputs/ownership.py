@@ -10,6 +10,7 @@ from typing import Any
 
 from streampca.errors import listed
 from streampca.fs.locations import Location
+from streampca.fs.outputs import sealed
 
 # A folder is complete once it has its marker, and the marker says which files are ours.
 ZARR_MARKER, FOLDER_MARKER = "zarr.json", "_SUCCESS"
@@ -56,6 +57,11 @@ def vouched_for(folder: Location, files: Sizes) -> set[str]:
     if metadata := _signed_marker(folder, ZARR_MARKER, files):
         return _zarr_files(metadata, files)
     return set()
+
+
+def is_named_as_a_part(name: str) -> bool:
+    """Tell whether a file is named as those of streampca's folders of tables are."""
+    return name.startswith("part-") and bool(_PART.fullmatch(name) or sealed.NAME.fullmatch(name))
 
 
 def same_size(files: Sizes, recorded: Sizes) -> set[str]:
