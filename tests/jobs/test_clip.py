@@ -75,9 +75,7 @@ def test_gaps_are_filled_or_dropped_before_the_cap(store):
     filled = clipping(missing="mean").fit(store(X))
     assert_fits(filled, capped(mean_filled(X)), store(X))
     assert filled.n_cells_filled_ == np.isnan(X).sum()
-    np.testing.assert_allclose(
-        streampca.outliers(filled, X).q, streampca.outliers(filled, mean_filled(X)).q
-    )
+    np.testing.assert_allclose(filled.outlier_scores(X).q, filled.outlier_scores(mean_filled(X)).q)
     complete = X[~np.isnan(X).any(axis=1)]
     assert_fits(clipping(missing="drop").fit(store(X)), capped(complete), complete)
 
@@ -106,9 +104,9 @@ def test_a_saved_model_caps_new_rows_in_every_use():
     assert pca.clip == 2
     scores = pca.transform(new)
     np.testing.assert_allclose(scores, plain.transform(Z), atol=1e-9)
-    np.testing.assert_allclose(streampca.outliers(pca, new).t2, streampca.outliers(plain, Z).t2)
+    np.testing.assert_allclose(pca.outlier_scores(new).t2, plain.outlier_scores(Z).t2)
     np.testing.assert_allclose(
-        streampca.outliers(pca, sparse.csr_array(new)).q, streampca.outliers(plain, Z).q
+        pca.outlier_scores(sparse.csr_array(new)).q, plain.outlier_scores(Z).q
     )
     rebuilt = plain.inverse_transform(scores) * scale + mean
     np.testing.assert_allclose(pca.inverse_transform(scores), rebuilt, atol=1e-9)
@@ -127,7 +125,7 @@ def test_drift_compares_capped_rows_with_capped_rows():
     assert same.explained_current == pytest.approx(pca.explained_variance_ratio_.sum())
     assert streampca.drift(pca, X + X.std(axis=0)).drifted
     with pytest.raises(InputError, match="clip"):
-        streampca.drift(pca, streampca.accumulate(X))
+        streampca.drift(pca, streampca.Moments.of(X))
 
 
 def test_batches_that_can_be_read_once_are_fitted():
@@ -152,7 +150,7 @@ def test_what_cannot_be_exact_is_refused(cli):
     with pytest.raises(InputError, match="partial_fit cannot|clip"):
         clipping().fit(X).partial_fit(X)
     with pytest.raises(InputError, match="clip"):
-        clipping().fit(streampca.accumulate(X))
+        clipping().fit(streampca.Moments.of(X))
     with pytest.raises(InputError, match="standardize"):
         PCA(clip=3).fit(X)
     planned = cli("fit", "x.npy", "--standardize", "--clip", 2, "-k", 3, "--dry-run", "--json")
