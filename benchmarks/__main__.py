@@ -14,9 +14,11 @@ from benchmarks.runner import common_arguments, lead, run
 from benchmarks.stores import STORES
 from benchmarks.workloads import HEADLINE, REMOTE, SURVEY
 
+# A remote fit may take this many times the longer of its local time and a plain download.
+MOST_TO_THE_LINK = 1.3
 HEADER = (
     "| Workload | streampca | Fastest out of core | Fastest in RAM | Lead (target) | "
-    "Lead over all | To the limit | Other interfaces |\n" + "|---" * 8 + "|"
+    "Lead over all | To the limit (target) | Other interfaces (lead) |\n" + "|---" * 8 + "|"
 )
 
 
@@ -27,7 +29,7 @@ def contenders(workload, arguments):
         workload.width, 5000
     )
     if STORES[workload.store].is_remote:
-        names.append("download")
+        names += ["download", "local"]
     elif workload.operation == "fit" and covariance:
         names.append("limit")
     peers = workload.out_of_core + workload.in_ram if arguments.peers else ()
@@ -49,6 +51,11 @@ def race(workload, arguments):
                 continue  # a second run could not make it the fastest peer
             for found in run(python, name, references, arguments.data).values():
                 best[name] = min(best.get(name, found), found, key=lambda f: f["seconds"])
+    peers = [name for name in best if everyone[name] == arguments.peers]
+    if peers and "cli" in best and STORES[workload.store].is_path:
+        script = f"{min(peers, key=lambda name: best[name]['seconds'])} script"
+        for found in run(arguments.peers, script, references, arguments.data).values():
+            best["script"] = found
     return best
 
 
@@ -63,17 +70,43 @@ def cell(runs, names):
     return f"{label}{found['seconds']:.3g} s, {found['memory'] / 1e6:.0f} MB{error}"
 
 
+def to_the_limit(runs):
+    """Our time over the machine's limit, or over the longer of a download and the local fit."""
+    limits = {n: runs[n]["seconds"] for n in ("limit", "download", "local") if n in runs}
+    if not limits:
+        return ""
+    ratio = f"{runs['threads']['seconds'] / max(limits.values()):.2f}×"
+    if "limit" in limits:
+        return ratio
+    times = ", ".join(f"{name} {seconds:.3g} s" for name, seconds in limits.items())
+    return f"{ratio} ({MOST_TO_THE_LINK}×; {times})"
+
+
+def other_interfaces(runs, overall):
+    """Each one's time and lead. The command line is set against the peer's whole script."""
+    against = {
+        "cluster": overall and overall * runs["threads"]["seconds"],
+        "cli": runs.get("script", {}).get("seconds"),
+    }
+    cells = []
+    for name, peer in against.items():
+        if name in runs:
+            seconds = runs[name]["seconds"]
+            cells.append(f"{name} {seconds:.3g} s" + (f" ({peer / seconds:.2f}×)" if peer else ""))
+    return ", ".join(cells)
+
+
 def row(workload, runs):
     everyone = workload.out_of_core + workload.in_ram
     aimed = lead(runs, everyone if workload.target_over == "all" else workload.out_of_core)
-    overall, limit = lead(runs, everyone), lead(runs, ["limit", "download"])
+    overall = lead(runs, everyone)
     cells = [
         workload.name,
         *(cell(runs, names) for names in (["threads"], workload.out_of_core, workload.in_ram)),
         (f"{aimed:.2f}×" if aimed else "") + (f" ({workload.target}×)" if workload.target else ""),
         f"{overall:.2f}×" if overall else "",
-        f"{1 / limit:.2f}×" if limit else "",
-        ", ".join(f"{n} {runs[n]['seconds']:.3g} s" for n in ("cluster", "cli") if n in runs),
+        to_the_limit(runs),
+        other_interfaces(runs, overall),
     ]
     return f"| {' | '.join(cells)} |", overall
 

@@ -1,11 +1,13 @@
 """One contender on some workloads, in this process. Prints a line of JSON for each."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from benchmarks import limit, ours, peers
@@ -47,12 +49,24 @@ def measure(contender, workload, folder):
     return {"seconds": min(times), "memory": memory, "variances": variances}
 
 
+def whole_script(contender, workload, X, scratch):
+    """A peer as the command line is timed: in a new process, with its imports and its exit."""
+    script = (
+        "from benchmarks import peers, workloads; import pathlib; "
+        f"peers.{contender}(workloads.BY_NAME[{workload.name!r}], {X!r}, "
+        f"pathlib.Path({str(scratch)!r}))()"
+    )
+    return lambda: ours.ignore(subprocess.check_call([sys.executable, "-c", script]))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     name, folder, *workloads = sys.argv[1:]
-    contender = (vars(limit) | vars(ours) | vars(peers))[name]
+    peer, is_script, _ = name.partition(" script")
+    known = vars(limit) | vars(ours) | vars(peers)
+    contender = partial(whole_script, peer) if is_script else known[name]
     for workload in map(BY_NAME.get, workloads):
         _warm_page_cache(path_of(workload, folder))
-        if name != "cli":
+        if name != "cli" and not is_script:
             measure(contender, workload.tiny(), folder)
         print(json.dumps(measure(contender, workload, folder)), flush=True)

@@ -9,7 +9,7 @@ from importlib import import_module
 import numpy as np
 
 from benchmarks.data import row_weights
-from benchmarks.stores import STORES, slices
+from benchmarks.stores import STORES, path_of, slices
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 _clients = []
@@ -46,6 +46,11 @@ def threads(workload, X, scratch):
     if STORES[workload.store].is_path:
         jobs["transform"] = lambda: pca.write_scores(X, scratch / "scores.zarr")
     return lambda: ignore(jobs[workload.operation]())
+
+
+def local(workload, X, scratch):
+    """The same job on the disk's copy of a remote input, which lies beside `scratch`."""
+    return threads(workload, str(path_of(workload, scratch.parent)), scratch)
 
 
 def _estimator(workload):
