@@ -13,12 +13,12 @@ from streampca.formats.builtin import ZARR_MARKERS
 from streampca.formats.format import REFUSED, File
 from streampca.formats.registry import kind_by_name, refused
 from streampca.formats.sorting import data_files, is_marker, named_file
-from streampca.formats.table_logs import refuse_log_above, refuse_log_below
+from streampca.formats.table_logs import live_files, location_of, refuse_log_above, refuse_log_below
 from streampca.fs import entries, hive
 from streampca.fs.entries import Root
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location, PathLike
-from streampca.fs.outputs import is_unfinished
+from streampca.fs.outputs import is_named_as_a_part, is_unfinished
 from streampca.fs.pool import at_once
 from streampca.fs.stamps import Dependency
 from streampca.fs.stores.store import Listed
@@ -28,7 +28,6 @@ __all__ = ["File", "Listing", "is_store", "list_inputs"]
 
 log = logging.getLogger("streampca")
 _CHECK_THE_PATH = "Check the path, and that its disk is mounted."
-_OUR_PART = re.compile(r"part-\d{6,}\.(parquet|csv)")
 _ZARR_CHUNK = re.compile(r"(^|/)(c(/\d+)+|\d+(\.\d+)+)$")
 _LOST_METADATA = (
     "seems to be part of a Zarr store that has lost its zarr.json, .zarray or .zgroup, or that is "
@@ -57,15 +56,20 @@ class _Seen:
 
 
 def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) -> Listing:
-    """List the files that some paths, globs or URLs mean. `options` go to fsspec."""
-    given = [Location.of(path, options) for path in paths]
-    given = [location for location in given if not is_marker(location)] or given
+    """List the files that some paths, globs, URLs or tables mean. `options` go to fsspec."""
+    located = [(location_of(path, options), path) for path in paths]
+    located = [(location, path) for location, path in located if not is_marker(location)] or located
+    given = [location for location, _ in located]
     files: list[File] = []
     seen = _Seen()
     roots = at_once(_root_at, given, remote=not all(location.local for location in given))
-    for location, root in zip(given, roots, strict=True):
+    for (location, path), root in zip(located, roots, strict=True):
         with explain_read_errors(location):
-            files += _files_of(location, root, seen)
+            if root and (live := live_files(root, path)):
+                seen.roots.append(location)
+                files += live
+            else:
+                files += _files_of(location, root, seen)
     _refuse_named_twice(files)
     _refuse_unfinished_output(files, seen.finished)
     refuse_log_above([file for file in files if file.kind in ("parquet", "text")])
@@ -252,10 +256,10 @@ def _refuse_named_twice(files: Sequence[File]) -> None:
 
 
 def _refuse_unfinished_output(files: Sequence[File], finished: set[str]) -> None:
-    """Refuse scores whose copying into a store was cut short, or is going on."""
+    """Refuse scores whose publishing was cut short, or is going on."""
     folders = {}
     for file in files:
-        if not file.location.local and _OUR_PART.fullmatch(file.location.name):
+        if is_named_as_a_part(file.location.name):
             for folder in filter(None, (file.location.parent, file.listed_under)):
                 folders[hive.table_folder(folder.path)] = folder
 

@@ -252,15 +252,16 @@ def delta_table():
         write_deltalake("t", table, partition_by=["day"], mode="overwrite")
 
 
-def test_a_delta_table_is_refused_however_its_files_are_reached():
+def test_a_delta_table_is_refused_unless_it_is_named_itself():
     delta_table()
     files = sorted(Path("t").glob("*/*.parquet"))
     Path("link").symlink_to("t/day=1")
     Path("links").mkdir()
     Path("links/a.parquet").symlink_to(files[0].absolute())
-    for data in ("t", ".", "t/day=1", "t/day=*", "t/*", "t/**/*.parquet", files, "link", "links"):
-        with pytest.raises(StreamPCAError, match="Delta format.*to_pyarrow_dataset"):
+    for data in (".", "t/day=1", "t/day=*", "t/*", "t/**/*.parquet", files, "link", "links"):
+        with pytest.raises(StreamPCAError, match="Delta format.*own folder"):
             rows_read(data)
+    assert rows_read("t") == list(range(300))
     assert sorted(rows_read(DeltaTable("t").to_pyarrow_dataset())) == list(range(300))
 
 
@@ -301,7 +302,7 @@ def test_the_same_holds_on_s3():
 
         for path in ("in", "in/*", "in/**", "in/**/*.csv"):
             assert read(path) == list(range(300))
-        for path in ("t", "t/day=1", "t/day=*", "t/**/*.parquet"):
+        for path in ("t/day=1", "t/day=*", "t/**/*.parquet"):
             with pytest.raises(StreamPCAError, match="Delta format"):
                 read(path)
         for name, content, said in [
