@@ -153,5 +153,19 @@ def test_what_cannot_be_exact_is_refused(cli):
         clipping().fit(streampca.Moments.of(X))
     with pytest.raises(InputError, match="standardize"):
         PCA(clip=3).fit(X)
-    planned = cli("fit", "x.npy", "--standardize", "--clip", 2, "-k", 3, "--dry-run", "--json")
+    planned = cli(
+        *[
+            "fit",
+            "x.npy",
+            "--standardize",
+            "--clip",
+            "2",
+            "-k",
+            "3",
+            "-o",
+            "m.npz",
+            "--dry-run",
+            "--json",
+        ]
+    )
     assert json.loads(planned.stdout)["passes"] == clipping().fit("x.npy").n_passes_ == 2
