@@ -16,11 +16,13 @@ def library_of(data: Any) -> str:
 
 
 def as_paths(data: Any) -> Sequence[Any] | None:
-    """Return a path or a list of paths as a list, and None for anything else."""
+    """Return a path or a list of paths as a list, and None for anything else.
+
+    A `DeltaTable` counts as one: it stands for the files of one version of its folder.
+    """
     items = data if isinstance(data, list | tuple) else [data]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return items
-    return None
+    are_paths = (isinstance(item, str | os.PathLike) or _is_a(item, "DeltaTable") for item in items)
+    return items if items and all(are_paths) else None
 
 
 def is_frame(data: Any) -> bool:

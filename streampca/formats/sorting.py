@@ -24,6 +24,7 @@ _MARKER = re.compile(
 # that matches nothing else means these.
 _SIDECAR = re.compile(
     r".*\.(md|rst|pdf|html?|docx?|cff|log|err|ya?ml|toml|ini|cfg|xml|dvc|metadata|prj|sig"
+    r"|tfw|tifw|wld|ovr|msk|aux|idx"
     r"|py|pyc|ipynb|r|sh|sql|png|jpe?g|gif|svg|lock|done|tmp|_copying_)"
     r"|(.*[._-])?(meta(data)?|schema|config|manifest|info|stats|params|datapackage)\.json"
     r"|readme.*\.txt|info|version|lock|manifest|makefile|slurm-.*\.out|thumbs\.db|~\$.*|.*_\$folder\$",

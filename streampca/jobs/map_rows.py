@@ -15,7 +15,7 @@ from streampca.core.stats.tree import Mergeable, Summary
 from streampca.core.tiles import Array, cached_rows
 from streampca.data.bad_cells import named, placed
 from streampca.data.schema import Schema
-from streampca.data.source import WHOLE, Block, Part, Source, rows_of
+from streampca.data.source import WHOLE, Block, Part, Place, Source, rows_of
 from streampca.engine.lazy import lazy_rows
 from streampca.engine.plan import Plan, Step, Task
 from streampca.engine.resources import Resources
@@ -46,8 +46,11 @@ class RowMap:
     function: Callable[..., Array]  # from a block's values to a column for each field
     takes_out: bool = False  # whether `function` can write its results into an array `out`
     fields: Sequence[Field]
+    statistic_count: int = 0  # how many of the fields, at the end, follow the scores
     dtype: np.dtype
     matrix_cells: int  # of the matrices that `function` multiplies by
+    # What `results` does last to each block, which then has `dtype`.
+    rounding: Callable[[Array, Place], Array] | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -68,6 +71,7 @@ class RowMap:
         return _Mapper(
             function=self.function,
             takes_out=self.takes_out,
+            rounding=self.rounding,
             schema=self.source.schema,
             width=len(self.fields),
             dtype=self.dtype,
@@ -167,6 +171,7 @@ class _Mapper:
 
     function: Callable[..., Array]
     takes_out: bool
+    rounding: Callable[[Array, Place], Array] | None
     schema: Schema
     width: int  # of the results
     dtype: np.dtype
@@ -176,7 +181,7 @@ class _Mapper:
         for block in self._blocks(parts):
             with named(self.schema), placed(block):
                 values = self.function(block.values)
-            yield values, block.keep
+            yield self.rounding(values, block.place) if self.rounding else values, block.keep
 
     def collected(self, parts: Sequence[Part]) -> _Pieces:
         """Return all the pieces of the results."""

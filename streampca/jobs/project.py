@@ -11,7 +11,8 @@ import numpy as np
 from streampca.core.model.fields import Field
 from streampca.core.model.projection import score_dtype
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, densify
+from streampca.data.derived.rows import no_rows_left
 from streampca.data.options import Input
 from streampca.data.schema import Schema
 from streampca.data.source import Source
@@ -81,7 +82,7 @@ def component_maps(fitted: FittedModel) -> Any:
 
 def open_for(fitted: FittedModel, given: Input) -> Source:
     """Open new data as the fitted data was read, with the model's features."""
-    return open_as_fitted(given, fitted.schema, fitted.reading)
+    return _open_for(prepared_for(fitted), given)
 
 
 def plain_fields(names: Sequence[str]) -> tuple[Field, ...]:
@@ -90,22 +91,28 @@ def plain_fields(names: Sequence[str]) -> tuple[Field, ...]:
 
 
 def scoring(
-    fitted: FittedModel, given: Input, alpha: float | None = None, *, statistics: Sequence[str] = ()
+    fitted: FittedModel,
+    given: Input,
+    alpha: float | None = None,
+    *,
+    statistics: Sequence[str] = (),
+    least_dtype: str | None = None,
 ) -> RowMap:
     """Return the map from rows to their scores, followed by the fields of some statistics.
 
     `statistics` are names in the registry. With `alpha`, "outliers" at that rate comes first.
+    `least_dtype` is the narrowest type in which they may be computed.
     """
     prepared = prepared_for(fitted)
-    scores = _scoring(prepared, given)
+    scores = _scoring(prepared, given, least_dtype)
     if alpha is not None:
         return _with_statistics(scores, prepared, ["outliers", *statistics], alpha)
     return _with_statistics(scores, prepared, statistics, DEFAULT_ALPHA) if statistics else scores
 
 
-def reconstructing(fitted: FittedModel, given: Input) -> RowMap:
+def reconstructing(fitted: FittedModel, given: Input, *, least_dtype: str | None = None) -> RowMap:
     """Return the map from scores to the rows that they stand for."""
-    return _reconstructing(prepared_for(fitted), given)
+    return _reconstructing(prepared_for(fitted), given, least_dtype)
 
 
 def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
@@ -113,14 +120,19 @@ def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None
     return row_map.source.labels.attach(apply(row_map, resources), row_map.names, schema)
 
 
-def _scores_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
+def _scores_of(
+    prepared: Prepared, resources: Resources, given: Input, *, is_batch: bool = False
+) -> Any:
     if given.is_ready_for(prepared.schema, prepared.reading):
         project = prepared.projection(score_dtype(given.data.dtype))
         if (scores := apply_if_small(project, given.data, prepared.matrix_cells)) is not None:
             return scores
     if is_stream(given.data):
-        return Batches(given, partial(_scores_of, prepared, resources))
-    return labelled(_scoring(prepared, given), resources)
+        return Batches(given, partial(_scores_of, prepared, resources, is_batch=True))
+    row_map = _scoring(prepared, given)
+    if given.reading.filters and row_map.source.rows == 0 and not is_batch:
+        raise no_rows_left(row_map.source)
+    return labelled(row_map, resources)
 
 
 def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
@@ -135,9 +147,18 @@ def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
     return labelled(_reconstructing(prepared, given), resources, prepared.schema)
 
 
-def _scoring(prepared: Prepared, given: Input) -> RowMap:
-    source = open_as_fitted(given, prepared.schema, prepared.reading)
+def _open_for(prepared: Prepared, given: Input) -> Source:
+    return open_as_fitted(given, prepared.schema, prepared.reading)
+
+
+def _result_dtype(source: Source, least: str | None) -> np.dtype:
     dtype = score_dtype(source.dtype)
+    return dtype if least is None else np.result_type(dtype, least)
+
+
+def _scoring(prepared: Prepared, given: Input, least_dtype: str | None = None) -> RowMap:
+    source = _open_for(prepared, given)
+    dtype = _result_dtype(source, least_dtype)
     return RowMap(
         label="scores",
         source=source,
@@ -148,18 +169,28 @@ def _scoring(prepared: Prepared, given: Input) -> RowMap:
     )
 
 
-def _reconstructing(prepared: Prepared, given: Input) -> RowMap:
+def _reconstructing(prepared: Prepared, given: Input, least_dtype: str | None = None) -> RowMap:
     source = open_scores(given, prepared.score_names)
-    dtype = score_dtype(source.dtype)
+    dtype = _result_dtype(source, least_dtype)
+    rebuild: Callable[..., Array] = prepared.reconstruction(dtype)
+    if lacking := len(prepared.score_names) - source.schema.width:
+        rebuild = partial(_with_zero_scores, rebuild, lacking)
     return RowMap(
         label="reconstruction",
         source=source,
-        function=prepared.reconstruction(dtype),
+        function=rebuild,
         takes_out=True,
         fields=prepared.feature_fields,
         dtype=dtype,
         matrix_cells=prepared.matrix_cells,
     )
+
+
+def _with_zero_scores(
+    rebuild: Callable[..., Array], count: int, scores: Any, out: Array | None = None
+) -> Array:
+    """Rebuild rows from their first scores. The `count` components after those add nothing."""
+    return rebuild(np.pad(densify(scores), ((0, 0), (0, count))), out=out)
 
 
 def _with_statistics(
@@ -176,7 +207,13 @@ def _with_statistics(
         functions.append(statistic.compute)
         cells += statistic.matrix_cells
     function = partial(_side_by_side, functions, scores.dtype)
-    return replace(scores, function=function, fields=fields, matrix_cells=cells)
+    return replace(
+        scores,
+        function=function,
+        fields=fields,
+        statistic_count=len(fields) - len(scores.fields),
+        matrix_cells=cells,
+    )
 
 
 def _side_by_side(

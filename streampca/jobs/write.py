@@ -10,6 +10,7 @@ from typing import IO, Any, cast
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.derived.rows import no_rows_left
 from streampca.data.options import Input
 from streampca.data.source import Part, Source
 from streampca.engine.plan import Plan, Step, unbound
@@ -29,6 +30,7 @@ from streampca.fs.outputs.writers import BackgroundWrites, spooled
 from streampca.fs.stores.s3_upload import UPLOAD_BYTES
 from streampca.jobs.map_rows import Results, RowMap
 from streampca.jobs.project import reconstructing, scoring
+from streampca.jobs.rounding import Rounding, float_name
 from streampca.results.model import FittedModel
 from streampca.sinks.pieces import Held, Piece, find_pieces, piece_location
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
@@ -54,6 +56,12 @@ class WriteOptions:
     incremental: bool = False  # bring an existing folder up to date
     overwrite: bool = False
     verbatim: bool = False  # leave text that a spreadsheet would run as it is
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", float_name(self.dtype))
+        if self.vector is not None and not (isinstance(self.vector, str) and self.vector):
+            raise OutputError(f"vector (--vector) takes a column's name, not {self.vector!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +96,7 @@ def write(
     source.log_notes()
     occupant = check_output(target, source.provenance.locations, request.overwrite)
     options = {
-        "model": fitted.digest(),
+        "model": fitted.model_id,
         "reading": given.reading.identity(),
         "request": asdict(replace(request, overwrite=False)),
     }
@@ -119,6 +127,8 @@ def write(
                 replace(step, fold=partial(writer.write, secrets.randbits(63))),
                 usable=lambda so_far: so_far.pieces(staging) is not None,
             )
+            if given.reading.filters and not written.rows.any():
+                raise no_rows_left(source)
             result = Result(
                 staging,
                 inputs=source.provenance.locations,  # batches have named their files only by now
@@ -134,7 +144,7 @@ def write(
             f"{target}: {counts['escaped']:,} text cells that a spreadsheet would run as formulas "
             "now start with an apostrophe. To keep them as they are, use --verbatim."
         )
-    return {"output": str(target), "n_samples": counts["rows"], "columns": row_map.names}
+    return {"output": str(target), "n_samples": counts["rows"], "columns": sink.layout.columns}
 
 
 def estimate(
@@ -157,10 +167,35 @@ def _row_map(fitted: FittedModel, given: Input, target: Location, request: Write
         given = replace(given, reading=replace(given.reading, labelled=True))
     else:
         given.reading.refuse(target, "an array of numbers (write .parquet or .csv)", "keep")
+    if request.vector and not sink_class.holds_vectors:
+        raise OutputError(
+            f"{target}: vector (--vector) does not apply to a format that has no columns of "
+            "lists. Write .parquet."
+        )
     if request.inverse:
-        return reconstructing(fitted, given)
-    alpha = request.alpha if request.outliers else None
-    return scoring(fitted, given, alpha, statistics=request.statistics)
+        row_map = reconstructing(fitted, given, least_dtype=request.dtype)
+    else:
+        alpha = request.alpha if request.outliers else None
+        row_map = scoring(
+            fitted, given, alpha, statistics=request.statistics, least_dtype=request.dtype
+        )
+    if request.dtype is None or row_map.dtype == request.dtype:
+        return row_map
+    return _rounded(row_map, np.dtype(request.dtype), target)
+
+
+def _rounded(row_map: RowMap, dtype: np.dtype, target: Location) -> RowMap:
+    """Return the map with its results in a narrower type. A table's statistics stay as they are."""
+    width = len(row_map.fields)
+    if row_map.statistic_count and sink_for(target).keeps_columns:
+        rounding = Rounding(dtype=dtype, width=width - row_map.statistic_count)
+        return replace(row_map, rounding=rounding)
+    if row_map.statistic_count and dtype == np.float16:
+        raise OutputError(
+            f"{target}: holds one type, and float16 (--dtype) lacks the range of statistics such "
+            "as t2. Write .parquet or .csv, where they keep their own type, or choose float32."
+        )
+    return replace(row_map, rounding=Rounding(dtype=dtype, width=width), dtype=dtype)
 
 
 def _sink_and_step(
@@ -176,15 +211,19 @@ def _sink_and_step(
     layout = Layout(
         fields=row_map.fields,
         dtype=row_map.dtype,
+        statistic_count=row_map.statistic_count,
+        main_dtype=np.dtype(request.dtype) if request.dtype else None,
+        vector=request.vector,
         keep=source.keep if sink_class.keeps_columns else None,
         rows=source.rows,
         verbatim=request.verbatim,
         memory_limit=resources.memory,
         scratch_folder=staging_folder(target).path if target.local else None,
+        model_id=fitted.model_id,
         model=fitted,
         features=features,
         labels=source.labels,
-        feature_labels=getattr(source, "feature_labels", None),
+        feature_labels=source.feature_labels,
     )
     usual_plan = Plan.of(source, row_map.step(unbound, Written, CHUNK_BYTES), resources.memory)
     sink = sink_class(layout, usual_plan.parts() if source.capabilities.rereadable else ())

@@ -87,7 +87,8 @@ class CsvSink(TableSink):
 
     def _numbers(self, values: Array) -> Any:
         """Return each row of results as one text."""
-        cells = pa.array(values.ravel()).cast(pa.string())
+        printable = np.result_type(values.dtype, np.float32)
+        cells = pa.array(values.ravel().astype(printable, copy=False)).cast(pa.string())
         if self._is_flag.any():
             flags = values[:, self._is_flag].ravel()
             words = pa.array(flags == 1, mask=np.isnan(flags)).cast(pa.string()).fill_null("")
@@ -95,17 +96,16 @@ class CsvSink(TableSink):
         return _join_runs(cells, values.shape[1], ",")
 
     def _escape(self, text: Any) -> tuple[Any, int]:
-        """Put an apostrophe before text that a spreadsheet would run, and count those cells."""
-        if self.layout.verbatim:
-            return text, 0
-        risky = pc.and_not(
-            pc.match_substring_regex(text, _FORMULA),
-            pc.match_substring_regex(text, f"^({NUMBER})$"),
-        )
-        count = pc.sum(risky).as_py()
-        if not count:
-            return text, 0
-        return pc.if_else(risky, pc.binary_replace_slice(text, 0, 0, "'"), text), count
+        return (text, 0) if self.layout.verbatim else escape_formulas(text)
+
+
+def escape_formulas(text: Any) -> tuple[Any, int]:
+    """Put an apostrophe before text that a spreadsheet would run, and count those cells."""
+    risky = pc.match_substring_regex(text, _FORMULA)
+    if not risky.true_count:
+        return text, 0
+    risky = pc.and_not(risky, pc.match_substring_regex(text, f"^({NUMBER})$"))
+    return pc.if_else(risky, pc.binary_replace_slice(text, 0, 0, "'"), text), risky.true_count
 
 
 def _is_text(kind: Any) -> bool:

@@ -14,7 +14,7 @@ from streampca.core.tiles import Array
 from streampca.data.source import Part
 from streampca.fs.hive import folder_keys
 from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results
+from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout, Results
 from streampca.sinks.row_group import RowGroup
 from streampca.sinks.tables import TableSink
 
@@ -25,6 +25,8 @@ _COLUMN_BYTES, _FOOTER_BYTES = 2000, 1100
 _FEWEST_GROUP_ROWS = 1024
 # Past this width, statistics and the Arrow schema cost more to write than any reader gains.
 _WIDE = 2048
+# What pyarrow works out for each number in a list, to say where lists begin and what is null.
+_LEVEL_BYTES = 4
 
 # Results as columns × rows, each with the table of its kept columns or None.
 Batches = Iterable[tuple[Array, Any]]
@@ -33,20 +35,32 @@ Batches = Iterable[tuple[Array, Any]]
 class ParquetSink(TableSink):
     """Writes each piece as a Parquet file, or as plain arrays that the client makes one file of.
 
-    Values stay in one array until a whole row group is there, so any width is fast.
+    Values stay in one array until a whole row group is there, so any width is fast. A vector is
+    one Arrow column from the start, and goes along as the last of the kept ones.
     """
 
     suffix = ".parquet"
+    holds_vectors = True
 
     def __init__(self, layout: Layout, parts: Iterable[Part]) -> None:
         super().__init__(layout, parts)
-        writer_bytes = len(layout.fields) * (_COLUMN_BYTES + _FOOTER_BYTES)
+        self._main_dtype = layout.main_dtype or layout.dtype
+        self._vector = []
+        self._fields = layout.fields  # those that are columns of their own
+        if layout.vector:
+            width = len(layout.main_fields)
+            kind = pa.list_(pa.from_numpy_dtype(self._main_dtype), width)
+            self._vector, self._fields = [pa.field(layout.vector, kind)], layout.fields[width:]
+        self._column_count = len(self._vector) + len(self._fields)
+        writer_bytes = self._column_count * (_COLUMN_BYTES + _FOOTER_BYTES)
         # A small share of the memory, since rows are held twice while they are joined.
         self._held_bytes = min(CHUNK_BYTES, max(layout.memory_limit // 16, writer_bytes // 8))
         held = self._held_bytes
         if layout.rows is not None and not self.kept:
             held = min(held, layout.rows * layout.row_bytes)
         memory = 2 * held + writer_bytes
+        if self._vector:
+            memory += _LEVEL_BYTES * held // self._main_dtype.itemsize
         if self.partitioned:
             self.piece_memory = memory
             self.part_bytes = max(CHUNK_BYTES, _FEWEST_GROUP_ROWS * layout.row_bytes)
@@ -54,7 +68,7 @@ class ParquetSink(TableSink):
             self.finish_memory = memory
 
     def write_piece(self, out: IO[bytes], part: Part, results: Results) -> int:
-        batches = ((values.T.copy(), keep if self.kept else None) for values, keep in results)
+        batches = (self._batch(values, keep) for values, keep in results)
         if self.partitioned:
             # Readers take a key from the path, and refuse a file that has it too.
             keys = folder_keys(part.folder)
@@ -72,41 +86,57 @@ class ParquetSink(TableSink):
         self._write_file(out, self._read_pieces(pieces), kept=self.kept, rows=rows)
         return 0
 
+    def _batch(self, values: Array, keep: Any) -> tuple[Array, Any]:
+        """Return a block of results as columns × rows, and as the table that goes beside them."""
+        table = keep if self.kept else None
+        if self._vector:
+            (field,) = self._vector
+            numbers, values = np.hsplit(values, [field.type.list_size])
+            cells = _as_arrow(numbers.astype(self._main_dtype, order="C", copy=False).ravel())
+            vectors = pa.FixedSizeListArray.from_arrays(cells, type=field.type)
+            kept = table.columns if self.kept else []
+            table = pa.Table.from_arrays([*kept, vectors], schema=pa.schema([*self.kept, field]))
+        return values.T.copy(), table
+
     def _read_pieces(self, pieces: Sequence[Piece]) -> Batches:
         for piece, file in each_opened(pieces):
             while file.tell() < piece.size:
                 columns = np.lib.format.read_array(file)
-                keep = _as_table(np.lib.format.read_array(file)) if self.kept else None
-                yield columns, keep
+                has_table = self.kept or self._vector
+                yield columns, _as_table(np.lib.format.read_array(file)) if has_table else None
 
     def _write_file(self, out: IO[bytes], batches: Batches, *, kept: list[Any], rows: int) -> None:
         """Write a whole Parquet file of about `rows` rows, with the kept columns first."""
-        fields, number = self.layout.fields, pa.from_numpy_dtype(self.layout.dtype)
-        results = ((field.name, pa.bool_() if field.is_flag else number) for field in fields)
-        schema = pa.schema([*kept, *results])
+        dtypes = self._stored_dtypes()
+        results = (
+            (field.name, pa.bool_() if field.is_flag else pa.from_numpy_dtype(dtype))
+            for field, dtype in zip(self._fields, dtypes, strict=True)
+        )
+        schema = pa.schema([*kept, *self._vector, *results])
         names = [column.name for column in kept]
         stream = _WatchedStream(out)
-        is_narrow = len(fields) <= _WIDE
+        is_narrow = self._column_count <= _WIDE
         writer = pq.ParquetWriter(
             stream,
             schema,
             # Scores never repeat and do not compress, so only the kept columns are tried.
             use_dictionary=names,
             compression=dict.fromkeys(names, "snappy") or "none",
-            write_statistics=is_narrow or names,
+            write_statistics=[*names, *(field.name for field in self._fields if is_narrow)],
             store_schema=is_narrow or bool(kept),
             write_page_checksum=True,
         )
         with writer:
+            writer.add_key_value_metadata({MODEL_KEY: self.layout.model_id})
             for group in self._row_groups(batches, rows):
                 stream.on_progress = group.release_pages
                 with closing(group):
-                    writer.write_table(self._table(group, names, schema), group.rows)
+                    writer.write_table(self._table(group, schema, dtypes), group.rows)
 
     def _row_groups(self, batches: Batches, rows: int) -> Iterator[RowGroup]:
         """Gather the batches into groups that are few enough for their footer to fit in memory."""
         layout = self.layout
-        most_groups = max(layout.memory_limit // 4 // (len(layout.fields) * _FOOTER_BYTES), 1)
+        most_groups = max(layout.memory_limit // 4 // (self._column_count * _FOOTER_BYTES), 1)
         capacity = max(
             self._held_bytes // layout.row_bytes, _FEWEST_GROUP_ROWS, ceil(rows / most_groups)
         )
@@ -126,11 +156,19 @@ class ParquetSink(TableSink):
         if group:
             yield group
 
-    def _table(self, group: RowGroup, kept_names: list[str], schema: Any) -> Any:
-        kept = pa.concat_tables(group.kept).select(kept_names).columns if kept_names else []
+    def _stored_dtypes(self) -> list[np.dtype]:
+        """Return the type of each field that is a column of its own."""
+        statistics = [self.layout.dtype] * self.layout.statistic_count
+        return [self._main_dtype] * (len(self._fields) - len(statistics)) + statistics
+
+    def _table(self, group: RowGroup, schema: Any, dtypes: list[np.dtype]) -> Any:
+        names = schema.names[: len(schema) - len(self._fields)]
+        kept = pa.concat_tables(group.kept).select(names).columns if names else []
         results = [
-            pa.array(column == 1, mask=np.isnan(column)) if field.is_flag else pa.array(column)
-            for field, column in zip(self.layout.fields, group.columns(), strict=True)
+            pa.array(column == 1, mask=np.isnan(column))
+            if field.is_flag
+            else _as_arrow(column.astype(dtype, copy=False))
+            for field, column, dtype in zip(self._fields, group.columns(), dtypes, strict=True)
         ]
         return pa.Table.from_arrays([*kept, *results], schema=schema)
 
@@ -151,6 +189,12 @@ class _WatchedStream(io.RawIOBase):
             self._unreported = 0
             self.on_progress()
         return self._out.write(data)
+
+
+def _as_arrow(numbers: Array) -> Any:
+    """Return contiguous numbers as an Arrow array. `pa.array` would import pandas for it."""
+    kind = pa.from_numpy_dtype(numbers.dtype)
+    return pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])
 
 
 def _as_bytes(table: Any) -> Array:

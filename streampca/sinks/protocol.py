@@ -20,6 +20,8 @@ from streampca.sinks.pieces import Piece
 Results = Iterable[tuple[Array, Any]]
 # The size of a piece, a chunk or a row group: one request's worth, and little to hold in memory.
 CHUNK_BYTES = 16 << 20
+# Under this name an output records the `model_id` of the model that made it.
+MODEL_KEY = "streampca_model"
 # What a layout knows only on the client. Each may be far larger than a piece.
 _NOT_FOR_WORKERS = ("model", "features", "labels", "feature_labels")
 
@@ -34,16 +36,22 @@ class Layout:
 
     fields: Sequence[Field]  # the scores or the rebuilt features, and then any statistics
     dtype: np.dtype  # of the blocks of results
+    statistic_count: int = 0  # how many of the fields are statistics
+    # The type in which a table stores the other fields, if its statistics need a wider `dtype`.
+    # The blocks are rounded to it already.
+    main_dtype: np.dtype | None = None
+    vector: str | None = None  # the name of one list column for the fields that are no statistics
     keep: Any  # the Arrow schema of the kept columns, or None
     rows: int | None
     verbatim: bool  # whether text that a spreadsheet would run is left as it is
     memory_limit: int
     scratch_folder: str | None  # for temporary files; None stands for the system's
 
+    model_id: str
     model: FittedModel
     features: Schema | None  # what the fields are, if they are rebuilt features
     labels: RowLabels  # of the input's rows
-    feature_labels: Any  # what the input knows about its features, as Source has it
+    feature_labels: RowLabels  # of the input's stored columns
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_FOR_WORKERS}
@@ -52,6 +60,16 @@ class Layout:
     def names(self) -> list[str]:
         """The names of the fields."""
         return [field.name for field in self.fields]
+
+    @property
+    def main_fields(self) -> Sequence[Field]:
+        """The scores or the rebuilt features, without the statistics."""
+        return self.fields[: len(self.fields) - self.statistic_count]
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the results in the output, where a vector is one column."""
+        return [self.vector, *self.names[len(self.main_fields) :]] if self.vector else self.names
 
     @property
     def row_bytes(self) -> int:
@@ -65,7 +83,8 @@ class Sink(ABC):
     Staging, resuming, the checks on the target and publishing are done for it.
     """
 
-    keeps_columns: ClassVar[bool] = False
+    keeps_columns: ClassVar[bool] = False  # whether it is a table, with a type for each column
+    holds_vectors: ClassVar[bool] = False  # whether a column can hold a list in each row
 
     # Whether pieces may become files of the output as they are. They are then flushed to disk.
     pieces_are_final = False

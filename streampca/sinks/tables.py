@@ -23,7 +23,9 @@ class TableSink(Sink):
         self.kept = list(layout.keep or ())
         self.partitioned = any(part.folder for part in parts)
         self.pieces_are_final = self.partitioned
-        names = set(layout.names)
+        if layout.columns.count(layout.vector or "") > 1:
+            raise OutputError(f'The vector cannot be named "{layout.vector}": a statistic is.')
+        names = set(layout.columns)
         for column in self.kept:
             if column.name in names:
                 raise OutputError(f'"{column.name}" cannot be kept: a result has that name too.')

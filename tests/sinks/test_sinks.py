@@ -35,10 +35,11 @@ LAYOUT = Layout(
     verbatim=False,
     memory_limit=1 << 30,
     scratch_folder=None,
+    model_id=MODEL.model_.model_id,
     model=MODEL.model_,
     features=None,
     labels=NO_LABELS,
-    feature_labels=None,
+    feature_labels=NO_LABELS,
 )
 
 

@@ -1,0 +1,108 @@
+"""Scores as one list column, in a chosen float type, and with the id of their model."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+import streampca
+from streampca import PCA, StreamPCAError
+from tests.reference import centred, correlated
+
+X = correlated(300, 8).astype(np.float32)
+IDS = [f"{row:05}" for row in range(len(X))]
+MODEL = PCA(4).fit(X)
+SCORES = centred(X) @ MODEL.components_.T
+
+
+def save_docs(values=X, **options):
+    vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    table = pa.table({"doc_id": IDS, "day": np.arange(len(X)) // 100, "embedding": vectors})
+    pq.write_to_dataset(table, "docs", **options)
+    return streampca.open("docs", columns="embedding", keep="doc_id")
+
+
+def matrix(column):
+    return np.array(column.to_pylist())
+
+
+@pytest.mark.parametrize("partitions", [None, ["day"]])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_scores_become_one_list_column(dtype, partitions):
+    docs = save_docs(partition_cols=partitions)
+    MODEL.write_scores(docs, "s.parquet", vector="embedding", dtype=dtype)
+    table = pq.read_table("s.parquet")
+    assert table["embedding"].type == pa.list_(pa.from_numpy_dtype(dtype), 4)
+    assert table["doc_id"].to_pylist() == IDS
+    error = np.abs(matrix(table["embedding"]) - SCORES).max() / np.abs(SCORES).max()
+    assert error < 4 * np.finfo(dtype).eps
+    for file in Path("s.parquet").rglob("*.parquet") if partitions else ["s.parquet"]:
+        assert pq.read_metadata(file).metadata[b"streampca_model"].decode() == MODEL.model_.model_id
+
+
+READERS = {
+    "npy": np.load,
+    "zarr": lambda path: zarr.open_array(path)[:],
+    "parquet": lambda path: pd.read_parquet(path).to_numpy(),
+    "csv": lambda path: pd.read_csv(path, dtype=np.float32).to_numpy().astype(np.float16),
+}
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_every_format_takes_a_dtype_and_refuses_an_overflow(suffix):
+    path = f"s.{suffix}"
+    MODEL.write_scores(X, path, dtype=np.float16)
+    far = X.copy()
+    far[217] *= 1e6
+    with pytest.raises(StreamPCAError, match="row 217: .* would overflow float16"):
+        MODEL.write_scores(far, path, dtype="float16", overwrite=True)
+    assert os.listdir() == [path]
+    expected = MODEL.transform(X).astype(np.float16)
+    np.testing.assert_array_equal(READERS[suffix](path), expected, strict=True)
+
+
+@pytest.mark.parametrize("vector", [None, "scores"])
+def test_statistics_keep_their_range(vector):
+    far = X.copy()
+    far[5] *= 1000
+    MODEL.write_scores(far, "s.parquet", vector=vector, dtype="float16", outliers=True)
+    table = pq.read_table("s.parquet")
+    assert table.column_names[-3:] == ["t2", "q", "outlier"]
+    assert "halffloat" in str(table.schema.types[0])
+    assert table["t2"][5].as_py() > 65504
+    np.testing.assert_allclose(table["t2"], MODEL.outlier_scores(far).t2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "said"),
+    [
+        ("s.csv", {"vector": "v"}, "vector .* does not apply"),
+        ("s.npy", {"vector": "v"}, "vector .* does not apply"),
+        ("s.parquet", {"vector": ""}, "takes a column's name"),
+        ("s.parquet", {"vector": "doc_id"}, "cannot be kept"),
+        ("s.parquet", {"vector": "t2", "outliers": True}, "a statistic"),
+        ("s.parquet", {"dtype": "int8"}, "float16, float32 or float64"),
+        ("s.npy", {"dtype": "float16", "outliers": True}, "lacks the range"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(path, options, said):
+    data = X if path == "s.npy" else save_docs()
+    with pytest.raises(StreamPCAError, match=said):
+        MODEL.write_scores(data, path, **options)
+    assert not Path(path).exists()
+
+
+def test_a_filter_that_leaves_no_rows_writes_nothing():
+    nothing = streampca.open(X, where=np.zeros(len(X), bool))
+    with pytest.raises(StreamPCAError, match="leaves no rows"):
+        MODEL.write_scores(nothing, "s.parquet")
+    with pytest.raises(StreamPCAError, match="leaves no rows"):
+        MODEL.transform(nothing)
+    assert os.listdir() == []
