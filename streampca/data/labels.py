@@ -47,6 +47,11 @@ class RowLabels:
     """
 
     @property
+    def dims(self) -> Sequence[str]:
+        """The named dimensions that the rows lie along, if they are those of a labelled array."""
+        return ()
+
+    @property
     def fields(self) -> Sequence[str]:
         """The names that `where`, `weights` and `keep` can use."""
         return ()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,7 @@ class Coordinate:
     dims: tuple[str, ...]
     values: Array
     units: str | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # JSON values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +43,11 @@ class Grid:
     dims: Mapping[str, int]  # in the order of flattening, with their lengths
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     row_dims: tuple[str, ...] = ()  # the dimensions that were taken as rows, if they have names
+    # These three describe results on the grid. New data is never matched by them.
+    name: str | None = None  # of the variable
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # of the variable, as JSON values
+    # Coordinates with one value, such as a pressure level or the grid mapping.
+    scalars: Mapping[str, Coordinate] = field(default_factory=dict)
 
     def at_each_cell(self, name: str) -> Array:
         """Return a coordinate's value at each feature."""
@@ -56,6 +64,27 @@ class Grid:
             f"{dim}={self.coords[dim].values[index] if dim in self.coords else index}"
             for dim, index in zip(self.dims, indices, strict=True)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """The layout of several variables side by side, each on a grid of its own."""
+
+    members: Mapping[str, Schema]
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        """The features that each variable takes up."""
+        edges = accumulate((member.width for member in self.members.values()), initial=0)
+        return {
+            name: slice(*span) for name, span in zip(self.members, pairwise(edges), strict=True)
+        }
+
+    def place(self, feature: int) -> str:
+        """Say where a feature lies, such as "sst, lat=10, lon=20"."""
+        name, columns = next(item for item in self.columns.items() if feature < item[1].stop)
+        member = self.members[name]
+        return name if member.width == 1 else f"{name}, {member.label(feature - columns.start)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +117,7 @@ class Schema:
 
     width: int
     names: tuple[str, ...] | None = None
-    layout: Plain | Table | Grid = Plain()
+    layout: Plain | Table | Grid | Variables = Plain()
     quantity: Quantity = Quantity()
     weights: Array | None = None  # a multiplier for each feature
     subset: Subset | None = None
@@ -108,6 +137,24 @@ class Schema:
         return self.layout if isinstance(self.layout, Grid) else None
 
     @property
+    def variables(self) -> Mapping[str, Schema] | None:
+        """The variables that lie side by side, if the features are those of several."""
+        return self.layout.members if isinstance(self.layout, Variables) else None
+
+    @property
+    def is_gridded(self) -> bool:
+        """Whether the features are all or some of the cells of a grid, or of several."""
+        return isinstance(self.stored.layout, Grid | Variables)
+
+    @property
+    def row_dims(self) -> tuple[str, ...]:
+        """The dimensions that were taken as rows, if they have names."""
+        schema = self.raw.stored
+        if schema.variables:
+            return next(iter(schema.variables.values())).row_dims
+        return schema.grid.row_dims if schema.grid else ()
+
+    @property
     def raw(self) -> Schema:
         """The features as they were before any preprocess function."""
         return self.preprocessed.raw if self.preprocessed else self
@@ -121,13 +168,37 @@ class Schema:
         """Name a feature for a message."""
         if self.names:
             return f'"{self.names[feature]}"'
-        return f"{feature} ({self.grid.place(feature)})" if self.grid else str(feature)
+        if isinstance(self.layout, Grid | Variables):
+            return f"{feature} ({self.layout.place(feature)})"
+        return str(feature)
 
     def label(self, feature: int) -> str:
         """Name a feature for a table or a picture."""
         if self.names:
             return self.names[feature]
+        if isinstance(self.layout, Variables):
+            return self.layout.place(feature)
         return self.grid.place(feature) if self.grid and self.grid.coords else f"x{feature}"
+
+    def shared_with(self, others: Sequence[Schema]) -> Schema:
+        """Return the schema without the scalar coordinates that differ in other rows of it."""
+        if self.variables:
+            members = {
+                name: member.shared_with(
+                    [(each.variables or {}).get(name, each) for each in others]
+                )
+                for name, member in self.variables.items()
+            }
+            return replace(self, layout=Variables(members))
+        if not (self.grid and self.grid.scalars):
+            return self
+        theirs = [each.grid.scalars for each in others if each.grid]
+        shared = {
+            name: scalar
+            for name, scalar in self.grid.scalars.items()
+            if all(np.array_equal(each.get(name, scalar).values, scalar.values) for each in theirs)
+        }
+        return replace(self, layout=replace(self.grid, scalars=shared))
 
     def take(self, positions: Array) -> Schema:
         """Return the schema of some of the features, in the order given."""

@@ -9,6 +9,7 @@ from streampca.sinks.protocol import Sink
 # A sink that is given by name is imported when it is first used.
 SINKS: dict[str, type[Sink] | str] = {
     ".zarr": "streampca.sinks.zarr:ZarrSink",
+    ".nc": "streampca.sinks.netcdf:NetcdfSink",
     ".npy": "streampca.sinks.npy:NpySink",
     ".parquet": "streampca.sinks.parquet:ParquetSink",
     ".csv": "streampca.sinks.csv:CsvSink",

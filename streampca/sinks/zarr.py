@@ -9,7 +9,9 @@ from typing import IO, Any
 import numpy as np
 from google_crc32c import extend
 
-from streampca.data.source import Part
+from streampca.data.schema import Schema
+from streampca.data.source import Part, Source
+from streampca.fs.failures import extra
 from streampca.fs.outputs.ownership import SIGNATURE, ZARR_MARKER
 from streampca.fs.outputs.publishing import Result
 from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
@@ -33,10 +35,20 @@ class ZarrSink(Sink):
             self._part_rows = None
         self.pieces_are_final = self._part_rows is not None
 
+    @classmethod
+    def for_source(cls, source: Source, features: Schema | None) -> type[Sink]:
+        """Return the sink of a dataset if the rows or the rebuilt features have dimensions."""
+        has_grid = features is not None and features.is_gridded and features.row_dims
+        if not (source.labels.dims or has_grid):
+            return cls
+        with extra("grids", "Writing a dataset"):
+            from streampca.sinks.datasets.zarr import ZarrDatasetSink
+        return ZarrDatasetSink
+
     def write_piece(self, out: IO[bytes], part: Part, results: Results) -> int:
         blocks = (values.tobytes() for values, _ in results)
         if self._part_rows:
-            self._write_chunk(out, self._part_rows, blocks)
+            self._write_chunk(out, self._part_rows * len(self.layout.fields), blocks)
         else:
             for block in blocks:
                 out.write(block)
@@ -50,9 +62,10 @@ class ZarrSink(Sink):
                 result.adopt(f"c/{piece.number}/0", piece.content, piece.size)
         else:
             chunk_rows = max(min(CHUNK_BYTES // self.layout.row_bytes, rows), 1)
+            chunk_cells = chunk_rows * len(self.layout.fields)
             for number, blocks in groupby(self._recut(pieces, chunk_rows), key=itemgetter(0)):
                 with result.create(f"c/{number}/0") as out:
-                    self._write_chunk(out, chunk_rows, (block for _, block in blocks))
+                    self._write_chunk(out, chunk_cells, (block for _, block in blocks))
         with result.create(ZARR_MARKER) as out:
             out.write(json.dumps(self._metadata(rows, chunk_rows), indent=2).encode())
         return 0
@@ -63,17 +76,17 @@ class ZarrSink(Sink):
         is_even = _even_rows(piece.rows for piece in pieces) == chunk_rows
         return is_even and all(piece.size == size for piece in pieces)
 
-    def _write_chunk(self, out: IO[bytes], rows: int, blocks: Iterable[bytes]) -> None:
-        """Write the blocks, then NaN up to `rows` rows, then the checksum."""
-        checksum, left = 0, rows * self.layout.row_bytes
+    def _write_chunk(self, out: IO[bytes], cells: int, blocks: Iterable[bytes]) -> None:
+        """Write the blocks, then NaN up to so many cells, then the checksum."""
+        dtype = self.layout.dtype
+        checksum, left = 0, cells * dtype.itemsize
         for block in blocks:
             checksum = extend(checksum, block)
             left -= len(block)
             out.write(block)
-        dtype = self.layout.dtype
         for start in range(0, left, COPY_BYTES):
-            cells = min(COPY_BYTES, left - start) // dtype.itemsize
-            padding = np.full(cells, np.nan, dtype).tobytes()
+            length = min(COPY_BYTES, left - start) // dtype.itemsize
+            padding = np.full(length, np.nan, dtype).tobytes()
             checksum = extend(checksum, padding)
             out.write(padding)
         out.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from streampca.core.tiles import Array
 from streampca.data.schema import (
     Coordinate,
@@ -14,8 +16,18 @@ from streampca.data.schema import (
     Schema,
     Subset,
     Table,
+    Variables,
 )
 from streampca.store.archive import Arrays
+
+# What files of earlier versions mean by leaving these out.
+_NEW_IN_VERSION_3: Mapping[str, Any] = {
+    "coord_attrs": {},
+    "scalars": [],
+    "name": None,
+    "attrs": {},
+    "variables": [],
+}
 
 
 def encode_schema(schema: Schema, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
@@ -31,6 +43,14 @@ def encode_schema(schema: Schema, prefix: str = "") -> tuple[dict[str, Any], dic
         "dims": [(name, int(length)) for name, length in grid.dims.items()],
         "row_dims": grid.row_dims,
         "coords": [(name, each.dims, each.units) for name, each in grid.coords.items()],
+        "coord_attrs": {name: dict(each.attrs) for name, each in grid.coords.items()},
+        "scalars": [
+            (name, each.values.item(), each.units, dict(each.attrs))
+            for name, each in grid.scalars.items()
+        ],
+        "name": grid.name,
+        "attrs": dict(grid.attrs),
+        "variables": [],
         "totals_width": schema.totals_width,
         "weighted": schema.weights is not None,
         "stored": None,
@@ -41,6 +61,10 @@ def encode_schema(schema: Schema, prefix: str = "") -> tuple[dict[str, Any], dic
         f"{prefix}coord_{index}": coordinate.values
         for index, coordinate in enumerate(grid.coords.values())
     }
+    for index, (name, member) in enumerate((schema.variables or {}).items()):
+        member_header, inner = encode_schema(member, f"{prefix}variable_{index}_")
+        header["variables"].append((name, member_header))
+        arrays |= inner
     if schema.weights is not None:
         arrays[f"{prefix}feature_weights"] = schema.weights.astype("float64", copy=False)
     if schema.subset:
@@ -60,6 +84,8 @@ def decode_schema(
     """Undo `encode_schema`, for any format version."""
     if version == 1:
         header = _from_version_1(header, weighted=f"{prefix}feature_weights" in arrays)
+    if version < 3:
+        header = {**header, **_NEW_IN_VERSION_3}
     width, names = header["width"], header["names"]
     if not isinstance(width, int) or width < 1:
         raise ValueError(f"it has {width!r} features")
@@ -81,7 +107,7 @@ def decode_schema(
     return Schema(
         width=width,
         names=None if names is None else tuple(names),
-        layout=_decode_layout(header, arrays, prefix),
+        layout=_decode_layout(header, arrays, version, prefix),
         quantity=Quantity(name=header["variable"], units=header["units"]),
         weights=weights,
         totals_width=header["totals_width"],
@@ -104,7 +130,17 @@ def _from_version_1(header: Mapping[str, Any], weighted: bool) -> dict[str, Any]
     }
 
 
-def _decode_layout(header: Mapping[str, Any], arrays: Arrays, prefix: str) -> Plain | Table | Grid:
+def _decode_layout(
+    header: Mapping[str, Any], arrays: Arrays, version: int, prefix: str
+) -> Plain | Table | Grid | Variables:
+    if header["variables"]:
+        members = {
+            str(name): decode_schema(member, arrays, version, f"{prefix}variable_{index}_")
+            for index, (name, member) in enumerate(header["variables"])
+        }
+        if sum(member.width for member in members.values()) != header["width"]:
+            raise ValueError(f"its variables do not have {header['width']:,} cells")
+        return Variables(members)
     if header["table"]:
         others = header["others"]
         return Table(other_columns=None if others is None else tuple(others))
@@ -116,5 +152,17 @@ def _decode_layout(header: Mapping[str, Any], arrays: Arrays, prefix: str) -> Pl
     coords = {}
     for index, (name, dims, units) in enumerate(header["coords"]):
         values = arrays.read(f"{prefix}coord_{index}", tuple(lengths[dim] for dim in dims))
-        coords[name] = Coordinate(dims=tuple(dims), values=values, units=units)
-    return Grid(dims=lengths, coords=coords, row_dims=tuple(header["row_dims"]))
+        attrs = dict(header["coord_attrs"].get(name, {}))
+        coords[name] = Coordinate(dims=tuple(dims), values=values, units=units, attrs=attrs)
+    scalars = {
+        name: Coordinate(dims=(), values=np.reshape(value, ()), units=units, attrs=dict(attrs))
+        for name, value, units, attrs in header["scalars"]
+    }
+    return Grid(
+        dims=lengths,
+        coords=coords,
+        row_dims=tuple(header["row_dims"]),
+        name=header["name"],
+        attrs=dict(header["attrs"]),
+        scalars=scalars,
+    )

@@ -96,6 +96,10 @@ def _feature_weights(schema: Schema, given: Any, name: str) -> Array:
     """Return the weights in the order of the features, however they were given."""
     grid = schema.stored.grid or Grid(dims={})
     chosen: Array | slice = schema.subset.positions if schema.subset else slice(None)
+    is_labelled = isinstance(given, str) or hasattr(given, "dims") or hasattr(given, "keys")
+    if schema.stored.variables and is_labelled:
+        members = schema.stored.variables.items()
+        return np.concatenate([_of_variable(*member, given, name) for member in members])[chosen]
     if isinstance(given, str):
         return _cos_latitude(grid, given, name)[chosen]
     if hasattr(given, "dims") and grid.dims:
@@ -107,6 +111,18 @@ def _feature_weights(schema: Schema, given: Any, name: str) -> Array:
         with suppress(ValueError):
             return np.broadcast_to(weights, tuple(grid.dims.values())).ravel()[chosen]
     return weights
+
+
+def _of_variable(variable: str, schema: Schema, given: Any, name: str) -> Array:
+    """Return the weights of one of several variables. A Dataset or a dict has them by its name."""
+    if hasattr(given, "keys"):
+        if variable not in given:
+            raise InputError(f'feature_weights has nothing for the variable "{variable}".')
+        given = given[variable]
+    weights = _feature_weights(schema, given, f"{name}, {variable}")
+    if weights.shape not in ((), (schema.width,)):
+        raise InputError(f'feature_weights is not on the grid of the variable "{variable}".')
+    return np.broadcast_to(weights, schema.width)
 
 
 def _cos_latitude(grid: Grid, given: str, name: str) -> Array:

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray
 
 from streampca.core.tiles import Array
-from streampca.data.labels import NO_LABELS, RowLabels
 from streampca.data.schema import Coordinate, Grid, Quantity, Schema
 from streampca.data.source import Source
 from streampca.formats.arrays.axes import Axes
-
-COMPONENT = "component"
+from streampca.formats.arrays.groups.cf import Attributes, grid_mappings, real_name
+from streampca.formats.arrays.groups.row_dims import COMPONENT
+from streampca.formats.arrays.labelled.attributes import (
+    horizontal_dims,
+    is_grid_mapping,
+    plain_attributes,
+    variable_attributes,
+)
+from streampca.formats.arrays.labelled.frames import Frame
+from streampca.formats.arrays.labelled.results import feature_variables, laid_out, on_stored_grid
+from streampca.formats.arrays.labelled.rows import RowCoordinates
 
 
 def with_labels(
@@ -25,77 +33,82 @@ def with_labels(
     dims: Sequence[Any],
     coords: Mapping[Any, Any],
     quantity: Quantity,
+    name: object,
+    attrs: Attributes,
 ) -> Source:
-    """Return the source with its grid, its row labels, and a note on which is which."""
+    """Return the source with its grid, its row labels, and a note on which is which.
+
+    `coords` are xarray Variables. `name` and `attrs` are those of the variable.
+    """
     row_sizes = {dims[axis]: axes.shape[axis] for axis in axes.row_axes}
     feature_sizes = {dims[axis]: axes.shape[axis] for axis in axes.feature_axes}
+    feature_sizes.pop(None, None)  # the axis that makes a lone feature a column
+    scalars = {
+        key: each for key, each in coords.items() if not (each.dims or is_grid_mapping(each))
+    }
+    of_rows = _along(coords, row_sizes) | scalars
+    of_features = {key: each for key, each in scalars.items() if _holds_for_a_model(each)}
+    if mapping := _grid_mapping(coords, attrs):
+        horizontal = horizontal_dims(dims, coords) or set(dims[-2:])
+        for sizes, found in ((row_sizes, of_rows), (feature_sizes, of_features)):
+            found.update(mapping if horizontal & sizes.keys() else {})
     grid = Grid(
         dims={str(dim): size for dim, size in feature_sizes.items()},
         coords={str(key): _coordinate(each) for key, each in _along(coords, feature_sizes).items()},
         row_dims=tuple(map(str, row_sizes)),
-    )
-    rows = xarray.DataArray(
-        np.broadcast_to(0, tuple(row_sizes.values())), _along(coords, row_sizes), tuple(row_sizes)
-    )
-    note = (
-        f"Rows are along {' × '.join(grid.row_dims)}, and features along {' × '.join(grid.dims)}. "
-        "sample_dims (--sample-dims) chooses others."
+        name=real_name(name),
+        attrs=variable_attributes(attrs),
+        scalars={str(key): _coordinate(each) for key, each in of_features.items()},
     )
     return replace(
         source,
         schema=Schema(width=axes.width, names=_feature_names(grid), layout=grid, quantity=quantity),
-        labels=RowCoordinates(rows),
-        notes=(*source.notes, note),
+        labels=RowCoordinates(Frame(sizes=row_sizes, coords=of_rows)),
+        notes=(*source.notes, note_on_rows(grid.row_dims, f"along {' × '.join(grid.dims)}")),
+    )
+
+
+def note_on_rows(row_dims: Sequence[str], features: str) -> str:
+    """Tell the user which dimensions were taken as rows."""
+    return (
+        f"Rows are along {' × '.join(row_dims)}, and features {features}. "
+        "sample_dims (--sample-dims) chooses others."
     )
 
 
 def as_maps(values: Array, schema: Schema, names: Sequence[str]) -> Any:
-    """Lay out one row of `values` for each name on the features' grid, as a DataArray."""
-    rows = xarray.DataArray(np.zeros(len(names)), {COMPONENT: list(names)})
-    return RowCoordinates(rows).attach(values, schema.names or (), schema)
+    """Lay out one row of `values` for each name on the features' grid.
 
-
-@dataclass(frozen=True)
-class RowCoordinates(RowLabels):
-    """The coordinates along the row dimensions of a labelled array."""
-
-    rows: Any  # a DataArray with the row dimensions and their coordinates
-
-    def attach(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
-        """Return a DataArray of scores, of one statistic, or of features if `schema` is given."""
-        sizes: Mapping[str, int] = {}
-        coords: Mapping[str, Any] = {}
-        if schema is not None and schema.grid:
-            sizes = schema.grid.dims
-            coords = {name: (each.dims, each.values) for name, each in schema.grid.coords.items()}
-        elif values.ndim == 2:
-            dim = COMPONENT if schema is None else "feature"
-            sizes = {dim: values.shape[1]}
-            coords = {dim: list(names)} if len(names) else {}
-        shaped = values.reshape((*self.rows.shape, *sizes.values()))
-        labelled = xarray.DataArray(
-            shaped, {**self.rows.coords, **coords}, (*self.rows.dims, *sizes)
-        )
-        labelled.name = None if sizes else names[0]
-        return labelled
-
-    def followed_by(self, others: Sequence[RowLabels]) -> RowLabels:
-        """Join the labels of several files along the first row dimension, if they fit together."""
-        rows = [each.rows for each in (self, *others) if isinstance(each, RowCoordinates)]
-        if len(rows) <= len(others) or len({(each.dims, each.shape[1:]) for each in rows}) > 1:
-            return NO_LABELS
-        try:
-            joined = xarray.concat(
-                rows, rows[0].dims[0], coords="different", compat="equals", join="exact"
-            )
-        except ValueError:
-            return NO_LABELS
-        return RowCoordinates(joined)
+    That gives a DataArray, or a Dataset for several variables. Cells that are no features are NaN.
+    """
+    rows = Frame(
+        sizes={COMPONENT: len(names)}, coords={COMPONENT: xarray.Variable(COMPONENT, list(names))}
+    )
+    # A map of weights is not in the units of its variable.
+    variables = [
+        replace(variable, attrs={}, name=variable.name if schema.stored.variables else None)
+        for variable in feature_variables(schema.stored if schema.is_gridded else schema, rows)
+    ]
+    return laid_out(on_stored_grid(np.array(values), schema), rows, variables)
 
 
 def _along(coords: Mapping[Any, Any], dims: Mapping[Any, int]) -> dict[Any, Any]:
     """Return the coordinates that vary along these dimensions and no others."""
     return {key: each for key, each in coords.items() if each.dims and set(each.dims) <= set(dims)}
+
+
+def _grid_mapping(coords: Mapping[Any, Any], attrs: Attributes) -> dict[Any, Any]:
+    """Return the variable's grid mapping by its name, if it has one. Only its attributes count."""
+    mappings = [key for key, each in coords.items() if is_grid_mapping(each)]
+    declared = [key for key in grid_mappings(attrs) if key in mappings]
+    return {key: xarray.Variable((), 0, coords[key].attrs) for key in (declared or mappings)[:1]}
+
+
+def _holds_for_a_model(scalar: Any) -> bool:
+    """Tell a level or a name from the date of these rows, which other rows will not share."""
+    is_date = " since " in str(scalar.attrs.get("units"))
+    is_number = scalar.dtype.kind in "biuf" and np.isfinite(scalar.values)
+    return not is_date and bool(is_number or isinstance(scalar.values.item(), str))
 
 
 def _coordinate(variable: Any) -> Coordinate:
@@ -106,12 +119,15 @@ def _coordinate(variable: Any) -> Coordinate:
         dims=tuple(map(str, variable.dims)),
         values=values.astype(str) if values.dtype.kind in "OT" else values,
         units=None if units is None else str(units),
+        attrs=plain_attributes(variable.attrs),
     )
 
 
 def _feature_names(grid: Grid) -> tuple[str, ...] | None:
     """Return the labels of a single dimension of features, if they are text."""
-    dim, *others = grid.dims
-    if others or dim not in grid.coords or grid.coords[dim].values.dtype.kind != "U":
+    if len(grid.dims) != 1:
+        return None
+    (dim,) = grid.dims
+    if dim not in grid.coords or grid.coords[dim].values.dtype.kind != "U":
         return None
     return tuple(grid.coords[dim].values.tolist())

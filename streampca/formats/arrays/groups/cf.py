@@ -14,7 +14,7 @@ from streampca.errors import InputError
 Attributes = Mapping[str, Any]
 MARKER_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "_nodata", "nodatavals", "NoData")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
-_CODING_ATTRIBUTES = frozenset(
+CODING_ATTRIBUTES = frozenset(
     (*MARKER_ATTRIBUTES, *RANGE_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
 )
 # What the NetCDF library writes where nothing else was, by NumPy's name for the type. Bytes
@@ -54,7 +54,7 @@ def coding_of(
 ) -> Coding:
     """Return the coding that attributes declare. `fills` are markers that the format implies."""
     # One look at the names, since h5py is slow to miss.
-    attributes = {key: attributes[key] for key in _CODING_ATTRIBUTES.intersection(attributes)}
+    attributes = {key: attributes[key] for key in CODING_ATTRIBUTES.intersection(attributes)}
     declared = [marker for key in MARKER_ATTRIBUTES for marker in numbers_in(attributes, key)]
     markers = (np.asarray(marker).item() for marker in (*declared, *fills))
     scale = _packing(attributes, "scale_factor", subject)
@@ -124,12 +124,22 @@ def numbers_in(attributes: Attributes, key: str) -> Array:
 
 def quantity_of(name: object, attributes: Attributes) -> Quantity:
     """Return what a variable measures. `name` is None if the user chose the variable."""
-    named = name is not None and not _MADE_UP_NAME.fullmatch(str(name))
     units = text_of(attributes.get("units") or "").strip()
     for usual, spellings in _UNIT_SPELLINGS.items():
         if re.fullmatch(spellings, units, re.IGNORECASE):
             units = usual
-    return Quantity(name=str(name) if named else None, units=units or None)
+    return Quantity(name=real_name(name), units=units or None)
+
+
+def real_name(name: object) -> str | None:
+    """Return a variable's name, unless it has none or a library has made it up."""
+    return None if not name or _MADE_UP_NAME.fullmatch(str(name)) else str(name)
+
+
+def grid_mappings(attributes: Attributes) -> list[str]:
+    """Return the names in `grid_mapping`, which is one name or like "osgb: x y wgs84: lat lon"."""
+    declared = text_of(attributes.get("grid_mapping", ""))
+    return re.findall(r"(\S+):", declared) or declared.split()
 
 
 def _packing(attributes: Attributes, key: str, subject: object) -> Any:

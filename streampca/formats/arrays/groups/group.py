@@ -12,11 +12,14 @@ from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.errors import InputError, listed
-from streampca.formats.arrays.groups.cf import Attributes, text_of
+from streampca.formats.arrays.groups.cf import Attributes, grid_mappings, text_of
 from streampca.formats.arrays.stored import StoredArray
+from streampca.fs.outputs import SIGNATURE
 
 # The names of variables that give the edges of cells, and are no data.
 BOUNDS = re.compile(r"(^|[/_])(bounds|bnds)($|_)")
+# The variable of a dataset that streampca wrote, which is meant where no `key` is given.
+SCORES = "scores"
 
 
 class Group(ABC):
@@ -77,6 +80,7 @@ class Group(ABC):
         names = [*(self.dimensions(array) or ()), "time"]
         for holder in (array, parent):
             names += text_of(holder.attrs.get("coordinates", "")).split()
+        names += grid_mappings(array.attrs)
         found = {name: parent.get(name) for name in names if name != self.variable_name(array)}
         return {name: member for name, member in found.items() if is_array(member)}
 
@@ -86,6 +90,8 @@ class Group(ABC):
             reading.refuse(self.name, "a single array", "key")
             return self.node, self.name
         key = (reading.key or "").strip("/")
+        if not key and is_ours(self.node.attrs) and SCORES in self.node:
+            key = SCORES
         array = self.node.get(key) if key else None
         if not is_array(array):
             arrays = self.arrays()
@@ -97,6 +103,11 @@ class Group(ABC):
 def is_array(node: Any) -> bool:
     """Tell an array from a group, and from None."""
     return hasattr(node, "shape")
+
+
+def is_ours(attributes: Attributes) -> bool:
+    """Tell whether streampca wrote the array or the dataset that has these attributes."""
+    return text_of(attributes.get("written_by")) == SIGNATURE["written_by"]
 
 
 def choose_key(candidates: Sequence[str], subject: object, reading: ReadOptions) -> str:

@@ -11,10 +11,9 @@ from streampca.errors import listed
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.groups import anndata
 from streampca.formats.arrays.groups.cf import quantity_of
-from streampca.formats.arrays.groups.group import Group
+from streampca.formats.arrays.groups.group import Group, is_ours
 from streampca.formats.arrays.groups.row_dims import choose_rows
 from streampca.fs.failures import explain_read_errors, extra
-from streampca.fs.outputs import SIGNATURE
 
 
 def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> Source:
@@ -52,6 +51,6 @@ def _open_unlabelled(
         note = f"A stored {listed(coding.markers)} is a gap, unless --na-values says otherwise."
         source = replace(source, notes=(note,))
     schema = replace(source.schema, quantity=quantity_of(None, array.attrs))
-    if str(array.attrs.get("written_by")) == SIGNATURE["written_by"]:
+    if is_ours(array.attrs):
         schema = replace(schema, names=tuple(array.attrs["columns"]))
     return replace(source, schema=schema)

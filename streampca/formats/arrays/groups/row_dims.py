@@ -9,6 +9,7 @@ from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.formats.arrays.axes import find_axes
 
+COMPONENT = "component"  # the dimension of scores and of maps
 _TIME_NAMES = ("time", "times", "valid_time", "xtime")
 # A lone date of such a name is when the values hold, and not when they were made or forecast.
 _DATE_NAMES = re.compile(r"t|dates?|datetime|timestamp|day|month|year|time_?\w*", re.IGNORECASE)
@@ -52,6 +53,8 @@ def choose_rows(
             return along(others)
         if scalar_time or len(dims) > 1:
             return one_row(scalar_time or "sample")
+    if expected and not grid and COMPONENT in dims and len(dims) > 1:  # scores, to be turned back
+        return along([dim for dim in dims if dim != COMPONENT])
     if reading.sample_dims and None not in find_axes(reading.sample_dims, len(dims), dims):
         return RowChoice(reading=reading)
     time = _time_dimension(dims, coords)

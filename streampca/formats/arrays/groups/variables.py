@@ -43,7 +43,15 @@ def open_variable(
     source = stored.source(axes, reading, provenance=provenance, coding=group.coding(array, name))
     is_found_by_name = reading.key is None and group.parent(array) is not None
     quantity = quantity_of(group.variable_name(array) if is_found_by_name else None, array.attrs)
-    return with_labels(source, axes, dims=dims, coords=coords, quantity=quantity)
+    return with_labels(
+        source,
+        axes,
+        dims=dims,
+        coords=coords,
+        quantity=quantity,
+        name=group.variable_name(array),
+        attrs=group.label_attributes(array),
+    )
 
 
 def _lies_on(group: Group, coordinate: Any, sizes: Mapping[str, int]) -> bool:

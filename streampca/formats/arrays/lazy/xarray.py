@@ -55,7 +55,12 @@ def open_xarray(data: Any, reading: ReadOptions, expected: Schema | None) -> Sou
         unwatched = (*source.provenance.unwatched, Location.of(path))
         source = replace(source, provenance=replace(source.provenance, unwatched=unwatched))
     quantity = cf.quantity_of(name, data.attrs)
-    return with_labels(source, axes, dims=dims, coords=coords, quantity=quantity)
+    attrs = data.attrs | {
+        key: data.encoding[key] for key in data.encoding.keys() & {"grid_mapping"}
+    }
+    return with_labels(
+        source, axes, dims=dims, coords=coords, quantity=quantity, name=data.name, attrs=attrs
+    )
 
 
 def _choose_variable(data: Any, reading: ReadOptions) -> tuple[Any, object]:

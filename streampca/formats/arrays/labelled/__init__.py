@@ -1,0 +1,1 @@
+"""The labels of arrays with named dimensions, on their way from inputs to results."""

@@ -1,0 +1,1 @@
+"""Results as datasets that xarray opens: named variables on dimensions, with coordinates."""
