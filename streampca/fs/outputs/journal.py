@@ -1,4 +1,7 @@
-"""The record that lets a rerun finish publishing in a store, where nothing can be renamed."""
+"""The record that lets a rerun finish publishing that goes file by file.
+
+So it does in a store, where nothing can be renamed, and wherever a folder is brought up to date.
+"""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -22,8 +25,6 @@ class Journal:
     @classmethod
     def read(cls, target: Location) -> "Journal | None":
         """Return the journal of a target whose publishing was cut short."""
-        if target.local:
-            return None
         try:
             return cls(**json.loads(journal_file(target).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
@@ -50,15 +51,13 @@ def is_unfinished(folder: Location) -> bool:
 
     The folder may be the output itself, or one of its partitions.
     """
-    if folder.local:
-        return False
     paths = {folder.path, table_folder(folder.path)}
     return any(journal_file(replace(folder, path=path)).is_file() for path in paths)
 
 
 def left_by_publishing(target: Location, files: Sizes) -> set[str]:
     """Return those of a target's files that an unfinished publishing shows to be streampca's."""
-    if target.local or not journal_file(target).is_file():
+    if not journal_file(target).is_file():
         return set()
     journal = Journal.read(target)
     if journal is None:  # that of streampca 0.2.0 is empty

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from pathlib import PurePath
 from typing import Any
 
 from streampca.errors import listed
@@ -30,33 +29,38 @@ def files_in(folder: Location) -> dict[str, int]:
     """List the files below a folder, if there is one, without following links."""
     if not folder.local:
         return {name: size for name, size, _ in folder.walk() if name}
-    sizes = {}
-    for above, folders, files in os.walk(folder.path, onerror=_raise_unless_absent):
-        relative = PurePath(above).relative_to(folder.path)
-        for name in folders + files:
-            path = os.path.join(above, name)
-            with suppress(FileNotFoundError):
-                if os.path.islink(path):
-                    sizes[(relative / name).as_posix()] = _LINK
-                elif not os.path.isdir(path):
-                    sizes[(relative / name).as_posix()] = os.path.getsize(path)
+    sizes, unvisited = {}, [""]
+    while unvisited:
+        prefix = unvisited.pop()
+        # Any other error is raised: a folder that cannot be listed must not pass for an empty one.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for child in list(os.scandir(f"{folder.path}/{prefix}")):
+                if child.is_symlink():
+                    sizes[prefix + child.name] = _LINK
+                elif child.is_dir():
+                    unvisited.append(f"{prefix}{child.name}/")
+                else:
+                    with suppress(FileNotFoundError):
+                        sizes[prefix + child.name] = child.stat().st_size
     return sizes
 
 
-def folder_marker(files: Sizes) -> bytes:
+def folder_marker(files: Sizes, model_id: str | None = None) -> bytes:
     """Return the content of the marker for a folder in which streampca wrote these files."""
-    return json.dumps({**SIGNATURE, "files": files}).encode()
+    of_model = {"model_id": model_id} if model_id else {}
+    return json.dumps({**SIGNATURE, **of_model, "files": files}).encode()
 
 
 def vouched_for(folder: Location, files: Sizes) -> set[str]:
-    """Return those of a folder's files that its marker shows to be streampca's."""
+    """Return those of a folder's files that its marker or their names show to be streampca's."""
     if marker := _signed_marker(folder, FOLDER_MARKER, files):
         if "files" not in marker:  # streampca 0.2.0 listed none
             return {FOLDER_MARKER} | {name for name in named_like_ours(files) if _PART.match(name)}
         return {FOLDER_MARKER} | same_size(files, marker["files"])
     if metadata := _signed_marker(folder, ZARR_MARKER, files):
         return _zarr_files(metadata, files)
-    return set()
+    ours = {path for path, size in files.items() if sealed.SealedName.of(path, size)}
+    return ours | {FOLDER_MARKER} if ours and files.get(FOLDER_MARKER) == 0 else ours
 
 
 def is_named_as_a_part(name: str) -> bool:
@@ -123,9 +127,3 @@ def _zarr_files(metadata: Mapping[str, Any], files: Sizes) -> set[str]:
     }
     untouched = attributes.keys() <= _ZARR_ATTRIBUTES and attributes.get("n_samples", rows) == rows
     return chunks | {ZARR_MARKER} if untouched else chunks
-
-
-def _raise_unless_absent(error: OSError) -> None:
-    """A folder that cannot be listed must not pass for an empty one."""
-    if not isinstance(error, FileNotFoundError | NotADirectoryError):
-        raise error

@@ -1,33 +1,33 @@
 """Putting a finished result in the place of its target."""
 
 import os
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any, Self, cast
 
-from streampca.errors import listed
+from streampca.errors import OutputError
 from streampca.fs.atomic import move_file
 from streampca.fs.locations import Location
 from streampca.fs.outputs.checks import check_name, check_ours, exists_already, occupant_of
 from streampca.fs.outputs.file import OutputFile
+from streampca.fs.outputs.in_place import SINGLE, change_in_place, copy_into_place
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
     FOLDER_MARKER,
     MARKERS,
     ZARR_MARKER,
+    Sizes,
     files_in,
     folder_marker,
     remove_empty_folders,
-    remove_files,
 )
 from streampca.fs.outputs.staging import Staging
 from streampca.fs.outputs.writers import BackgroundWrites, spooled
 from streampca.fs.pool import at_once
-
-# The name of a result that is one file, and not a folder of them.
-_SINGLE = ""
 
 
 class Result:
@@ -44,10 +44,11 @@ class Result:
         overwrite: bool,
         replaces_folder: bool = False,
         room: int = 0,
+        model_id: str | None = None,
     ) -> None:
         """`room` is the memory for files that wait to be sent to a store."""
         self._staging, self._inputs, self._overwrite = staging, inputs, overwrite
-        self._replaces_folder = replaces_folder
+        self._replaces_folder, self._model_id = replaces_folder, model_id
         self._finished = staging.work / f"finished/{uuid.uuid4().hex}"
         self._writes = BackgroundWrites(room // 2)
         self._room = 0 if staging.target.local else room // 2
@@ -62,10 +63,10 @@ class Result:
         self._writes.__exit__(*error)
 
     @contextmanager
-    def create(self, name: str = _SINGLE) -> Iterator[IO[bytes]]:
+    def create(self, name: str = SINGLE) -> Iterator[IO[bytes]]:
         """Write a file of the result's folder, or with no name the result's only file."""
         target = self._staging.target
-        if name == _SINGLE and not target.local and not self._replaces_folder:
+        if name == SINGLE and not target.local and not self._replaces_folder:
             # An upload is all or nothing already, and unlike a copy it can be conditional.
             file = OutputFile(location=target, overwrite=self._overwrite, inputs=self._inputs)
             with file.create() as out:
@@ -77,6 +78,23 @@ class Result:
         held = spool.held
         self._room -= len(held or b"")
         self.adopt(name, staged if held is None else held, spool.tell())
+
+    @contextmanager
+    def create_by_path(self) -> Iterator[str]:
+        """Give a local path at which a library, which may seek, writes the result's only file."""
+        if not self._staging.target.local:
+            with tempfile.TemporaryDirectory() as folder:
+                path = os.path.join(folder, "result")
+                yield path
+                with open(path, "rb") as file, self.create() as out:
+                    shutil.copyfileobj(file, out)
+            return
+        staged = self._finished / "0"
+        os.makedirs(self._finished.path, exist_ok=True)
+        yield staged.path
+        with open(staged.path, "rb+") as file:
+            os.fsync(file.fileno())
+        self.adopt(SINGLE, staged, os.path.getsize(staged.path))
 
     def adopt(self, name: str, content: Location | bytes, size: int) -> None:
         """Make a staged piece, or one in memory, a file of the result's folder as it is."""
@@ -96,8 +114,8 @@ class Result:
             if staging.has_journal:
                 journal_file(target).remove()
             return
-        if self._sizes.keys().isdisjoint({_SINGLE, ZARR_MARKER}):
-            marker = folder_marker(self._sizes)
+        if self._sizes.keys().isdisjoint({SINGLE, ZARR_MARKER}):
+            marker = folder_marker(self._sizes, self._model_id)
             self.adopt(FOLDER_MARKER, marker, len(marker))
         # No old output goes before all of the new one is safe. Nor is half a staged one made again.
         if target.local or self._replaces_folder or self._staged:
@@ -110,16 +128,41 @@ class Result:
             return
         if old.is_file or old.files:
             self._stage_held()
-        top = f"{staging.folder.path}/"
-        journal = Journal(
-            old=old.files,
-            new=self._sizes,
-            staged={name: file.path.removeprefix(top) for name, file in self._staged.items()},
-            job_key=job_key,
-            summary=summary,
-        )
+        journal = replace(self._journal(old.files), job_key=job_key, summary=summary)
         journal.write(target)
-        _copy_into_place(staging, journal, self._held, replaces_file=old.is_file)
+        copy_into_place(staging, journal, self._held, replaces_file=old.is_file)
+
+    def publish_beside(self, kept: Sizes) -> None:
+        """Make the target a folder of these files and of the `kept` ones that it has already.
+
+        All must have sealed names. The folder needs no `overwrite`, but a file in its place does.
+        """
+        staging, target = self._staging, self._staging.target
+        self.adopt(FOLDER_MARKER, b"", 0)
+        old = check_name(target, self._inputs, overwrite=True, folder=True)
+        check_ours(target, old.files)
+        if old.is_file and not self._overwrite:
+            raise exists_already(target)
+        if not kept.items() <= old.files.items():
+            raise OutputError(f"{target}: another run has changed it meanwhile. Run this again.")
+        if (
+            old.files == {**kept, **self._sizes}
+            and len(self._sizes) == 1
+            and not staging.has_journal
+        ):
+            return
+        self._stage_held()
+        self._writes.wait()
+        if target.local and not kept:
+            _rename_into_place(staging, self._staged, overwrite=True)
+            return
+        going = {name: size for name, size in old.files.items() if name not in kept}
+        change_in_place(staging, self._journal(going), kept, replaces_file=old.is_file)
+
+    def _journal(self, old: Sizes) -> Journal:
+        top = f"{self._staging.folder.path}/"
+        staged = {name: file.path.removeprefix(top) for name, file in self._staged.items()}
+        return Journal(old=old, new=self._sizes, staged=staged, job_key=None, summary={})
 
     def _stage_held(self) -> None:
         numbers = {name: number for number, name in enumerate(self._sizes)}
@@ -143,14 +186,14 @@ def finish_publishing(
     check_ours(staging.target, old.files)
     if old.is_file and not overwrite:
         raise exists_already(staging.target)
-    _copy_into_place(staging, replace(journal, old=old.files), {}, replaces_file=old.is_file)
+    copy_into_place(staging, replace(journal, old=old.files), {}, replaces_file=old.is_file)
     return journal.summary
 
 
 def _rename_into_place(staging: Staging, files: dict[str, Location], *, overwrite: bool) -> None:
     """Publish on a disk, where a rename is all or nothing."""
     target = staging.target
-    result = files[_SINGLE] if _SINGLE in files else _assemble(staging.work / "result", files)
+    result = files[SINGLE] if SINGLE in files else _assemble(staging.work / "result", files)
     if target.is_folder() and not files_in(target):
         remove_empty_folders(target)
     if overwrite and target.exists() and (target.is_folder() or result.is_folder()):
@@ -162,6 +205,8 @@ def _rename_into_place(staging: Staging, files: dict[str, Location], *, overwrit
         os.rename(result.path, target.path)  # which fails on a file, or a folder that holds any
     else:
         move_file(result.path, target.path, replace=overwrite)
+    if staging.has_journal:
+        journal_file(target).remove()
 
 
 def _assemble(folder: Location, files: dict[str, Location]) -> Location:
@@ -171,30 +216,3 @@ def _assemble(folder: Location, files: dict[str, Location]) -> Location:
         os.makedirs(file.parent.path, exist_ok=True)
         os.rename(files[name].path, file.path)
     return folder
-
-
-def _copy_into_place(
-    staging: Staging, journal: Journal, held: Mapping[str, bytes], *, replaces_file: bool
-) -> None:
-    """Publish in a store. The marker goes first and comes back last, so no reader sees a mix."""
-    target = staging.target
-
-    def place(name: str) -> None:
-        file = target if name == _SINGLE else target / name
-        if name in held:
-            file.write_bytes(held[name])
-        else:
-            source = staging.folder / journal.staged[name]
-            target.store.copy(source.path, file.path, journal.new[name])
-
-    remove_files(target, [name for name in journal.old if name in MARKERS])
-    remove_files(target, [name for name in journal.old if name not in MARKERS])
-    if replaces_file:
-        target.remove()
-    last = next(name for name in (_SINGLE, ZARR_MARKER, FOLDER_MARKER) if name in journal.new)
-    sizes = {name: size for name, size in journal.new.items() if name != last}
-    at_once(place, sizes)
-    if wrong := {name for name, _ in files_in(target).items() ^ sizes.items()}:
-        raise FileExistsError(f"something else has written or removed {listed(sorted(wrong))}")
-    place(last)
-    journal_file(target).remove()

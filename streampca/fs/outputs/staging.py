@@ -3,7 +3,7 @@
 .NAME.partial/
     lock                        on a disk: held by the run
     previous                    on a disk: the old output, while the new one takes its place
-    publishing                  in a store: the journal
+    publishing                  the journal, while the target is changed file by file
     RUN/pieces/ATTEMPT/.../N    what the workers write
     RUN/finished/ATTEMPT/N      what the client makes of that
     RUN/result                  on a disk: the new folder, while it is put together
@@ -79,8 +79,10 @@ class Staging:
             ours = {name for name in ours if not name.startswith(f"{self.run}/pieces/")}
         if "publishing" in files and (journal := Journal.read(self.target)):
             ours -= set(journal.staged.values())
-        # Markers go last, so that what a kill leaves can still be shown to be ours.
-        remove_files(self.folder, sorted(ours, key=lambda name: name.endswith(MARKERS)))
+        # What a kill leaves must still be shown to be ours. So a marker that lists the files goes
+        # after them, and an empty one before them.
+        markers = {name: 1 if files[name] else -1 for name in ours if name.endswith(MARKERS)}
+        remove_files(self.folder, sorted(ours, key=lambda name: markers.get(name, 0)))
         remove_empty_folders(self.folder)
 
 
