@@ -6,26 +6,26 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streampca.api.arguments import as_input, options_of, resources_of
+from streampca.api.arguments import as_input, check_idle_parameters, options_of, resources_of
+from streampca.api.measuring import Measuring
 from streampca.api.set_output import set_output_only_in_memory
+from streampca.api.views import Views
 from streampca.api.writing import Writing
 from streampca.core.model.options import check_summable
-from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
-from streampca.errors import InputError, StreamPCAError
+from streampca.errors import InputError
 from streampca.formats.opening import is_stream
 from streampca.fs.locations import Location, PathLike
-from streampca.jobs import project, row_statistics
+from streampca.jobs import project
 from streampca.jobs.fit import fit
 from streampca.jobs.partial_fit import RunningSums
-from streampca.report import markup
 from streampca.results.moments import Accumulated
 from streampca.store.model import read_model
 
-_NOTEBOOK_COMPONENTS = 10  # as many as fit on a screen with the cell that made them
-
 
 @set_output_only_in_memory
-class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(
+    Measuring, Views, Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Exact principal component analysis, for data of any size.
 
     Wherever a method takes X, that may be a path, URL or glob, an array, a table, an iterable of
@@ -59,6 +59,9 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         A folder from which the same fit or write continues after an interruption.
     progress : bool or None, default=None
         By default a bar appears in a terminal or notebook after a second.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        As scikit-learn and dask-ml take them. They change nothing here: the answer is always the
+        exact one, and X is never written to.
 
     Attributes
     ----------
@@ -70,7 +73,7 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         What is subtracted from a row, and what it is then divided by.
     noise_variance_ : float
         The mean of the discarded variances.
-    n_components_, n_features_in_, n_samples_seen_, feature_names_in_
+    n_components_, n_features_in_, n_samples_, n_samples_seen_, feature_names_in_
         As in scikit-learn.
     solver_, n_passes_
         The solver that was used, and how often it read the data.
@@ -78,6 +81,15 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         What was done about gaps, and which features are missing in every row.
     model_ : FittedModel
         All of the above in one immutable object, which later batches do not change.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import streampca
+    >>> X = load_iris().data
+    >>> pca = streampca.PCA(2, standardize=True).fit(X)
+    >>> pca.explained_variance_ratio_.round(2)
+    array([0.73, 0.23])
     """
 
     def __init__(
@@ -94,6 +106,13 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         n_jobs: int | None = None,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
+        copy: bool = True,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
     ) -> None:
         self.n_components = n_components
         self.center = center
@@ -106,6 +125,13 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.n_jobs = n_jobs
         self.checkpoint = checkpoint
         self.progress = progress
+        self.copy = copy
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model to X, forgetting any earlier rows.
@@ -122,7 +148,15 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Returns
         -------
         self : PCA
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> np.save("rows.npy", np.random.default_rng(0).normal(size=(100, 5)))
+        >>> streampca.PCA(2).fit("rows.npy").components_.shape
+        (2, 5)
         """
+        check_idle_parameters(self)
         options = options_of(self)
         fitted, moments = fit(as_input(X), options, resources_of(self), sample_weight)
         sums = None if moments is None else RunningSums.after_fit(moments, fitted.options.missing)
@@ -146,6 +180,14 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Returns
         -------
         self : PCA
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import streampca
+        >>> X = load_iris().data
+        >>> streampca.PCA(2).partial_fit(X[:1]).partial_fit(X[1:]).explained_variance_.round(2)
+        array([4.23, 0.24])
         """
         options, resources, sums = options_of(self), resources_of(self), self._sums
         check_summable(options.missing, "partial_fit")
@@ -153,12 +195,14 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             sums.add(self._checked(X), options, resources, sample_weight)
             self._options_at_fit = options
         elif self._model is None:
+            check_idle_parameters(self)
             sums = RunningSums.of_first_batch(as_input(X), options, resources, sample_weight)
             self._start_from_batch(sums, options)
         else:
             raise InputError(
-                "partial_fit cannot continue this model: one that was loaded, or fitted by a wide "
-                "solver, holds no moments. Keep them with Moments.save, or use streampca.update."
+                "partial_fit cannot continue this model: one that was loaded or truncated, or "
+                "fitted with clip or by a wide solver, holds no moments. Keep them with "
+                "Moments.save, or use streampca.update."
             )
         return self
 
@@ -175,6 +219,14 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         array of shape (n_samples, n_components)
             The scores: in memory for data in memory, lazy for data that is stored or lazy, and
             an iterator of results for an iterable of batches.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import streampca
+        >>> X = load_iris().data
+        >>> streampca.PCA(2).fit(X).transform(X[:1]).round(2)
+        array([[-2.68,  0.32]])
         """
         # scikit-learn's `set_output` goes around this method: see api/set_output.py.
         return project.transform(self.model_, self._checked(X), resources_of(self))
@@ -195,6 +247,14 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         -------
         array of shape (n_samples, n_components)
             The scores, as from `transform`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import streampca
+        >>> X = load_iris().data
+        >>> streampca.PCA(2).fit_transform(X).shape
+        (150, 2)
         """
         data = as_input(X).data
         if is_stream(data) or isinstance(data, Accumulated):
@@ -210,85 +270,22 @@ class PCA(Writing, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Parameters
         ----------
         X : data of shape (n_samples, n_components)
-            The scores.
+            The scores. With fewer columns, only the first components are used.
 
         Returns
         -------
         array of shape (n_samples, n_features)
             The rows, lazy if the scores are.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import streampca
+        >>> X = load_iris().data
+        >>> streampca.PCA(2).fit(X).inverse_transform([[-2.68, 0.32]]).round(1)
+        array([[5.1, 3.5, 1.4, 0.2]])
         """
         return project.inverse_transform(self.model_, as_input(X), resources_of(self))
-
-    def score_samples(self, X: Any) -> Any:
-        """Return the log-likelihood of each row under probabilistic PCA.
-
-        Parameters
-        ----------
-        X : data of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        array of shape (n_samples,)
-            The log-likelihoods of the scaled rows, lazy if X is.
-        """
-        return row_statistics.log_likelihood(self.model_, self._checked(X), resources_of(self))
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean log-likelihood of the rows.
-
-        Parameters
-        ----------
-        X : data of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        float
-            The mean over the rows that can be scored.
-        """
-        return row_statistics.mean_log_likelihood(self.model_, self._checked(X), resources_of(self))
-
-    def outlier_scores(self, X: Any, alpha: float = DEFAULT_ALPHA) -> row_statistics.Outliers:
-        """Measure how far each row lies along the components, and away from them.
-
-        Parameters
-        ----------
-        X : data of shape (n_samples, n_features)
-            The rows.
-        alpha : float, default=0.01
-            The share of new Gaussian rows that pass each limit by chance.
-
-        Returns
-        -------
-        Outliers
-            Hotelling's `t2` and the residual `q`, their limits, `outlier` and `contributions`.
-        """
-        return row_statistics.outliers(self.model_, self._checked(X), resources_of(self), alpha)
-
-    def component_maps(self) -> Any:
-        """Return the components on the grid that was fitted.
-
-        Returns
-        -------
-        xarray.DataArray
-            One map for each component, with NaN where a cell never had a value.
-        """
-        return project.component_maps(self._as_fitted())
-
-    def _repr_html_(self) -> str:
-        heading = markup.paragraph(repr(self))
-        if not self.__sklearn_is_fitted__():
-            return heading + markup.paragraph("Not fitted yet.")
-        try:
-            return heading + markup.overview(self.model_, _NOTEBOOK_COMPONENTS)
-        except StreamPCAError as refusal:
-            return heading + markup.paragraph(f"No model yet: {refusal}")
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -312,6 +309,13 @@ def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) ->
     -------
     PCA
         A fitted estimator. It holds no moments, so `partial_fit` cannot continue it.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> streampca.PCA(2).fit(np.eye(5)).save("model.npz")
+    >>> streampca.load("model.npz")
+    PCA(n_components=2)
     """
     fitted = read_model(Location.of(path, storage_options))
     pca = PCA(**asdict(fitted.options))

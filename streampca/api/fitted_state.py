@@ -98,6 +98,8 @@ class FittedState:
             return learned.moments().count
         return whole_if_possible(learned.model.n_samples)
 
+    n_samples_ = n_samples_seen_  # as scikit-learn's PCA calls it
+
     @property
     def n_features_in_(self) -> int:
         """The number of features."""

@@ -25,6 +25,15 @@ class Moments:
 
     Make them with `Moments.of` or `Moments.load`. They are immutable, and `a + b` covers the rows
     of both.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import streampca
+    >>> X = load_iris().data
+    >>> both = streampca.Moments.of(X[:50]) + streampca.Moments.of(X[50:])
+    >>> streampca.PCA(2).fit(both).explained_variance_.round(2)
+    array([4.23, 0.24])
     """
 
     def __init__(self, accumulated: Accumulated) -> None:
@@ -56,6 +65,12 @@ class Moments:
         Returns
         -------
         Moments
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.Moments.of([[1.0, 10.0], [3.0, 30.0]], sample_weight=[3, 1])
+        Moments(count=4, features=2)
         """
         resources = Resources(
             memory_limit=memory_limit, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
@@ -78,6 +93,13 @@ class Moments:
         Returns
         -------
         Moments
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> streampca.Moments.of(np.eye(3)).save("part.npz")
+        >>> streampca.Moments.load("part.npz").count
+        3
         """
         return cls(read_moments(Location.of(path, storage_options)))
 
@@ -90,6 +112,12 @@ class Moments:
             Where to write. Only an earlier moments file is ever replaced.
         storage_options : dict, optional
             Passed to fsspec for a URL.
+
+        Examples
+        --------
+        >>> import streampca
+        >>> moments = streampca.Moments.of([[1.0, 10.0], [3.0, 30.0]])
+        >>> moments.save("monday.npz")
         """
         save_moments(self._accumulated, Location.of(path, storage_options))
 
@@ -120,6 +148,14 @@ class Moments:
         Returns
         -------
         ndarray of shape (n_features, n_features)
+
+        Examples
+        --------
+        >>> import streampca
+        >>> moments = streampca.Moments.of([[1.0, 10.0], [3.0, 30.0]])
+        >>> moments.covariance()
+        array([[  2.,  20.],
+               [ 20., 200.]])
         """
         if self.count <= ddof:
             raise InputError(f"A covariance needs a count above {ddof}, but it is {self.count:g}.")
@@ -138,6 +174,13 @@ class Moments:
         Returns
         -------
         Moments
+
+        Examples
+        --------
+        >>> import streampca
+        >>> moments = streampca.Moments.of([[1.0, 10.0], [3.0, 30.0]])
+        >>> moments.select([1]).mean
+        array([20.])
         """
         schema = self._accumulated.schema
         chosen = match(as_selectors(columns, "columns"), schema.names, schema.width, "Moments")

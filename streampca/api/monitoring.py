@@ -46,6 +46,17 @@ def update(
     -------
     PCA
         `pca` itself, whose `changes_` counts the partitions and lists the axes that moved.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> rows = np.random.default_rng(0).normal(size=(200, 5))
+    >>> np.save("day-1.npy", rows[:100])
+    >>> pca = streampca.update("state", "day-*.npy", streampca.PCA(2))
+    >>> np.save("day-2.npy", rows[100:])
+    >>> pca = streampca.update("state", "day-*.npy", pca)
+    >>> pca.n_samples_, pca.changes_.read
+    (200, 1)
     """
     given = Input.of(X)
     folder = Location.of(state, given.reading.storage_options)
@@ -86,6 +97,15 @@ def drift(
     Drift
         Its `drifted` is true if a measure has moved past its threshold and past sampling error,
         and its `reasons` say which.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import streampca
+    >>> X = load_iris().data
+    >>> pca = streampca.PCA(2).fit(X)
+    >>> streampca.drift(pca, X).drifted, streampca.drift(pca, X + 1).drifted
+    (False, True)
     """
     pca = load(reference) if isinstance(reference, str | os.PathLike) else reference
     fitted = pca.model_

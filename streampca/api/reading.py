@@ -51,8 +51,8 @@ def open(
     where : list of (name, operator, value), or boolean array, optional
         The rows to use: conditions that must all hold, or a mask over all the rows of X. A name
         is a column, a partition key, a field of `obs` or a coordinate along the rows, and the
-        operators are ==, !=, <, <=, >, >=, "in" and "not in". The conditions and the mask of an
-        earlier `open` hold too.
+        operators are ==, !=, <, <=, >, >=, "in" and "not in". Conditions are added to those of
+        an earlier `open`, and a mask to its mask.
     sample_dims : str, int or list of them, optional
         The dimensions that count as rows. By default the time dimension; else every dimension
         but "band", "channel" or "wavelength" where there is one of those; else the first.

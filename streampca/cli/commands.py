@@ -96,13 +96,33 @@ def transform(**given: Any) -> None:
 
 @main.command(epilog="streampca inspect model.npz --loadings correlation -o loadings.csv")
 @flags.model_file
+@flags.loadings
+@flags.output("Write the loadings here (.csv, .parquet or .nc).", required=False)
+@flags.overwrite
 @flags.as_json
 def inspect(**given: Any) -> None:
-    """Print a model's variances, features and options."""
+    """Print a model's variances, features and options, or its loadings."""
     from streampca.cli import text
+    from streampca.jobs.loadings.labels import described
 
     with _invoked(given) as call:
-        call.show(call.model().summary(), text.inspection)
+        kind = given["loadings"]
+        if kind is None:
+            call.refuse_flags(["output"], without="--loadings KIND")
+        if given["output"] is None:
+            call.refuse_flags(["overwrite"], without="-o")
+        fitted = call.model()
+        if kind is None:
+            call.show(fitted.summary(), text.inspection)
+        elif given["output"] is None:
+            found = described(fitted, kind, briefly=not given["as_json"])
+            call.show(fitted.summary() | {"loadings": found}, text.loadings)
+        else:
+            from streampca.jobs.loadings.files import write_loadings
+
+            output = call.output(None, suffix="")
+            write_loadings(fitted, kind, output)
+            call.show(fitted.summary() | {"output": str(output)}, text.wrote_file)
 
 
 @main.command(epilog="streampca accumulate events/day=2025-01-24 -o parts/2025-01-24.npz")
@@ -224,4 +244,4 @@ def report(**given: Any) -> None:
                 output=output,
                 resources=call.resources,
             )
-        call.show({"output": str(output)}, text.reported)
+        call.show({"output": str(output)}, text.wrote_file)

@@ -1,6 +1,7 @@
 """Results as a person reads them. Each function turns what --json would print into lines."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from streampca.cli.terminal import printable
@@ -10,36 +11,30 @@ from streampca.errors import listed
 Result = Mapping[str, Any]
 
 # How many of each thing are listed, so that a result fits on a screen.
-_MOST_COMPONENTS = 50
+_MOST_COMPONENTS = 20
 _MOST_NAMES = 30
 _MOST_ANGLES = 20
+_MOST_PARTITIONS = 3
 _MOST_MOVED_FEATURES = 5
 
 
-def model(result: Result, most_components: int | None = _MOST_COMPONENTS) -> list[str]:
+def model(result: Result) -> list[str]:
     """Describe a model: what it was fitted to, and a table of its variances."""
-    rows, cumulative = [], 0.0
-    for index, variance in enumerate(result["explained_variance"][:most_components]):
-        share = result["explained_variance_ratio"][index]
-        cumulative += share
-        sizes = [f"{variance:.7g}", f"{variance**0.5:.8g}"]
-        rows.append([f"pc{index + 1}", *sizes, f"{share:.4%}", f"{cumulative:.4%}"])
-    lines = [
+    return [
         f"{_count(result['n_samples'], 'row')}, {_count(result['n_features'], 'feature')}, "
         f"{_count(result['n_components'], 'component')} ({result['solver']} solver, "
         f"{_count(result['passes'], 'pass', 'passes')})",
         *_how_read(result),
         "",
-        *_table(("component", "variance", "std dev", "share", "cumulative"), rows),
+        *_variances(result),
+        "",
+        _components_to_reach(result),
     ]
-    if len(rows) < result["n_components"]:
-        lines.append(f"... and {result['n_components'] - len(rows):,} more; see streampca inspect")
-    return lines
 
 
 def inspection(result: Result) -> list[str]:
-    """Describe a model in full, with its features and options."""
-    lines = [*model(result, None), ""]
+    """Describe a model with its id, features and options."""
+    lines = [*model(result), "", f"Model id: {result['model_id']}"]
     if result["feature_names"]:
         lines.append(f"Features: {listed(result['feature_names'], _MOST_NAMES)}")
     settings = (
@@ -47,6 +42,27 @@ def inspection(result: Result) -> list[str]:
         for name, value in {**result["options"], **result["reading"]}.items()
     )
     return [*lines, f"Options: {', '.join(settings)}"]
+
+
+def loadings(result: Result) -> list[str]:
+    """Show a table of loadings, and say so if it is only a part of them."""
+    found = result["loadings"]
+    number = "{:.4g}" if found["kind"] == "regression" else "{:.4f}"  # the others are at most 1
+    rows = [
+        [name, *("-" if value is None else number.format(value) for value in values)]
+        for name, values in zip(found["features"], found["values"], strict=True)
+    ]
+    lines = _table((found["kind"], *found["components"]), rows)
+    components, features = result["n_components"], result["n_features"]
+    if len(found["components"]) < components:
+        lines.append(
+            f"These are the first {len(found['components'])} of {components:,} components."
+        )
+    if len(rows) < features:
+        lines.append(f"These are the {len(rows)} of {features:,} features that stand out in them.")
+    if len(lines) > 1 + len(rows):
+        lines.append("-o FILE writes all the loadings.")
+    return lines
 
 
 def accumulated(result: Result) -> list[str]:
@@ -58,11 +74,11 @@ def accumulated(result: Result) -> list[str]:
 def written(result: Result) -> list[str]:
     """Say what transform wrote."""
     rows, columns = _count(result["n_samples"], "row"), _count(len(result["columns"]), "column")
-    return [f"Wrote {rows} and {columns} to {result['output']}"]
+    return [*_incremental(result), f"Wrote {rows} and {columns} to {result['output']}"]
 
 
-def reported(result: Result) -> list[str]:
-    """Say where the report is."""
+def wrote_file(result: Result) -> list[str]:
+    """Say where the output is."""
     return [f"Wrote {result['output']}"]
 
 
@@ -71,7 +87,7 @@ def plan(result: Result) -> list[str]:
     known = result["n_samples"] is not None
     rows = _count(result["n_samples"], "row") if known else "an unknown number of rows"
     features = _count(result["n_features"], "feature")
-    lines = [f"Input: {rows}, {features}, {format_bytes(result['bytes'])}"]
+    lines = [*_incremental(result), f"Input: {rows}, {features}, {format_bytes(result['bytes'])}"]
     if "solver" in result:
         lines.append(f"Solver: {result['solver']}")
         lines.append(f"Passes: {result['passes']}, or more if accuracy needs them")
@@ -91,12 +107,12 @@ def plan(result: Result) -> list[str]:
 
 def update_plan(result: Result) -> list[str]:
     """Say what an update would read."""
-    return [f"{_partitions(result)}; {result['read']:,} to read"]
+    return [f"{_partitions(result)}; {result['read']:,} to read", *_changed_partitions(result)]
 
 
 def updated(result: Result) -> list[str]:
     """Say what an update read and which axes moved, and describe its model."""
-    lines = [f"{_partitions(result)}; {result['read']:,} read"]
+    lines = [f"{_partitions(result)}; {result['read']:,} read", *_changed_partitions(result)]
     for axis in result["axes"]:
         if axis["change"] == "swapped":
             lines.append(f"pc{axis['component']} has swapped places: it was pc{axis['was']}")
@@ -127,6 +143,38 @@ def drift(result: Result) -> list[str]:
     ]
 
 
+def _variances(result: Result) -> list[str]:
+    """Tabulate the first components, those that reach the usual shares, and the last."""
+    count, shares = result["n_components"], result["explained_variance_ratio"]
+    cumulative = list(accumulate(shares))
+    shown = {*range(1, _MOST_COMPONENTS + 1), *result["components_to_reach"].values(), count}
+    header = ("component", "variance", "std dev", "share", "cumulative", "sampling error")
+    rows = []
+    for index, variance in enumerate(result["explained_variance"]):
+        if index + 1 in shown:
+            sizes = [f"{variance:.7g}", f"{variance**0.5:.8g}"]
+            parts = [f"{shares[index]:.4%}", f"{cumulative[index]:.4%}"]
+            rows.append(
+                [f"pc{index + 1}", *sizes, *parts, f"{result['sampling_error'][index]:.3g}"]
+            )
+        elif index in shown:
+            rows.append(["...", *[""] * (len(header) - 1)])
+    lines = [line.rstrip() for line in _table(header, rows)]
+    if not shown.issuperset(range(1, count)):
+        lines.append(f"--json lists all {count:,} components.")
+    return lines
+
+
+def _components_to_reach(result: Result) -> str:
+    """Say how many components reach each of the usual shares of the variance."""
+    too_few = f"more than the {result['n_components']:,} kept"
+    counts = (
+        f"{float(share):.0%}: {count or too_few}"
+        for share, count in result["components_to_reach"].items()
+    )
+    return f"Components to reach {'; '.join(counts)}"
+
+
 def _how_read(result: Result) -> list[str]:
     """Say which dimensions were taken as rows, and what was done about gaps."""
     lines = []
@@ -141,7 +189,24 @@ def _how_read(result: Result) -> list[str]:
     return lines + [f"{note}: {result[key]:,}" for key, note in gaps.items() if result[key]]
 
 
+def _incremental(result: Result) -> list[str]:
+    """Say what became of the partitions, if the result is that of an incremental transform."""
+    if "partitions" not in result:
+        return []
+    lines = [_partitions(result), *_changed_partitions(result)]
+    if result["waiting"]:
+        lines.append(f"  waiting: {listed(result['waiting'], _MOST_PARTITIONS)}")
+    return lines
+
+
+def _changed_partitions(result: Result) -> list[str]:
+    """Name the partitions that were added, replaced and removed."""
+    changes = result.get("partitions", {}).items()
+    return [f"  {change}: {listed(names, _MOST_PARTITIONS)}" for change, names in changes if names]
+
+
 def _partitions(result: Result) -> str:
+    """Count the partitions by what became of them."""
     counts = (f"{result[key]:,} {key}" for key in ("added", "replaced", "removed", "unchanged"))
     return f"Partitions: {', '.join(counts)}"
 
@@ -157,6 +222,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _count(number: float, singular: str, plural: str | None = None) -> str:
+    """Write a number with its noun."""
     if number == 1:
         return f"1 {singular}"
     return f"{number:,} {plural or singular + 's'}"

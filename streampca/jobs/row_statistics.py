@@ -1,6 +1,6 @@
 """Row statistics without the scores: how likely each row is, and whether it is an outlier."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from streampca.jobs.project import labelled, open_for
 from streampca.results.model import FittedModel
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Outliers:
     """How unusual each row is.
 
@@ -35,9 +35,17 @@ class Outliers:
     t2_limit: float
     q_limit: float
     # What `contributions` needs in order to read the rows again.
-    _fitted: FittedModel = field(repr=False)
-    _source: Source = field(repr=False)
-    _resources: Resources = field(repr=False)
+    _fitted: FittedModel
+    _source: Source
+    _resources: Resources
+
+    def __repr__(self) -> str:
+        """Give the limits, and count the outliers where that needs no reading."""
+        limits = f"t2 above {self.t2_limit:.4g} or q above {self.q_limit:.4g}"
+        if not self._source.capabilities.in_memory:
+            return f"<Outliers: not computed yet; those with {limits}>"
+        flags = np.asarray(self.outlier)
+        return f"<Outliers: {flags.sum():,} of {flags.size:,} rows have {limits}>"
 
     @property
     def outlier(self) -> Any:

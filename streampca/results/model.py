@@ -100,7 +100,7 @@ class FittedModel:
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about this model, as plain JSON values."""
-        model, names, grid = self.model, self.schema.names, self.schema.raw.stored.grid
+        model, names = self.model, self.schema.names
         return {
             "model_id": self.model_id,
             "n_samples": whole_if_possible(model.n_samples),
@@ -113,7 +113,7 @@ class FittedModel:
                 str(share): count for share, count in counts_reaching(model).items()
             },
             "feature_names": list(names) if names else None,
-            "sample_dims": list(grid.row_dims) if grid and grid.row_dims else None,
+            "sample_dims": list(self.schema.row_dims) or None,
             "solver": model.solver,
             "passes": model.passes,
             "rows_dropped": model.rows_dropped,

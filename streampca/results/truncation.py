@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.core.model.model import Model
+from streampca.core.model.spectrum import SAME_SHARE, count_for_fraction
 from streampca.errors import InputError
 from streampca.results.model import FittedModel
-from streampca.results.variances import SAME_SHARE
 
 
 def truncated(fitted: FittedModel, n_components: object) -> FittedModel:
@@ -38,13 +38,13 @@ def _count(model: Model, wanted: int | float | str | None) -> int:
         raise InputError(
             f"A model is truncated (-k) to a count or a fraction of the variance, not {wanted!r}."
         )
-    cumulative = np.cumsum(model.explained_variance_ratio)
-    if model.residual[0] > 0 and cumulative[-1] < wanted - SAME_SHARE:
+    shares = model.explained_variance_ratio
+    if model.residual[0] > 0 and shares.sum() < wanted - SAME_SHARE:
         raise InputError(
-            f"The model's {held:,} components hold {cumulative[-1]:.4%} of the variance, so they "
+            f"The model's {held:,} components hold {shares.sum():.4%} of the variance, so they "
             f"cannot give {wanted} (-k). Ask for less, or fit again."
         )
-    enough = int(np.searchsorted(cumulative, wanted + SAME_SHARE, side="right")) + 1
+    enough = count_for_fraction(shares, wanted)
     return max(min(enough, int(np.count_nonzero(model.explained_variance))), 1)
 
 

@@ -3,12 +3,11 @@
 import numpy as np
 
 from streampca.core.model.model import Model
+from streampca.core.model.spectrum import SAME_SHARE
 from streampca.core.tiles import Array
 
 # The shares of the variance that people usually choose a number of components by.
 _USUAL_SHARES = (0.9, 0.95, 0.99)
-# A cumulative share this near to a fraction equals it, but for rounding.
-SAME_SHARE = 1e-12
 
 
 def sampling_errors(model: Model) -> Array:

@@ -89,7 +89,7 @@ def test_overwrite_replaces_only_what_is_ours(cli, model):
         ("fit short.npy -o m.npz", "short.npy: is truncated"),
         ("fit one.npy -o m.npz", "at least 2 rows"),
         ("fit x.zarr -k 13 -o m.npz", "too large"),
-        ("fit x.zarr -k 1.5 -o m.npz", "must be a count"),
+        ("fit x.zarr -k 1.5 -o m.npz", "must be between 1 and"),
         ("fit x.zarr -o m.npz --memory-limit lots", 'like "512MB"'),
         ("fit x.zarr -o m.npz --sep ;", "does not apply"),
         ("fit x.zarr narrow.npy -o m.npz", "features"),
