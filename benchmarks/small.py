@@ -1,5 +1,6 @@
 """Calls so small that fixed costs are all that counts, against scikit-learn in the same process."""
 
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -49,6 +50,22 @@ def seconds_for_one(call: Callable[[], object]) -> float:
     return (time.perf_counter() - started) / _CALLS_IN_TURN
 
 
+def print_pickled_sizes() -> None:
+    """Compare the size of an estimator that is to be served with that of scikit-learn's."""
+    X = np.random.default_rng(0).random((8000, 1536), np.float32)
+    pca = streampca.PCA(16, solver="covariance").fit(X)
+    estimators = {
+        "as fitted": pca,
+        "after `truncate()`": pca.truncate(),
+        "scikit-learn, float32": sklearn.decomposition.PCA(16).fit(X),
+        "scikit-learn, float64": sklearn.decomposition.PCA(16).fit(X.astype(np.float64)),
+    }
+    print("\n| Estimator, 1536 to 16 | Pickled |\n|---|---|")
+    for name, estimator in estimators.items():
+        print(f"| {name} | {len(pickle.dumps(estimator)) / 1000:,.0f} kB |")
+    print("\nThe target after `truncate()` is about the size of scikit-learn's.")
+
+
 def main() -> None:
     print("| Call | streampca | scikit-learn | Lead |\n|---|---|---|---|")
     pairs = zip(cases(streampca.PCA), cases(sklearn.decomposition.PCA), strict=True)
@@ -57,6 +74,7 @@ def main() -> None:
         ours, theirs = np.median(turns, axis=0)
         print(f"| {name} | {1e6 * ours:.0f} µs | {1e6 * theirs:.0f} µs | {theirs / ours:.1f}× |")
     print(f"\nThe target for `transform` of one row of an array is {ONE_ROW_TARGET}×.")
+    print_pickled_sizes()
 
 
 if __name__ == "__main__":
