@@ -13,6 +13,7 @@ SINKS: dict[str, type[Sink] | str] = {
     ".npy": "streampca.sinks.npy:NpySink",
     ".parquet": "streampca.sinks.parquet:ParquetSink",
     ".csv": "streampca.sinks.csv:CsvSink",
+    ".h5ad": "streampca.sinks.h5ad:H5adSink",
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.kernels.sparse import entries_of
 from streampca.core.tiles import Array, is_sparse
 from streampca.data.derived.columns import take_columns
 from streampca.data.schema import Schema
@@ -44,6 +45,9 @@ def lognorm(
 
     The total runs over every column but that of the weights.
     """
+    in_one_go = is_sparse(block.values) and weight_column is None
+    if in_one_go and (values := _sparse_lognorm(block.values, features)) is not None:
+        return replace(block, values=values)
     counts = block.values.astype(np.float64)
     chosen = replace(block, values=counts)
     if features is not None:
@@ -58,6 +62,24 @@ def lognorm(
     _divide_rows(chosen.values, totals / _ROW_TOTAL)
     np.log1p(_cells(chosen.values), out=_cells(chosen.values))
     return chosen
+
+
+def _sparse_lognorm(counts: Any, features: Array | None) -> Any:
+    """Take the totals and choose the columns in one go. None if there are gaps or bad values."""
+    from streampca.data.derived.count_loops import chosen_shares
+
+    rows, width = counts.shape
+    features = np.arange(width) if features is None else features
+    slots = np.full(width, -1, np.int32)
+    slots[features] = np.arange(len(features))
+    *arrays, are_counts = chosen_shares(*entries_of(counts), slots, _ROW_TOTAL)
+    if not are_counts:
+        return None
+    values = type(counts)(tuple(arrays), (rows, len(features)))
+    np.log1p(values.data, out=values.data)
+    if (np.diff(features) < 0).any():
+        values.sort_indices()
+    return values
 
 
 def _cells(values: Any) -> Array:

@@ -44,7 +44,7 @@ def open_array_object(
 
 def _open_anndata(cells: Any, reading: ReadOptions) -> Source:
     """Open the matrix of an AnnData object, which may be in memory, backed by a file or lazy."""
-    matrix, genes = (cells, None) if _is_backed_matrix(cells) else anndata.matrix_of(cells, reading)
+    matrix, var = (cells, None) if _is_backed_matrix(cells) else anndata.matrix_of(cells, reading)
     if _is_backed_matrix(matrix):
         matrix = matrix.group
     homes = [cls.__module__.partition(".")[0] for cls in type(matrix).__mro__]
@@ -53,7 +53,9 @@ def _open_anndata(cells: Any, reading: ReadOptions) -> Source:
         raise InputTypeError(f"the AnnData: its matrix is a {type(matrix).__name__}, not an array.")
     of_matrix = replace(reading, key=None, sample_dims=None)
     source = open_array_object(library, matrix, of_matrix, None, "the AnnData")
-    return source if genes is None else anndata.with_genes(source, genes)
+    if _is_backed_matrix(cells):
+        return source
+    return anndata.with_annotations(source, cells.obs, var, reading)
 
 
 def _is_backed_matrix(data: Any) -> bool:

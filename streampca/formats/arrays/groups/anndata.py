@@ -1,19 +1,30 @@
 """AnnData: .h5ad files and Zarr stores, which share one layout. Needs no anndata package."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streampca.data.derived.gaps import AS_STORED
+from streampca.data.labels import NO_LABELS
 from streampca.data.options import ReadOptions
+from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.errors import InputError, listed
 from streampca.formats.arrays.absent import AbsentChunks
 from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.groups.annotations import (
+    OBS_NAMES,
+    VAR_NAMES,
+    frame_labels,
+    stored_labels,
+)
 from streampca.formats.arrays.groups.cf import text_of
 from streampca.formats.arrays.groups.group import Group, is_array
+from streampca.fs.digests import digest
+from streampca.results.annotations import SCORES
 
 
 def is_anndata(node: Any) -> bool:
@@ -34,11 +45,30 @@ def open_stored(group: Group, reading: ReadOptions) -> Source:
     root = group.node
     path = _choose_matrix(_stored_matrices(root), reading, group.name)
     name = group.name if path == "X" else f"{group.name}, {path}"
+    tables = (root["obs"],) if uses_row_labels(reading) else ()
     if path.startswith("obsm/"):
-        return open_matrix(group, root[path], name, reading)
-    index = _index_arrays(root["raw/var" if path == "raw/X" else "var"])
-    source = open_matrix(group, root[path], name, reading, labels=index)
-    return with_genes(source, _read_index(group, index))
+        return _with_obs(open_matrix(group, root[path], name, reading, tables), group, reading)
+    var = "raw/var" if path == "raw/X" else "var"
+    index = _index_arrays(root[var])
+    if reading.columns or reading.exclude:  # which may name any of its fields
+        tables += (root[var],)
+    source = open_matrix(group, root[path], name, reading, labels=(*index, *tables))
+    source = with_genes(source, _read_index(group, index))
+    genes = stored_labels(group, var, own=VAR_NAMES, length=source.schema.width)
+    return _with_obs(replace(source, feature_labels=genes), group, reading)
+
+
+def _with_obs(source: Source, group: Group, reading: ReadOptions) -> Source:
+    if not uses_row_labels(reading):  # in a store, even the names of its fields cost a request
+        return source
+    return replace(
+        source, labels=stored_labels(group, "obs", own=OBS_NAMES, length=source.rows or 0)
+    )
+
+
+def uses_row_labels(reading: ReadOptions) -> bool:
+    """Tell whether any option may need `obs`."""
+    return bool(reading.where or reading.keep or reading.labelled or reading.weights is not None)
 
 
 def open_matrix(
@@ -55,21 +85,38 @@ def open_matrix(
         )
     if not is_sparse_group(node):
         raise InputError(f"{name}: is a table, not a matrix. Choose another with key (--key).")
+    layout = text_of(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
+    rows, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
+    by_column = layout.startswith("csc")
+    return open_sparse(
+        group, node, name, reading, shape=(rows, width), by_column=by_column, labels=labels
+    )
+
+
+def open_sparse(
+    group: Group,
+    node: Any,
+    name: str,
+    reading: ReadOptions,
+    *,
+    shape: tuple[int, int],
+    by_column: bool = False,
+    labels: tuple[Any, ...] = (),
+) -> Source:
+    """Open a group that holds the data, indices and indptr of a CSR or a CSC matrix."""
     from streampca.formats.arrays.sparse.matrix import ARRAY_NAMES, StoredSparse
 
     reading.refuse(name, "a sparse matrix", "sample_dims")
-    layout = text_of(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
-    rows, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
-    Axes.of((rows, width), ReadOptions(), name)
+    Axes.of(shape, ReadOptions(), name)
     provenance = group.provenance(node, *labels)
     data, indices, indptr = (group.stored(node[key], f"{name}, {key}") for key in ARRAY_NAMES)
     matrix = StoredSparse(
         name=name,
-        shape=(rows, width),
+        shape=shape,
         data=data,
         indices=indices,
         indptr=indptr,
-        by_column=layout.startswith("csc"),
+        by_column=by_column,
         absent=AbsentChunks.of(f"{name}, data", data.fill, AS_STORED, reading),
     )
     return matrix.source(reading, provenance)
@@ -86,8 +133,25 @@ def with_genes(source: Source, names: Any) -> Source:
     return replace(source, schema=Schema(width=len(genes), names=genes))
 
 
+def with_annotations(source: Source, obs: Any, var: Any, reading: ReadOptions) -> Source:
+    """Return the matrix of an AnnData object with its tables. `var` is None for one of `obsm`."""
+    source = replace(source, labels=frame_labels(obs, own=OBS_NAMES))
+    genes, fields = NO_LABELS, []
+    if var is not None:
+        genes = frame_labels(var, own=VAR_NAMES)
+        source = replace(with_genes(source, var.index), feature_labels=genes)
+        selectors = (*(reading.columns or ()), *(reading.exclude or ()))
+        fields = [name for name in genes.fields if name in selectors]
+    if not (fields or uses_row_labels(reading)):
+        return source
+    # The tables are in memory even if the matrix is in a file, and can change without it.
+    read_flags = partial(genes.recipe, fields, 0, source.schema.width)
+    tables = Provenance.of_memory(lambda: digest(read_flags()().to_pydict() if fields else None))
+    return replace(source, provenance=Provenance.joined([source.provenance, tables]))
+
+
 def matrix_of(cells: Any, reading: ReadOptions) -> tuple[Any, Any]:
-    """Return the matrix of an AnnData object that is meant, and its gene names if it has any."""
+    """Return the matrix of an AnnData object that is meant, and its `var` if it has one."""
     present = []
     if cells.X is not None:
         present.append("X")
@@ -97,15 +161,17 @@ def matrix_of(cells: Any, reading: ReadOptions) -> tuple[Any, Any]:
         present += [f"{section}/{name}" for name in getattr(cells, section) if name]
     section, _, name = _choose_matrix(present, reading, "the AnnData").partition("/")
     if section == "X":
-        return cells.X, cells.var_names
+        return cells.X, cells.var
     if section == "raw":
-        return cells.raw.X, cells.raw.var_names
-    return getattr(cells, section)[name], cells.var_names if section == "layers" else None
+        return cells.raw.X, cells.raw.var
+    return getattr(cells, section)[name], cells.var if section == "layers" else None
 
 
 def _choose_matrix(present: list[str], reading: ReadOptions, subject: str) -> str:
-    """Return "X", unless `key` names a layer, raw, or an entry of obsm."""
+    """Return "X", unless `key` names a layer, raw or an entry of obsm, or there are only scores."""
     reading.refuse(subject, "AnnData", "sample_dims")
+    if present == [f"obsm/{SCORES}"] and reading.key is None:
+        return present[0]
     key = (reading.key or "X").strip("/")
     for path in (key, f"layers/{key}", f"{key}/X", f"obsm/{key}"):
         if path in present:

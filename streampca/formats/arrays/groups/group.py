@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,10 @@ class Group(ABC):
     @abstractmethod
     def provenance(self, *arrays: Any) -> Provenance:
         """Return what these arrays depend on. The first holds the values, and the rest labels."""
+
+    def node_opener(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Return a way to have the node again, after the source has been opened."""
+        return partial(nullcontext, self.node)
 
     def has_absent(self, array: Any) -> bool:
         """Tell, without reading its values, whether any of an array is unwritten or lost."""

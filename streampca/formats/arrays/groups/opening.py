@@ -9,7 +9,7 @@ from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.errors import listed
 from streampca.formats.arrays.axes import Axes
-from streampca.formats.arrays.groups import anndata
+from streampca.formats.arrays.groups import anndata, cell_ranger
 from streampca.formats.arrays.groups.cf import quantity_of
 from streampca.formats.arrays.groups.group import Group, is_ours
 from streampca.formats.arrays.groups.row_dims import choose_rows
@@ -23,6 +23,8 @@ def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> S
             return anndata.open_stored(group, reading)
         if "encoding-type" in group.node.attrs and anndata.is_sparse_group(group.node):
             return anndata.open_matrix(group, group.node, group.name, reading)
+        if cell_ranger.is_cell_ranger(group.node):
+            return cell_ranger.open_counts(group, reading)
         array, name = group.choose(reading)
         dims = group.dimensions(array) or ()
         is_labelled = 0 < len(set(dims)) == len(dims)

@@ -141,6 +141,9 @@ class Hdf5Group(Group):
             return Provenance.of_files([self.dependency, *watched])
         return replace(Provenance.unknown(watched), unwatched=[self.file] if self.file else [])
 
+    def node_opener(self) -> NodeOpener:
+        return self._opener(self.node)[0]
+
     def has_absent(self, array: Any) -> bool:
         return has_unwritten(array) or not is_provided(array, self._other_files(array))
 
