@@ -113,7 +113,9 @@ missing = of_model(
 model_options = _group(
     components("N|0.95|mle", "A count, a fraction of the variance, or mle. Default: all."),
     switch(of_model, "--standardize", help="Scale each column to unit variance."),
-    of_model("--clip", type=float, metavar="SD", help="Cap each standardised value at ±SD."),
+    of_model(
+        "--clip", type=float, metavar="SD", help="Cap each standardised value at ±SD (fit only)."
+    ),
     switch(of_model, "--whiten", help="Give the scores unit variance."),
     switch(of_model, "--no-center", "center", value=False, help="Do not subtract the mean."),
     missing,

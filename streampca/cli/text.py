@@ -40,6 +40,7 @@ def inspection(result: Result) -> list[str]:
     settings = (
         f"{name}={listed(value) if isinstance(value, list) else value}"
         for name, value in {**result["options"], **result["reading"]}.items()
+        if value is not None
     )
     return [*lines, f"Options: {', '.join(settings)}"]
 

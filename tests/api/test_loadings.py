@@ -52,10 +52,12 @@ def test_a_model_of_the_observed_cells_estimates_the_complete_correlations():
     np.testing.assert_allclose(found.iloc[:, :2], expected.iloc[:, :2], atol=0.02)
 
 
-def test_with_clip_the_features_are_the_capped_ones():
-    bound = 1.5 * X.std(axis=0, ddof=1)
-    capped = np.clip(X, X.mean(axis=0) - bound, X.mean(axis=0) + bound)
-    assert_as_defined(PCA(3, standardize=True, clip=1.5).fit(X), capped)
+@pytest.mark.parametrize("center", [True, False])
+def test_with_clip_the_features_are_the_capped_ones(center):
+    middle = X.mean(axis=0) if center else 0
+    bound = 1.1 * np.sqrt(((X - middle) ** 2).sum(axis=0) / (len(X) - 1))
+    capped = np.clip(X, middle - bound, middle + bound)
+    assert_as_defined(PCA(3, center=center, standardize=True, clip=1.1).fit(X), capped)
 
 
 @pytest.mark.parametrize("center", [True, False])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import streampca
@@ -99,6 +100,15 @@ def test_the_id_survives_saving_and_tells_models_apart(cli):
     ids.add(pca.set_params(whiten=True).model_.model_id)
     ids.add(pca.set_params(missing="mean").model_.model_id)
     assert len(ids) == 4
+
+
+def test_update_and_its_outputs_give_the_same_id(cli):
+    np.save("x.npy", X)
+    words = ("update", "state", "x.npy", "-k", 3, "-o", "model.npz", "--overwrite", "--json")
+    first, again = (json.loads(cli(*words).stdout)["model_id"] for _ in range(2))
+    cli("transform", "model.npz", "x.npy", "-o", "scores.parquet")
+    recorded = pq.read_metadata("scores.parquet").metadata[b"streampca_model"].decode()
+    assert first == again == recorded == streampca.load("model.npz").model_.model_id
 
 
 def test_the_id_of_a_stored_model_never_changes():

@@ -49,7 +49,7 @@ def described(fitted: FittedModel, kind: str, *, briefly: bool) -> dict[str, Any
     return {
         "kind": kind,
         "components": fitted.score_names[: len(values)],
-        "features": [fitted.schema.label(feature) for feature in features],
+        "features": [fitted.schema.label(feature) for feature in features.tolist()],
         "values": np.where(np.isnan(rows), None, rows).tolist(),  # type: ignore[call-overload]
     }
 
