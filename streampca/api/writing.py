@@ -8,6 +8,7 @@ from streampca.api.fitted_state import FittedState
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
 from streampca.fs.locations import Location, PathLike
+from streampca.jobs.annotate import annotate
 from streampca.jobs.write import WriteOptions, write
 from streampca.store.model import save_model
 
@@ -116,6 +117,25 @@ class Writing(FittedState):
             verbatim=verbatim,
         )
         self._write(as_input(scores), path, request, storage_options)
+
+    def annotate(self, adata: Any) -> None:
+        """Fill `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, as `scanpy.pp.pca` does.
+
+        Parameters
+        ----------
+        adata : AnnData, or the result of `streampca.open` for one
+            The cells, which are read as the fitted ones were. It is changed in place, and its
+            `X` is left as it is.
+
+        Examples
+        --------
+        >>> import anndata, numpy as np, streampca
+        >>> adata = anndata.AnnData(np.random.default_rng(0).normal(size=(100, 5)))
+        >>> streampca.PCA(2).fit(adata).annotate(adata)
+        >>> adata.obsm["X_pca"].shape, adata.varm["PCs"].shape
+        ((100, 2), (5, 2))
+        """
+        annotate(self.model_, Input.of(adata), resources_of(self))
 
     def save(self, path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as one .npz file, all or nothing.
