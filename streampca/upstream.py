@@ -138,6 +138,11 @@ def delta_root(filesystem: Any) -> str | None:
     return str(arguments()[0]) if arguments else None
 
 
+def delta_storage_options(table: Any) -> dict[str, str]:
+    """Return the options that a `DeltaTable` was opened with, which it has no public name for."""
+    return dict(table._storage_options or {})
+
+
 def polars_tables(frame: Any) -> list[str]:
     """Return a file of each Delta or Iceberg table that a LazyFrame scans.
 

@@ -91,6 +91,12 @@ def test_a_delta_table_shows_its_folder():
     assert folder in file
 
 
+def test_a_delta_table_shows_its_storage_options():
+    deltalake.write_deltalake("table", pd.DataFrame({"a": [1.0, 2.0]}))
+    table = deltalake.DeltaTable("table", storage_options={"timeout": "9s"})
+    assert upstream.delta_storage_options(table) == {"timeout": "9s"}
+
+
 def test_a_lazy_variable_of_xarray_shows_what_it_reads():
     dataset = xr.Dataset({"v": (("a", "b"), np.eye(3))})
     dataset.to_netcdf("x.nc")

@@ -112,6 +112,8 @@ class Request:
     # By default both are refused.
     lacking_are_gaps: bool = False
     passes_over_new_columns: bool = False
+    # Picks a table's features from its Header, where `columns` is not given.
+    default_columns: Callable[[Any], Sequence[str] | None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

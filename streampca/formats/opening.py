@@ -35,6 +35,7 @@ __all__ = [
     "is_stream",
     "listed_input",
     "open_as_fitted",
+    "open_input",
     "open_scores",
     "open_source",
 ]
@@ -56,7 +57,7 @@ def open_source(given: Input, *, is_batch: bool = False) -> Source:
     """Open data that is to be fitted afresh. If it `is_batch`, more rows follow."""
     reading = given.reading
     source = with_preprocess(
-        _open_input(given, Request(reading=reading, is_batch=is_batch)), reading
+        open_input(given, Request(reading=reading, is_batch=is_batch)), reading
     )
     return with_feature_weights(source, reading.feature_weights)
 
@@ -85,7 +86,7 @@ def open_as_fitted(
         lacking_are_gaps=bool(lacking_are_gaps),
         passes_over_new_columns=passes_over_new_columns,
     )
-    source = _open_input(given, request)
+    source = open_input(given, request)
     chosen_before = not reading.given("columns") and bool(reading.columns or reading.exclude)
     if to_fit and chosen_before and source.schema.names and raw.names:
         # The earlier choice is repeated by name, so the other columns are no extra features.
@@ -107,7 +108,7 @@ def open_scores(given: Input, names: tuple[str, ...]) -> Source:
     if is_lazy(data) and "component" in getattr(data, "dims", ()) and reading.sample_dims is None:
         reading = replace(reading, sample_dims=[dim for dim in data.dims if dim != "component"])
     request = Request(reading=replace(reading, preprocess=None), expected=wanted, is_scored=True)
-    source = _open_input(Input(data), request)
+    source = open_input(Input(data), request)
     return aligned(source, wanted, "a row of scores", to_add=False)
 
 
@@ -155,11 +156,11 @@ def _reading_as_fitted(
     return reading
 
 
-def _open_input(given: Input, request: Request) -> Source:
+def open_input(given: Input, request: Request) -> Source:
     """Open the whole of what the user passed. A mask runs over all its files or batches."""
     reading = request.reading
     if reading.mask:
-        source = _open_input(given, replace(request, reading=replace(reading, mask=None)))
+        source = open_input(given, replace(request, reading=replace(reading, mask=None)))
         return only_rows(source, reading.mask)
     if given.opened or not is_frame(given.data):
         return _open_data(given.data, request)

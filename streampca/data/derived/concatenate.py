@@ -20,6 +20,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
     first = sources[0]
     if len(sources) == 1:
         return first
+    schema = first.schema.shared_with([source.schema for source in sources])
     sources = [aligned(source, first.schema, first.name, to_add=True) for source in sources]
     _refuse_other_labels(sources)
     graphs: list[Any] = [source.graph for source in sources if source.graph]
@@ -28,7 +29,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
     can_narrow = all(source.narrowed for source in sources)
     return Source(
         name=f"{first.name} and {len(sources) - 1:,} more",
-        schema=first.schema,
+        schema=schema,
         provenance=Provenance.joined([source.provenance for source in sources]),
         capabilities=reduce(operator.and_, (source.capabilities for source in sources)),
         dtype=np.result_type(*{source.dtype for source in sources}),
