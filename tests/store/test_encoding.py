@@ -16,7 +16,7 @@ from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.core.stats.scatter import Scatter
 from streampca.data.options import ReadOptions
-from streampca.data.schema import Coordinate, Grid, Quantity, Schema, Table
+from streampca.data.schema import Coordinate, Grid, Quantity, Schema, Table, Variables
 from streampca.fs.locations import Location
 from streampca.store.model import read_model
 from streampca.store.reading import decode_reading, encode_reading
@@ -27,17 +27,18 @@ X = correlated(50, 4)
 FIELDS = {
     Model: """components explained_variance mean mean_rest scale column_mean column_variance
         column_spread empty residual next_variance variance_error n_samples n_rows most_components
-        rows_dropped cells_filled solver passes""",
+        rows_dropped cells_filled solver passes bounds unclipped_mean""",
     Scatter: """weight rows mean mean_rest products unit noise measured_error empty gap_cells
         gap_weight missing dropped first_row gap_cross gap_pairs in_float32 unshifted""",
-    Options: "n_components center standardize whiten missing solver",
+    Options: "n_components center standardize whiten missing solver clip",
     ReadOptions: """columns exclude keep key sample_dims weights feature_weights preprocess
         na_values absent storage_options sep decimal encoding skip_rows header totals_over_chosen
         inherited where mask labelled""",
     Schema: "width names layout quantity weights subset preprocessed totals_width",
     Table: "other_columns",
-    Grid: "dims coords row_dims",
-    Coordinate: "dims values units",
+    Grid: "dims coords row_dims name attrs scalars",
+    Coordinate: "dims values units attrs",
+    Variables: "members",
     Quantity: "name units",
 }
 
