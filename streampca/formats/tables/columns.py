@@ -1,6 +1,5 @@
 """What a column holds, judged by its Arrow type. Such a type is called its kind."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from streampca.formats.tables.index import declared_index
+
 # Dates and bins that pandas stores as numbers.
 _PANDAS_LABELS = ("pandas.period", "pandas.interval")
 _SPARK_VECTOR_FIELDS = {"type", "size", "indices", "values"}
-_INDEX_COLUMNS = '"index_columns":'
 
 
 def plain_kind(kind: Any) -> Any:
@@ -98,16 +98,28 @@ def distinct(kinds: Iterable[Any]) -> list[Any]:
     return list({str(kind): kind for kind in kinds}.values())
 
 
+def is_period_or_interval(kind: Any) -> bool:
+    """Tell whether a column holds pandas' periods or intervals, and pandas can spell them."""
+    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name in _PANDAS_LABELS
+
+
 def declared_labels(arrow_schema: Any) -> set[str]:
     """Return the columns that pandas wrote from an index, or from dates or bins."""
-    labels = {
+    index = (level for level in declared_index(arrow_schema) if isinstance(level, str))
+    return {*index, *_disguised(arrow_schema)}
+
+
+def stored_index(arrow_schema: Any) -> list[str]:
+    """Return the columns that pandas wrote from an index, if their values say what it held."""
+    index = [level for level in declared_index(arrow_schema) if isinstance(level, str)]
+    return index if index and _disguised(arrow_schema).isdisjoint(index) else []
+
+
+def _disguised(arrow_schema: Any) -> set[str]:
+    """Return the dates and bins that look like numbers, as pandas has not told Arrow of them."""
+    return {
         field.name
         for field in arrow_schema
         if field.metadata
         and field.metadata.get(b"ARROW:extension:name", b"").decode() in _PANDAS_LABELS
     }
-    # The rest of this JSON describes every column, and for a wide table is too large to parse.
-    described = (arrow_schema.metadata or {}).get(b"pandas", b"").decode()
-    _, found, rest = described.partition(_INDEX_COLUMNS)
-    index = json.JSONDecoder().raw_decode(rest.lstrip())[0] if found else []
-    return labels | {name for name in index if isinstance(name, str)}

@@ -13,21 +13,33 @@ from streampca.data.derived.gaps import AS_STORED, Coding
 from streampca.data.derived.weights import checked_weights
 from streampca.data.source import Block, Place
 from streampca.errors import InputError
-from streampca.formats.tables.cells import as_matrix, as_numbers, side_by_side, unwrapped
-from streampca.formats.tables.columns import is_number_kind, is_text, is_untyped
-from streampca.formats.tables.numbers import Notation
+from streampca.formats.tables.cells import as_mask, as_matrix, as_numbers, side_by_side, unwrapped
+from streampca.formats.tables.columns import (
+    is_number_kind,
+    is_period_or_interval,
+    is_text,
+    is_untyped,
+)
+from streampca.formats.tables.filtering import filtered_batch, passing_rows, place_among
+from streampca.formats.tables.numbers import PLAIN_NOTATION, Notation
 from streampca.formats.tables.selection import Selection
 from streampca.formats.tables.vectors import VectorColumn
 
 # Kept columns that are dictionary-coded can grow a thousandfold. So much is decoded at a time.
 KEPT_BYTES = 2 << 20
-_PLAIN_NOTATION = Notation()
 
 
 def decode(
-    selection: Selection, batch: Any, place: Place, notation: Notation = _PLAIN_NOTATION
+    selection: Selection, batch: Any, place: Place, notation: Notation = PLAIN_NOTATION
 ) -> Iterator[Block]:
     """Yield the rows of a batch that has the columns that `selection.locate` names."""
+    if selection.filters:
+        compared = [batch.column(position) for position in selection.compared]
+        passing = passing_rows(selection.filters, compared, place, notation)
+        if not passing.any():
+            return
+        used = batch.select(range(len(selection.numeric) + len(selection.kept)))
+        batch, place = filtered_batch(used, passing), place_among(place, passing)
     count = len(selection.columns)
     if batch.num_columns == count:
         yield Block(values=decode_features(selection, batch, place, notation), place=place)
@@ -38,7 +50,7 @@ def decode(
 
 
 def decode_features(
-    selection: Selection, batch: Any, place: Place, notation: Notation = _PLAIN_NOTATION
+    selection: Selection, batch: Any, place: Place, notation: Notation = PLAIN_NOTATION
 ) -> Array:
     """Return the matrix for a batch of the feature columns alone."""
     kinds = batch.schema.types
@@ -58,7 +70,7 @@ def decode_features(
 
 
 def with_other_columns(
-    selection: Selection, block: Block, others: Sequence[Any], notation: Notation = _PLAIN_NOTATION
+    selection: Selection, block: Block, others: Sequence[Any], notation: Notation = PLAIN_NOTATION
 ) -> Iterator[Block]:
     """Yield a block's rows with their weights and kept columns, which `others` holds in order."""
     weights = None
@@ -115,6 +127,10 @@ def _kept(selection: Selection, columns: list[Any], place: Place) -> Any:
         unwrapped(column) if any(test(column.type) for test in coded) else column
         for column in columns
     ]
+    for position, column in enumerate(plain[: len(selection.own)]):
+        if is_period_or_interval(column.type):
+            spelt = column.to_pandas().astype(str)
+            plain[position] = pa.array(spelt, mask=as_mask(column.is_null()))
     try:
         return pa.table(plain, names=selection.keep.names).cast(selection.keep)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import types
 
 from streampca.data.derived.gaps import AS_STORED
@@ -22,13 +23,14 @@ from streampca.formats.tables.columns import (
     is_numeric,
     is_untyped,
     plain_kind,
+    stored_index,
 )
+from streampca.formats.tables.index import ROW_NAMES, is_unnamed_level, plain_names
 
 # Each stored column takes about a kilobyte of names and types before any value is read.
 MOST_COLUMNS = 500_000
 # Enough rows to tell ids from measurements, and few enough to cost nothing.
 _SAMPLE_ROWS = 1024
-_ROW_LABEL = re.compile(r"|row\.?names|unnamed: \d+|__index_level_\d+__|__null_dask_index__", re.I)
 _ID_OR_DATE = re.compile(r"index|(.*[_ .])?(id|date)", re.I)
 
 # Is given one batch of a column, and the Place of its rows.
@@ -52,21 +54,54 @@ class Header:
     blank: Collection[str] = ()  # of text, the columns with no value in the first rows
     # Whether rows will follow that cannot be looked at, so that a column of nulls may be numbers.
     more_to_come: bool = False
+    index: Sequence[str] = ()  # the levels of an index, if the table declares one
+    has_default_index: bool = False  # whether that only counts the rows
+    # The kinds of what can be read by name, but has no position among the columns.
+    unlisted: Mapping[str, Any] = field(default_factory=dict)
+    # Describes the other files of the input, if they may have other columns. It may read them.
+    other_files: Callable[[], Iterable["Header"]] = tuple
 
     @classmethod
-    def of_arrow(cls, arrow_schema: Any, *, labels: Iterable[str] = (), **rest: Any) -> "Header":
+    def of_arrow(
+        cls,
+        arrow_schema: Any,
+        *,
+        labels: Iterable[str] = (),
+        index: Sequence[str] = (),
+        **rest: Any,
+    ) -> "Header":
         """Describe a table that has an Arrow schema. The other arguments are this class's."""
+        index = index or stored_index(arrow_schema)
+        unlisted = {name: arrow_schema.field(name).type for name in filter(is_unnamed_level, index)}
+        for name in unlisted:
+            arrow_schema = arrow_schema.remove(arrow_schema.get_field_index(name))
         return cls(
             names=arrow_schema.names,
             kinds=arrow_schema.types,
-            labels={*labels, *declared_labels(arrow_schema)},
+            labels={*labels, *index, *declared_labels(arrow_schema)},
+            index=index,
+            unlisted=unlisted,
             **rest,
         )
 
     @cached_property
     def kind_of(self) -> dict[str, Any]:
         """The kind of each column, by name."""
-        return dict(zip(self.names, self.kinds, strict=True))
+        return dict(zip(self.names, self.kinds, strict=True)) | dict(self.unlisted)
+
+    @cached_property
+    def levels(self) -> dict[str, str]:
+        """The columns that say which row is which, each by its plain name."""
+        levels = [name for name in self.index if name in self.kind_of]
+        if not levels and self.names:  # row names come first in text, and an index last
+            ends = filter(ROW_NAMES.fullmatch, [self.names[0], *filter(None, self.names[-1:])])
+            levels = [name for name in ends if self.names.count(name) == 1][:1]
+        levels = [name for name in levels if not is_untyped(self.kind_of[name])]
+        return plain_names(levels, self.kind_of)
+
+    def with_nulls(self, names: Iterable[str]) -> "Header":
+        """Return the header with further columns, which hold nothing."""
+        return replace(self, unlisted={**self.unlisted, **dict.fromkeys(names, pa.null())})
 
     def having(self, test: Callable[[Any], bool]) -> list[str]:
         """Return the columns whose kind passes a test, which is made once for each kind."""
@@ -91,7 +126,7 @@ class Header:
 
     def is_label(self, name: str) -> bool:
         """Tell whether a column identifies rows, and so measures nothing."""
-        if name in self.labels or _ROW_LABEL.fullmatch(name):
+        if name in self.labels or ROW_NAMES.fullmatch(name):
             return True
         if not _ID_OR_DATE.fullmatch(name):
             return False
@@ -114,17 +149,26 @@ class Header:
         positions = match(selectors, self.names, len(self.names), self.name, required=required)
         return [self.names[position] for position in positions]
 
+    def lacks(self, wanted: Sequence[str]) -> list[str]:
+        """Return those of some names that this table does not have in any spelling."""
+        respelt = self._respelt(wanted)
+        return [name for name in wanted if name not in self.kind_of and name not in respelt]
+
+    def refusal(self, lacking: Sequence[str], wanted_by: str, remedy: str = "") -> InputError:
+        """Return the error for columns that this table lacks."""
+        quoted = listed([f'"{name}"' for name in lacking])
+        return InputError(
+            f"{self.name}: lacks the column {quoted}, which {wanted_by} has. "
+            f"Its columns are {listed(self.names, 20)}. {remedy}".rstrip()
+        )
+
     def find(self, wanted: Sequence[str], wanted_by: str) -> list[str]:
         """Return this table's spelling of each name, and refuse one that is absent or repeated."""
-        absent = set(wanted) - self.kind_of.keys()
-        respelt = self._respelt(absent) if absent else {}
-        if lacking := [f'"{name}"' for name in wanted if name in absent and name not in respelt]:
-            raise InputError(
-                f"{self.name}: lacks the column {listed(lacking)}, which {wanted_by} has. "
-                f"Its columns are {listed(self.names, 20)}."
-            )
+        if lacking := self.lacks(wanted):
+            raise self.refusal(lacking, wanted_by)
+        respelt = self._respelt(wanted)
         found = [respelt.get(name, name) for name in wanted]
-        if len(self.kind_of) < len(self.names):
+        if len(self.kind_of) < len(self.names) + len(self.unlisted):
             counts = Counter(self.names)
             if repeated := [name for name in found if counts[name] > 1]:
                 raise InputError(
@@ -133,8 +177,11 @@ class Header:
                 )
         return found
 
-    def _respelt(self, absent: set[str]) -> dict[str, str]:
+    def _respelt(self, wanted: Sequence[str]) -> dict[str, str]:
         """Match names that differ in case or spaces only, where that leaves no doubt."""
+        absent = set(wanted) - self.kind_of.keys()
+        if not absent:
+            return {}
         stored = {folded(name): name for name in self.names}
         alike = Counter(map(folded, [*self.names, *absent]))
         return {

@@ -59,7 +59,7 @@ class Keys:
         )
 
     def columns(self, batch: Any, names: list[str]) -> Any:
-        """Return a batch of these columns in this order, whether they are stored or keys."""
+        """Return a batch of these columns in this order, stored, keys, or else nulls."""
         if batch.schema.names == names:
             return batch
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -69,5 +69,10 @@ class Keys:
         return pa.RecordBatch.from_arrays(arrays, names)
 
     def column(self, name: str, rows: int) -> Any:
-        """Return a key's value, repeated."""
+        """Return a key's value, repeated. What is no key is a column that the file lacks."""
+        if name not in self.texts:
+            return pa.nulls(rows)
         return pa.repeat(pa.scalar(self.texts[name], pa.string()).cast(self.kinds[name]), rows)
+
+
+NO_KEYS = Keys(texts={}, kinds={}, inside_input=frozenset())

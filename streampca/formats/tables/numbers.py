@@ -129,6 +129,9 @@ class Notation:
         return f"{complaint} If the line is a heading, see --skip-rows and --header."
 
 
+PLAIN_NOTATION = Notation()
+
+
 def _as_exact_floats(cells: Any) -> Array:
     """Parse plain numbers as float64, or as long doubles if some have too many whole digits."""
     values = as_floats(cells.cast(pa.float64()))

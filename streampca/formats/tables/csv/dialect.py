@@ -3,7 +3,8 @@
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -125,6 +126,18 @@ def sniff(
         blank=frozenset(names[position] for position, kind in found.items() if kind is None),
         examples={names[position]: columns[position][:_TEXT_EXAMPLES] for position in texts},
     )
+
+
+def sniff_later(
+    file: Location, head: text_bytes.Head, reading: ReadOptions, first: Dialect
+) -> Dialect:
+    """Return a later file's dialect. Where it alone is ambiguous, the first file settles it."""
+    if first.notation.decimal == "," and reading.decimal is None:
+        with suppress(InputError):
+            dialect = sniff(file, head, replace(reading, decimal=","), first.named)
+            if dialect.separator == first.separator:
+                return replace(dialect, notation=first.notation)
+    return sniff(file, head, reading, first.named)
 
 
 def _decode(file: Location, head: bytes, encoding: str | None) -> tuple[str, str]:

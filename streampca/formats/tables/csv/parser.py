@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from streampca.core.tiles import Array
 from streampca.data.source import Block, Place
 from streampca.errors import InputError
 from streampca.formats.tables.cells import FIRST_ROUNDED, as_floats
 from streampca.formats.tables.csv.dialect import Dialect
 from streampca.formats.tables.csv.piece import Piece
-from streampca.formats.tables.csv.rows import ALIGNED, kind_of
-from streampca.formats.tables.decoding import decode, with_other_columns
+from streampca.formats.tables.csv.rows import ALIGNED, Row, kind_of
+from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
+from streampca.formats.tables.filtering import further_on, passing_rows, place_among
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.numbers import MISSING_SPELLINGS, is_missing
 from streampca.formats.tables.selection import Selection
@@ -57,7 +60,7 @@ class Parser:
 
     @cached_property
     def _kinds(self) -> dict[str, Any]:
-        """What Arrow parses each column as. Kept ones stay text, so that leading zeros survive."""
+        """What Arrow parses each column as. All but numbers stay text, so leading zeros last."""
         kept = set(self.names[len(self.selection.numeric) :])
         kinds = {}
         for name in filter(self._positions.__contains__, self.names):
@@ -121,27 +124,60 @@ class Parser:
         )
         return table.rename_columns(list(kinds))
 
+    def is_ruled_out(self, piece: Piece, row: Row) -> bool:
+        """Tell whether `where` leaves a row out."""
+        if not self.selection.filters or len(row.cells) != len(self.dialect.names):
+            return False
+        cells = [row.cells + list(self._unstored.values())]
+        return not self._passing(piece, cells, lambda _: piece.line(row.line))[0]
+
+    @cached_property
+    def _unstored(self) -> dict[str, str | None]:
+        """The text of partition keys, and None for what the file lacks. It follows each row."""
+        names = (name for name in self.names if name not in self._positions)
+        return {name: self.keys.texts.get(name) for name in names}
+
+    @cached_property
+    def _cell_positions(self) -> list[int]:
+        """Where each of the selected columns is among a row's cells."""
+        further = enumerate(self._unstored, len(self.dialect.names))
+        positions = self._positions | {name: position for position, name in further}
+        return [positions[name] for name in self.names]
+
+    def _passing(self, piece: Piece, rows: list[list[Any]], place: Place) -> Array:
+        positions = (self._cell_positions[position] for position in self.selection.compared)
+        columns = [_as_arrow(piece, rows, [position]) for position in positions]
+        return passing_rows(self.selection.filters, columns, place, self.dialect.notation)
+
     def _parse_cells(self, piece: Piece) -> Iterator[Block]:
-        """Split the rows in Python, and parse all their features as one long column."""
+        """Split the rows in Python, and leave out those that `where` does."""
+        stop = 0
+        for rows in self._runs_of_rows(piece, list(self._unstored.values())):
+            place, stop = further_on(piece.place, stop), stop + len(rows)
+            if self.selection.filters:
+                passing = self._passing(piece, rows, place)
+                rows, place = list(compress(rows, passing)), place_among(place, passing)
+            if rows:
+                self._refuse_numbers_in_watched(piece, rows)
+                yield from self._decode_cells(piece, rows, place)
+
+    def _decode_cells(self, piece: Piece, rows: list[list[Any]], place: Place) -> Iterator[Block]:
+        """Parse all the features of some rows as one long column."""
         selection, notation = self.selection, self.dialect.notation
-        features, others = self.names[: selection.width], self.names[selection.width :]
-        # Partition keys that the file does not store are put at the end of each row.
-        keys = [name for name in self.keys.texts if name not in self._positions]
-        width = len(self.dialect.names)
-        positions = self._positions | {name: width + index for index, name in enumerate(keys)}
-        feature_positions = [positions[name] for name in features]
-        start = 0
-        for rows in self._runs_of_rows(piece, [self.keys.texts[name] for name in keys]):
-            self._refuse_numbers_in_watched(piece, rows)
-            place = partial(_further_on, piece.place, start)
-            cells = _as_arrow(piece, rows, feature_positions)
+        count, used = len(selection.columns), len(selection.numeric) + len(selection.kept)
+        features, others = self._cell_positions[:count], self._cell_positions[count:used]
+        if any(selection.shapes):  # a model's vector, which the file lacks
+            columns = [_as_arrow(piece, rows, [position]) for position in features]
+            batch = pa.RecordBatch.from_arrays(columns, self.names[:count])
+            values = decode_features(selection, batch, place, notation)
+        else:
+            cells = _as_arrow(piece, rows, features)
             values = notation.parse(cells, partial(_locate, place, selection.columns))
-            block = Block(
-                values=selection.coding.decode(values.reshape(len(rows), -1)), place=place
-            )
-            columns = [_as_arrow(piece, rows, [positions[name]]) for name in others]
-            yield from with_other_columns(selection, block, columns, notation)
-            start += len(rows)
+            values = selection.coding.decode(values.reshape(len(rows), -1))
+        columns = [_as_arrow(piece, rows, [position]) for position in others]
+        yield from with_other_columns(
+            selection, Block(values=values, place=place), columns, notation
+        )
 
     def _runs_of_rows(self, piece: Piece, keys: list[Any]) -> Iterator[list[list[Any]]]:
         """Yield the cells of a few rows at a time, and refuse a row of another width."""
@@ -176,10 +212,6 @@ def _as_arrow(piece: Piece, rows: list[list[Any]], positions: list[int]) -> Any:
         return pa.array([row[position] for row in rows for position in positions], pa.string())
     except UnicodeEncodeError as error:
         raise piece.wrong_encoding() from error
-
-
-def _further_on(place: Place, start: int, row: int) -> str:
-    return place(start + row)
 
 
 def _locate(place: Place, names: Sequence[str], cell: int) -> str:

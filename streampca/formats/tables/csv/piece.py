@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -83,8 +83,8 @@ class Piece:
                 "it would be lost. Close or remove it; is the file cut short?"
             )
 
-    def refuse_total_row(self) -> None:
-        """Refuse a last row of numbers that is labelled as the total of the others."""
+    def refuse_total_row(self, is_ruled_out: Callable[[Row], bool]) -> None:
+        """Refuse a last row of numbers that is labelled as the total of the others, and is used."""
         tail = b" ".join(bytes(self.raw[-_LAST_BYTES:]).lower().splitlines()[-2 * _LAST_ROWS :])
         if b"total" not in tail and b"sum" not in tail:
             return
@@ -92,7 +92,7 @@ class Piece:
             cells = [cell.strip() for cell in row.cells if cell.strip()]
             if not any(map(is_number, cells)):
                 continue
-            if _TOTALS.fullmatch(cells[0]):
+            if _TOTALS.fullmatch(cells[0]) and not is_ruled_out(row):
                 raise InputError(
                     f"{self.line(row.line)}: this is a row of totals, which would count "
                     "as one more observation. Remove it."

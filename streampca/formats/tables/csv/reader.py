@@ -1,20 +1,21 @@
 """Reading one part of a text file: from its byte range to pieces, and from those to blocks."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from streampca.data.options import ReadOptions
 from streampca.data.source import Block
 from streampca.errors import InputError
 from streampca.formats.tables.csv import text_bytes
-from streampca.formats.tables.csv.dialect import Dialect, sniff
+from streampca.formats.tables.csv.dialect import Dialect, sniff_later
 from streampca.formats.tables.csv.parser import Parser
 from streampca.formats.tables.csv.piece import Piece, end_of_values
 from streampca.formats.tables.csv.remote_file import in_steps
-from streampca.formats.tables.csv.text_bytes import ROW_SEARCH_BYTES, USUAL_ROW, Head, RowCutter
+from streampca.formats.tables.csv.text_bytes import ROW_SEARCH_BYTES, USUAL_ROW, RowCutter
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.selection import Selection
@@ -64,19 +65,11 @@ class Reader:
             return rows
         return [Wanted.of(file, (stop - 1, min(stop - 1 + ROW_SEARCH_BYTES, size))), *rows]
 
-    def sniffed(self, head: Head) -> Dialect:
-        """Return this file's dialect. Where it alone is ambiguous, the first file settles it."""
-        reading, first = self.reading, self.first_dialect
-        if first.notation.decimal == "," and reading.decimal is None:
-            with suppress(InputError):
-                dialect = sniff(self.file, head, replace(reading, decimal=","), first.named)
-                if dialect.separator == first.separator:
-                    return replace(dialect, notation=first.notation)
-        return sniff(self.file, head, reading, first.named)
-
     def __call__(self) -> Iterator[Block]:
         with text_bytes.fetching(self.file, self.file_size, self.wanted()) as opener:
-            dialect = self.dialect or self.sniffed(text_bytes.head(self.file, opener))
+            dialect = self.dialect or sniff_later(
+                self.file, text_bytes.head(self.file, opener), self.reading, self.first_dialect
+            )
             if dialect.has_rows:
                 yield from self._blocks(opener, dialect)
 
@@ -89,7 +82,7 @@ class Reader:
                 separator=dialect.separator.encode(),
                 newline=dialect.newline,
             )
-            for piece in self._pieces(cutter, dialect):
+            for piece in self._pieces(cutter, parser):
                 yield from parser.blocks(piece)
 
     def _parser(self, dialect: Dialect) -> Parser:
@@ -103,21 +96,26 @@ class Reader:
         names = selection.locate(header)
         unread = sorted(dialect.blank.difference(names))
         blank = [name for name in unread if not header.is_label(name)]
+        filters = (
+            each.in_text_file(header.kind_of.get(names[position], pa.null()), header.name)
+            for each, position in zip(selection.filters, selection.compared, strict=True)
+        )
         return Parser(
             dialect=dialect,
-            selection=selection,
+            selection=replace(selection, filters=tuple(filters)),
             names=names,
             keys=self.keys,
-            watched=selection.unsettled(header, blank),
+            watched=[] if selection.passes_over_new_columns else selection.unsettled(header, blank),
             expects_gaps=dialect.has_gaps,
         )
 
-    def _pieces(self, cutter: RowCutter, dialect: Dialect) -> Iterator[Piece]:
+    def _pieces(self, cutter: RowCutter, parser: Parser) -> Iterator[Piece]:
         """Yield the part's pieces, less the padding under the table.
 
         Empty rows are gaps if values follow them anywhere in the file, so they wait until that
         is known.
         """
+        dialect = parser.dialect
         offset, length = self._go_to_start(cutter, dialect)
         ends_file = length is None or offset + length == self.file_size
         piece_at = partial(Piece, file=self.file, dialect=dialect)
@@ -129,7 +127,7 @@ class Reader:
                 waiting = []
                 piece = piece_at(offset=offset, raw=raw[:end])
                 if end < len(raw) or (is_last and ends_file):
-                    piece.refuse_total_row()
+                    piece.refuse_total_row(partial(parser.is_ruled_out, piece))
                 yield piece
             if end < len(raw):
                 waiting.append(piece_at(offset=offset + end, raw=bytes(raw[end:])))

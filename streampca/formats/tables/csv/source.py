@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,11 +15,12 @@ from streampca.data.source import IN_FILES, Part, PartSizing, Source
 from streampca.errors import InputError
 from streampca.formats.format import Request
 from streampca.formats.listing import File
+from streampca.formats.tables.choosing import select
 from streampca.formats.tables.csv import text_bytes
-from streampca.formats.tables.csv.dialect import Dialect, sniff
+from streampca.formats.tables.csv.dialect import Dialect, sniff, sniff_later
 from streampca.formats.tables.csv.reader import Reader, header_of
+from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
-from streampca.formats.tables.selection import select
 from streampca.fs.pool import at_once
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
@@ -36,17 +38,18 @@ def open_text(files: Sequence[File], request: Request) -> Source:
     reading, keys = request.reading, Keys.of_each(files)
     first, dialect = _first_with_rows(files, reading, request.expected)
     header = header_of(files[first].location, dialect, keys[first])
-    selection, features, note = select(header, request)
+    text_options = replace(reading, preprocess=None).remembered()
+    other_files = partial(_other_headers, files[first:], keys[first:], text_options, dialect)
+    selection, features, (note, *notes) = select(replace(header, other_files=other_files), request)
     if dialect.titles:
         note += f" Lines passed over above the table: {dialect.titles}."
     if selection.keep:  # as text, so that leading zeros and long ids survive
         stored = set(dialect.names)
         keep = (
-            field.with_type(pa.string()) if field.name in stored else field
-            for field in selection.keep
+            field.with_type(pa.string()) if name in stored else field
+            for name, field in zip(selection.kept, selection.keep, strict=True)
         )
         selection = replace(selection, keep=pa.schema(keep))
-    text_options = replace(reading, preprocess=None).remembered()
 
     dialects = {first: dialect}  # and those of the files that have been cut, by position
 
@@ -76,7 +79,9 @@ def open_text(files: Sequence[File], request: Request) -> Source:
             unknown = [position for position in cuts if cuts[position] and position not in dialects]
             heads = _heads([files[position] for position in unknown])
             for position, head in zip(unknown, heads, strict=True):
-                dialects[position] = reader_of(position, piece_bytes).sniffed(head)
+                dialects[position] = sniff_later(
+                    files[position].location, head, text_options, dialect
+                )
             for position, inner in cuts.items():
                 yield from _parts(files[position], reader_of(position, piece_bytes), inner)
 
@@ -90,7 +95,8 @@ def open_text(files: Sequence[File], request: Request) -> Source:
         parts=parts,
         provenance=Provenance.of_files(file.dependency for file in files),
         slow_to_decode=True,
-        notes=(note,),
+        notes=(note, *notes),
+        labels=selection.labels,
         keep=selection.keep,
     )
 
@@ -114,6 +120,20 @@ def _first_with_rows(
     if expected is None or not dialect.named:
         raise InputError(f"{files[0].location}: has no rows of data.")
     return 0, dialect
+
+
+def _other_headers(
+    files: Sequence[File], keys: Sequence[Keys], reading: ReadOptions, first: Dialect
+) -> Iterator[Header]:
+    """Describe the files after the first, but for those that begin just as it does."""
+    top = _head(files[0]).data[: first.start] if first.named and len(files) > 1 else None
+    for start in range(1, len(files), _HEADS_AT_ONCE):
+        for position, head in enumerate(_heads(files[start : start + _HEADS_AT_ONCE]), start):
+            if top and head.data.startswith(top) and not text_bytes.is_wide(first.encoding):
+                continue
+            dialect = sniff_later(files[position].location, head, reading, first)
+            if dialect.has_rows:
+                yield header_of(files[position].location, dialect, keys[position])
 
 
 def _heads(files: Sequence[File]) -> Iterable[text_bytes.Head]:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from streampca.data.options import ReadOptions
-from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.formats.format import Request
 from streampca.formats.tables.frames.dask import open_dask_frame

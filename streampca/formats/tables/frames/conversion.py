@@ -8,15 +8,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streampca.data.options import ReadOptions
+from streampca.formats.tables.index import unnamed_level
+
 _MOST_DECIMAL_DIGITS = 38
 
 
-def from_pandas(frame: Any) -> tuple[Any, list[str]]:
-    """Return a frame with its named index as an Arrow table, and the names of that index."""
+def may_use_index(reading: ReadOptions) -> bool:
+    """Tell whether an unnamed index may be needed. Converting one of text takes time."""
+    return bool(reading.labelled or reading.where or reading.keep)
+
+
+def from_pandas(frame: Any, *, with_unnamed_index: bool = True) -> tuple[Any, list[str]]:
+    """Return a frame with its index as an Arrow table, and the columns that were the index."""
     columns = [(str(name), column) for name, column in frame.items()]
     taken = {name for name, _ in columns}
-    labels = [name for name in frame.index.names if isinstance(name, str) and name not in taken]
-    columns += [(name, frame.index.get_level_values(name)) for name in labels]
+    labels = []
+    for level, name in enumerate(frame.index.names):
+        is_named = isinstance(name, str) and name not in taken and name not in labels
+        if is_named or with_unnamed_index:
+            labels.append(name if is_named else unnamed_level(level))
+            columns.append((labels[-1], frame.index.get_level_values(level)))
     arrays = [_from_series(column) for _, column in columns]
     return pa.table(arrays, names=[name for name, _ in columns]), labels
 

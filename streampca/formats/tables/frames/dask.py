@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streampca.data.labels import RowLabels
 from streampca.data.schema import Schema
 from streampca.data.source import COMPUTED_BY_DASK, Part, PartSizing, Place, Source
 from streampca.errors import InputError
@@ -17,9 +16,10 @@ from streampca.formats.registry import kind_by_name
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
-from streampca.formats.tables.frames.conversion import from_pandas
+from streampca.formats.tables.frames.conversion import from_pandas, may_use_index
 from streampca.formats.tables.frames.in_memory import peek_table, scan_table
 from streampca.formats.tables.header import Header, Inspect
+from streampca.formats.tables.index import TableLabels, counts_rows, is_unnamed_level, unnamed_level
 from streampca.fs.failures import explain_read_errors
 
 _NAME = "the Dask DataFrame"
@@ -29,13 +29,16 @@ def open_dask_frame(lazy: Any, request: Request) -> Source:
     """Open a Dask DataFrame. Partitions are computed now only where its dtypes leave a doubt."""
     files = list(origins.dask_files(lazy))
     provenance = origins.watching(files)
-    header = _Rows(lazy).header(origins.key_names(file.path for file in files))
+    rows = _Rows(lazy, with_unnamed_index=may_use_index(request.reading))
+    header = rows.header(origins.key_names(file.path for file in files))
+    if request.reading.labelled and header.index == [unnamed_level(0)]:
+        header = replace(header, has_default_index=counts_rows(rows.first[unnamed_level(0)]))
     frame = Frame.of(header, request)
     needed = _select(lazy, frame.names).optimize()
     partitions = needed.to_delayed(optimize_graph=False)
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
-        batches = partial(_batches, frame.batch_rows(sizing))
+        batches = partial(_batches, frame, frame.batch_rows(sizing))
         for number, partition in enumerate(partitions):
             yield Part(
                 read=frame.reader(batches, origin=_origin(number)),
@@ -52,8 +55,10 @@ def open_dask_frame(lazy: Any, request: Request) -> Source:
         nbytes=len(partitions) * GUESSED_BYTES,
     )
     # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
-    kept = frame.names[len(frame.selection.numeric) :] if request.reading.given("keep") else []
-    labels = _FrameLabels(partial(_as_lazy_frame, needed, partitions, kept))
+    kept = frame.selection.kept if request.reading.given("keep") else ()
+    labels = _FrameLabels(
+        frame.selection.own, partial(_as_lazy_frame, needed, partitions, frame, kept)
+    )
     graph = partitions[0].dask
     if any(kind_by_name(file.name) == "text" for file in files):
         graph = _explaining_guessed_types(graph)
@@ -61,7 +66,7 @@ def open_dask_frame(lazy: Any, request: Request) -> Source:
 
 
 @dataclass(frozen=True)
-class _FrameLabels(RowLabels):
+class _FrameLabels(TableLabels):
     """The index and the kept columns of a Dask frame."""
 
     as_frame: Callable[[Any, Sequence[str], Schema | None], Any]
@@ -100,19 +105,20 @@ class _Rows:
     """Looks into a Dask frame. It computes the first partition once, and others if it must."""
 
     lazy: Any
+    with_unnamed_index: bool
 
     def header(self, key_names: set[str]) -> Header:
         """Describe the columns. Dask makes a category of each partition key."""
         from dask.dataframe.utils import make_meta
 
-        empty, index = from_pandas(make_meta(self.lazy))
+        empty, index = from_pandas(make_meta(self.lazy), with_unnamed_index=self.with_unnamed_index)
         keys = [
             field.name
             for field in empty.schema
             if field.name in key_names and pa.types.is_dictionary(field.type)
         ]
         header = Header.of_arrow(
-            empty.schema, name=_NAME, labels=[*index, *keys], peek=self._peek, scan=self._scan
+            empty.schema, name=_NAME, labels=keys, index=index, peek=self._peek, scan=self._scan
         )
         # Only rows can show what a column of objects or of unknown categories holds.
         vague = set(header.having(_is_vague)).difference(header.labels)
@@ -120,20 +126,31 @@ class _Rows:
             (header.first_answer(name, _known_kind) if name in vague else None) or kind
             for name, kind in zip(header.names, header.kinds, strict=True)
         ]
-        return replace(header, kinds=kinds)
+        # So it is with an index, of which the first partition is taken to be typical.
+        first_kinds = {
+            name: self.first[name].type
+            for name in index
+            if self.with_unnamed_index and _is_vague(header.kind_of[name])
+        }
+        kinds = [
+            first_kinds.get(name, kind) for name, kind in zip(header.names, kinds, strict=True)
+        ]
+        unlisted = {name: first_kinds.get(name, kind) for name, kind in header.unlisted.items()}
+        return replace(header, kinds=kinds, unlisted=unlisted)
 
     @cached_property
-    def _first(self) -> Any:
+    def first(self) -> Any:
+        """The first partition, as an Arrow table."""
         with explain_read_errors(_origin(0)):
             return from_pandas(self.lazy.partitions[0].compute())[0]
 
     def _peek(self, names: list[str], rows: int) -> dict[str, Any]:
-        return peek_table(self._first, names, rows)
+        return peek_table(self.first, names, rows)
 
     def _scan(self, name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
         import dask
 
-        yield from scan_table(self._first, _origin(0), name, inspect, rows)
+        yield from scan_table(self.first, _origin(0), name, inspect, rows)
         later = _select(self.lazy, [name]).to_delayed()[1:]
         inspect_partition = dask.delayed(partial(_inspect_partition, name, inspect, rows))
         tasks = [inspect_partition(each, number) for number, each in enumerate(later, 1)]
@@ -166,14 +183,19 @@ def _inspect_partition(
     return list(scan_table(from_pandas(partition)[0], _origin(number), name, inspect, rows))
 
 
-def _batches(rows: int, partition: Any) -> Any:
-    return from_pandas(partition)[0].to_batches(rows)
+def _as_table(frame: Frame, partition: Any) -> Any:
+    return from_pandas(partition, with_unnamed_index=any(map(is_unnamed_level, frame.names)))[0]
+
+
+def _batches(frame: Frame, rows: int, partition: Any) -> Any:
+    return _as_table(frame, partition).to_batches(rows)
 
 
 def _as_lazy_frame(
     lazy: Any,
     partitions: list[Any],
-    kept: list[str],
+    frame: Frame,
+    kept: Sequence[str],
     values: Any,
     columns: Sequence[str],
     features: Schema | None,
@@ -184,7 +206,7 @@ def _as_lazy_frame(
 
     if clash := set(kept).intersection(columns):
         raise InputError(f'The column "{min(clash)}" cannot be kept, as a result has that name.')
-    indexed = partial(_indexed, list(columns), kept)
+    indexed = partial(_indexed, frame, list(columns), kept)
     chunks = values.to_delayed(optimize_graph=False).ravel()
     pieces = [dask.delayed(indexed)(*pair) for pair in zip(chunks, partitions, strict=True)]
     meta = indexed(np.empty((0, *values.shape[1:]), values.dtype), make_meta(lazy))
@@ -192,9 +214,13 @@ def _as_lazy_frame(
     return dask.dataframe.from_delayed(pieces, meta, divisions, verify_meta=False)
 
 
-def _indexed(columns: list[str], kept: list[str], values: Any, partition: Any) -> Any:
+def _indexed(
+    frame: Frame, columns: list[str], kept: Sequence[str], values: Any, partition: Any
+) -> Any:
     import pandas
 
+    if frame.selection.filters:
+        partition = partition[frame.passing(_as_table(frame, partition), _NAME)]
     if values.ndim == 1:
         return pandas.Series(values, partition.index, name=columns[0])
     results = pandas.DataFrame(values, partition.index, columns, copy=False)

@@ -12,10 +12,17 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import IN_MEMORY, Part, PartSizing, Source, log
 from streampca.errors import InputTypeError
 from streampca.formats.format import Request
-from streampca.formats.tables.columns import is_vector
+from streampca.formats.tables.columns import is_vector, stored_index
 from streampca.formats.tables.frames.batched import Frame
-from streampca.formats.tables.frames.conversion import from_pandas, from_polars
+from streampca.formats.tables.frames.conversion import from_pandas, from_polars, may_use_index
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
+from streampca.formats.tables.index import (
+    RangeIndex,
+    counts_rows,
+    declared_index,
+    is_unnamed_level,
+    unnamed_level,
+)
 from streampca.fs.digests import content_digest, digest
 from streampca.fs.failures import explain_read_errors
 
@@ -28,12 +35,14 @@ def open_in_memory(data: Any, request: Request) -> Source:
     """Open a frame, an Arrow table or batch, or an Arrow array of vectors."""
     reading, name = request.reading, request.name
     with explain_read_errors(name):
-        table, index = as_table(data)
+        table, index = as_table(data, with_unnamed_index=may_use_index(reading))
     keys = list(_partition_keys(table))
     header = Header.of_arrow(
         table.schema,
         name=name,
-        labels=[*index, *keys],
+        labels=keys,
+        index=index,
+        has_default_index=_is_default(table, index, is_batch=request.is_batch),
         peek=partial(peek_table, table),
         scan=partial(scan_table, table, name),
         more_to_come=request.is_batch,
@@ -48,6 +57,7 @@ def open_in_memory(data: Any, request: Request) -> Source:
             min(unsure),
         )
     table, row_bytes = table.select(frame.names), frame.selection.row_bytes
+    passing = frame.passing(table, name)
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         batch_rows = frame.batch_rows(sizing)
@@ -60,7 +70,7 @@ def open_in_memory(data: Any, request: Request) -> Source:
                 ),
                 nbytes=len(rows) * row_bytes,
                 memory=frame.memory(sizing),
-                rows=len(rows),
+                rows=len(rows) if passing is None else int(passing[start : start + step].sum()),
             )
 
     return frame.source(
@@ -68,7 +78,7 @@ def open_in_memory(data: Any, request: Request) -> Source:
         capabilities=IN_MEMORY,
         provenance=Provenance.of_memory(partial(_content, table)),
         nbytes=len(table) * row_bytes,
-        rows=len(table),
+        rows=len(table) if passing is None else int(passing.sum()),
     )
 
 
@@ -90,7 +100,7 @@ def serialized(rows: Any) -> Any:
     return stream.getvalue()
 
 
-def as_table(data: Any) -> tuple[Any, list[str]]:
+def as_table(data: Any, *, with_unnamed_index: bool = True) -> tuple[Any, list[str]]:
     """Return the data as an Arrow table, and the columns that were its index."""
     kind = type(data)
     is_column = isinstance(data, pa.Array | pa.ChunkedArray)
@@ -98,17 +108,26 @@ def as_table(data: Any) -> tuple[Any, list[str]]:
         data = pa.table({_UNNAMED_VECTOR: data})
     if not hasattr(data, "columns"):
         raise InputTypeError(f"Cannot read a {kind.__name__}. Pass a table of columns.")
-    index: list[str] = []
     if hasattr(kind, "iloc"):
-        table, index = from_pandas(data)
-    else:
-        table = from_polars(data) if hasattr(data, "with_columns") else pa.table(data)
+        return from_pandas(data, with_unnamed_index=with_unnamed_index)
+    table = from_polars(data) if hasattr(data, "with_columns") else pa.table(data)
     if is_column and not is_vector(table.schema.types[0]):
         raise InputTypeError(
             f"Cannot read a {kind.__name__} of {table.schema.types[0]}. "
             "Pass a table of columns, or one column that holds a vector in each row."
         )
-    return table, index
+    counted = RangeIndex.of(declared_index(table.schema), len(table))
+    if counted and with_unnamed_index and counted.name not in table.column_names:
+        return table.append_column(counted.name, counted.column(0, len(table))), [counted.name]
+    return table, stored_index(table.schema)
+
+
+def _is_default(table: Any, index: list[str], *, is_batch: bool) -> bool:
+    """Tell whether an index only counts the rows. That of a batch may go on from the last."""
+    if index != [unnamed_level(0)]:
+        return False
+    column = table[unnamed_level(0)]
+    return bool(pa.types.is_integer(column.type)) if is_batch else counts_rows(column)
 
 
 def _partition_keys(table: Any) -> Iterator[str]:
@@ -119,6 +138,8 @@ def _partition_keys(table: Any) -> Iterator[str]:
     """
     for position in reversed(range(table.num_columns)):
         field = table.field(position)
+        if is_unnamed_level(field.name):
+            continue
         if not pa.types.is_dictionary(field.type) or field.type.ordered:
             return
         if field.type.value_type == pa.int32():

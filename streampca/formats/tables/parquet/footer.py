@@ -1,8 +1,8 @@
 """What a Parquet file says of itself: its columns, its row groups, and where those lie."""
 
 import base64
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.core.tiles import Array
-from streampca.formats.tables.columns import declared_labels
+from streampca.data.where import Condition
+from streampca.formats.tables.columns import declared_labels, stored_index
+from streampca.formats.tables.index import RangeIndex, declared_index
 from streampca.formats.tables.parquet.footer_map import FooterMap, FooterMapper, Pattern
 from streampca.formats.tables.parquet.held import Tail
+from streampca.formats.tables.parquet.statistics import ruled_out
 from streampca.fs.locations import Location
 
 MAGIC = b"PAR1"
@@ -35,6 +38,7 @@ class Columns:
     names: list[str]
     kinds: list[Any]
     labels: set[str]
+    index: list[str]
     int96: set[str]  # timestamps of the old kind, which reach further than nanoseconds can
     leaves: dict[str, list[int]]  # see `leaves_by_column`; empty if the footer is mapped
 
@@ -58,6 +62,13 @@ class Footer:
     # Of a remote file that is not small: the start and the stop, by row group and column.
     chunks: Array | None = None
     tail: Tail | None = None  # of a remote file, its footer or all of it
+    range_index: RangeIndex | None = None
+    ruled_out: frozenset[int] = frozenset()  # the row groups in which no row meets `where`
+
+    @property
+    def rows_to_read(self) -> int:
+        """The rows of the row groups that are not ruled out."""
+        return sum(self.rows) - sum(self.rows[number] for number in self.ruled_out)
 
     @property
     def most_groups(self) -> int:
@@ -77,7 +88,8 @@ class Footer:
 class FooterParser:
     """Describes the footers of one input in turn, and saves work where they are alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, conditions: Sequence[Condition] = ()) -> None:
+        self.conditions = conditions
         self._last: tuple[Any, Any, Columns] | None = None  # its metadata and its Arrow schema
         self._model: tuple[Footer, bytes] | None = None  # the first small file of one row group
         self._pattern: Pattern | None = None
@@ -89,9 +101,11 @@ class FooterParser:
             return footer
         locate = not (file.local or is_small)
         if len(data) > _LARGEST_UNMAPPED_FOOTER:
-            return _mapped(file, file_size, data, locate=locate)
+            footer = _mapped(file, file_size, data, locate=locate)
+            return replace(footer, ruled_out=_mapped_ruled_out(footer, data, self.conditions))
         reader = parsed(data)
-        metadata, columns = reader.metadata, self._columns(reader)
+        metadata, arrow_schema = reader.metadata, reader.schema_arrow
+        columns = self._columns(reader, arrow_schema)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         footer = Footer(
             file=file,
@@ -101,14 +115,17 @@ class FooterParser:
             rows=tuple(group.num_rows for group in groups),
             sizes=tuple(group.total_byte_size for group in groups),
             chunks=_chunk_ranges(reader, columns.names) if locate else None,
+            range_index=RangeIndex.of(declared_index(arrow_schema), metadata.num_rows),
         )
+        if self.conditions:  # each file's statistics are needed, so none is taken for a model
+            kinds = dict(zip(columns.names, columns.kinds, strict=True))
+            return replace(footer, ruled_out=frozenset(ruled_out(metadata, self.conditions, kinds)))
         if is_small and self._model is None and len(groups) == 1 and footer.rows[0]:
             self._model = footer, data
         return footer
 
-    def _columns(self, reader: Any) -> Columns:
+    def _columns(self, reader: Any, arrow_schema: Any) -> Columns:
         """Return a file's columns: the same object as for the file before, if they are equal."""
-        arrow_schema = reader.schema_arrow
         if self._last:
             metadata, last_schema, columns = self._last
             same_kinds = (
@@ -126,7 +143,7 @@ class FooterParser:
         model, model_data = self._model
         self._pattern = self._pattern or Pattern.of(model_data)
         rows = self._pattern.rows_if_alike(data)
-        if not rows:
+        if not rows or (model.range_index and rows != model.rows[0]):
             return None
         return Footer(
             file=file,
@@ -135,6 +152,7 @@ class FooterParser:
             columns=model.columns,
             rows=(rows,),
             sizes=(max(model.sizes[0] * rows // model.rows[0], file_size),),
+            range_index=model.range_index,
         )
 
 
@@ -174,6 +192,7 @@ def _columns_of(reader: Any, arrow_schema: Any) -> Columns:
         names=arrow_schema.names,
         kinds=kinds,
         labels=declared_labels(arrow_schema),
+        index=stored_index(arrow_schema),
         int96={leaf.path for leaf in leaves if leaf.physical_type == "INT96"},
         leaves=leaves_by_column(reader),
     )
@@ -182,7 +201,10 @@ def _columns_of(reader: Any, arrow_schema: Any) -> Columns:
 def _mapped(file: Location, size: int, footer: bytes, *, locate: bool) -> Footer:
     mapper = FooterMapper(footer, size - TRAILER_BYTES - len(footer), file)
     kinds: list[Any] = []
-    labels = declared_labels(pa.schema([], {"pandas": mapper.key_values.pop(b"pandas", b"")}))
+    of_pandas = pa.schema([], {"pandas": mapper.key_values.pop(b"pandas", b"")})
+    labels, index = declared_labels(of_pandas), declared_index(of_pandas)
+    levels = stored_index(of_pandas)
+    del of_pandas  # which is large
     for arrow_schema in _arrow_schemas(mapper, footer):
         kinds += arrow_schema.types
         labels |= declared_labels(arrow_schema.remove_metadata())
@@ -191,13 +213,37 @@ def _mapped(file: Location, size: int, footer: bytes, *, locate: bool) -> Footer
         file_size=size,
         nbytes=len(footer),
         columns=Columns(
-            names=mapper.names, kinds=kinds, labels=labels, int96=mapper.int96, leaves={}
+            names=mapper.names,
+            kinds=kinds,
+            labels=labels,
+            index=levels,
+            int96=mapper.int96,
+            leaves={},
         ),
         rows=mapper.map.rows,
         sizes=mapper.map.sizes,
         map=mapper.map,
         chunks=_mapped_chunk_ranges(mapper, footer) if locate else None,
+        range_index=RangeIndex.of(index, sum(mapper.map.rows)),
     )
+
+
+def _mapped_ruled_out(
+    footer: Footer, data: bytes, conditions: Sequence[Condition]
+) -> frozenset[int]:
+    """Return the row groups that statistics rule out, parsing one excerpt at a time."""
+    assert footer.map
+    positions = sorted(set(footer.columns.positions(each.name for each in conditions)))
+    kinds = {
+        footer.columns.names[position]: footer.columns.kinds[position] for position in positions
+    }
+    found: set[int] = set()
+    for groups in _runs_of(len(footer.rows), _CHUNKS_IN_EXCERPT // len(kinds) + 1) if kinds else ():
+        some = footer.map.of_groups(groups)
+        described = data[some.chunk_starts[0, 0] : some.chunk_starts[-1, -1]]
+        metadata = parsed(some.excerpt(positions, data, described)).metadata
+        found.update(groups[number] for number in ruled_out(metadata, conditions, kinds))
+    return frozenset(found)
 
 
 def _arrow_schemas(mapper: FooterMapper, footer: bytes) -> Iterator[Any]:

@@ -21,10 +21,11 @@ MOST_ROW_GROUPS = 100_000
 # A chunk is one column of one row group. Mapping this many takes about a minute.
 MOST_CHUNKS = 5_000_000
 
-_SCHEMA, _FILE_ROWS, _ROW_GROUPS, _KEY_VALUES, _CREATED_BY = 2, 3, 4, 5, 6  # of FileMetaData
+_SCHEMA, _FILE_ROWS, _ROW_GROUPS, _KEY_VALUES, _CREATED_BY, _ORDERS = range(2, 8)  # of FileMetaData
 _PHYSICAL_TYPE, _NAME, _CHILDREN = 1, 4, 5  # of SchemaElement
 _CHUNKS, _BYTES, _ROWS = 1, 2, 3  # of RowGroup
 _INT96 = 3
+_ORDER_OF_ITS_TYPE = b"\x1c\x00\x00"  # a ColumnOrder
 _ONE_ROW_GROUP = b"\x19\x1c"  # the next field is a list, of one struct
 
 
@@ -41,6 +42,7 @@ class FooterMap:
     rows: tuple[int, ...]  # of each row group
     sizes: tuple[int, ...]
     created_by: bytes  # Arrow works around the faults of some writers
+    has_orders: bool  # whether the columns say how they sort, without which statistics are void
 
     def of_groups(self, groups: Sequence[int]) -> "FooterMap":
         """Return the map of some of the row groups."""
@@ -64,6 +66,7 @@ class FooterMap:
         leaves = [
             (self.leaves_before[column], self.leaves_before[column + 1]) for column in columns
         ]
+        leaf_count = int(sum(stop - start for start, stop in leaves))
         pieces = [
             thrift.integer_field(1, I32, 2),  # the version
             thrift.list_field(1, int(elements) + 1),
@@ -78,11 +81,13 @@ class FooterMap:
         ]
         for starts, rows, size in zip(self.chunk_starts, self.rows, self.sizes, strict=True):
             within = starts - self.chunk_starts[0, 0]
-            pieces.append(thrift.list_field(1, int(sum(stop - start for start, stop in leaves))))
+            pieces.append(thrift.list_field(1, leaf_count))
             pieces += [groups[within[start] : within[stop]] for start, stop in leaves]
             pieces += [thrift.integer_field(1, I64, size), thrift.integer_field(1, I64, rows), STOP]
-        pieces += [thrift.binary_field(_CREATED_BY - _ROW_GROUPS, self.created_by), STOP]
-        return b"".join(pieces)
+        pieces.append(thrift.binary_field(_CREATED_BY - _ROW_GROUPS, self.created_by))
+        if self.has_orders:
+            pieces += [thrift.list_field(1, leaf_count), _ORDER_OF_ITS_TYPE * leaf_count]
+        return b"".join([*pieces, STOP])
 
 
 class FooterMapper:
@@ -97,7 +102,7 @@ class FooterMapper:
         self._elements, self._leaves = array("q", [0]), array("q", [0])
         self._rows: list[int] = []
         self._sizes: list[int] = []
-        created_by = b""
+        created_by, has_orders = b"", False
         for field_id in self._cursor.fields():
             if field_id == _SCHEMA:
                 self._read_schema()
@@ -107,6 +112,8 @@ class FooterMapper:
                 self._read_key_values()
             elif field_id == _CREATED_BY:
                 created_by = self._cursor.binary()
+            elif field_id == _ORDERS:
+                has_orders = True
         self.map = FooterMap(
             offset=offset,
             positions={name: position for position, name in enumerate(self.names)},
@@ -117,6 +124,7 @@ class FooterMapper:
             rows=tuple(self._rows),
             sizes=tuple(self._sizes),
             created_by=created_by,
+            has_orders=has_orders,
         )
 
     def _read_schema(self) -> None:

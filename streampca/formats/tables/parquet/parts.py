@@ -54,31 +54,41 @@ class Cutter:
     sizing: PartSizing
     input_rows: int  # of all the files
 
-    def parts(self, members: Sequence[Member]) -> Iterator[Part]:
-        """Yield runs of the row groups of large files, and runs of small files of one folder."""
+    def parts(self, members: Sequence[Member], cut_after: int = -1) -> Iterator[Part]:
+        """Yield runs of the row groups of large files, and runs of small files of one folder.
+
+        A part ends after `cut_after` rows, if a row group does.
+        """
         most_rows = min(self._batch_rows, self._part_rows)
         run: list[Member] = []
         run_rows = run_chunks = 0
         for member in members:
-            rows, chunks = sum(member.footer.rows), len(member.footer.rows) * len(self.names)
+            footer = member.footer
+            rows, chunks = footer.rows_to_read, len(footer.rows) * len(self.names)
+            if not rows:
+                continue
             fits = run_rows + rows <= most_rows and run_chunks + chunks <= _MOST_JOINED_CHUNKS
-            joins = 0 < rows <= most_rows and chunks <= _MOST_JOINED_CHUNKS
-            joins = joins and self._can_join and member.footer.file_size <= SMALL_FILE_BYTES
-            if run and not (joins and fits and member.folder == run[0].folder):
+            is_whole = not footer.ruled_out and not 0 < cut_after < rows
+            joins = is_whole and rows <= most_rows and chunks <= _MOST_JOINED_CHUNKS
+            joins = joins and self._can_join and footer.file_size <= SMALL_FILE_BYTES
+            if run and not (joins and fits and cut_after and member.folder == run[0].folder):
                 yield self._joined(run, run_rows)
                 run, run_rows, run_chunks = [], 0, 0
             if joins:
                 run.append(member)
                 run_rows, run_chunks = run_rows + rows, run_chunks + chunks
             else:
-                yield from self._row_groups(member)
+                yield from self._row_groups(member, cut_after)
+            cut_after -= rows
         if run:
             yield self._joined(run, run_rows)
 
     def _joined(self, run: Sequence[Member], rows: int) -> Part:
         footers = [member.footer for member in run]
-        leaves = [leaf for name in self.names for leaf in self.stored.leaves[name]]
-        read = SmallFiles(footers=footers, selection=self.selection, leaves=leaves)
+        leaves = [leaf for name in dict.fromkeys(self.names) for leaf in self.stored.leaves[name]]
+        read = SmallFiles(
+            footers=footers, selection=self.selection, names=self.names, leaves=leaves
+        )
         nbytes = rows * self.selection.row_bytes
         one_file = max(footer.file_size + footer.memory + sum(footer.sizes) for footer in footers)
         return Part(
@@ -90,11 +100,18 @@ class Cutter:
             folder=run[0].folder,
         )
 
-    def _row_groups(self, member: Member) -> Iterator[Part]:
+    def _row_groups(self, member: Member, cut_after: int) -> Iterator[Part]:
         footer, names, row_bytes = member.footer, self.names, self.selection.row_bytes
         # The selected columns are taken to be up to four times as large as the average one.
         sharing = min(len(self.stored.names), 4 * len(names))
-        for groups in cut_row_groups(footer, self._positions, self._part_rows, self.int96_unit):
+        runs = cut_row_groups(
+            footer,
+            self._positions,
+            self._part_rows,
+            int96_unit=self.int96_unit,
+            cut_after=cut_after,
+        )
+        for groups in runs:
             rows = sum(groups.rows)
             if self._is_worth_sharing(groups):
                 yield from self._shared(groups, member)
@@ -109,6 +126,7 @@ class Cutter:
                 selection=self.selection,
                 names=names,
                 keys=member.keys,
+                range_index=footer.range_index,
                 unstored=self._unstored,
                 any_stored=self.stored.names[0],
                 batch_rows=batch_rows,
@@ -198,17 +216,25 @@ class Cutter:
 
     @cached_property
     def _unstored(self) -> frozenset[str]:
-        """The names that are partition keys only."""
+        """The names of partition keys, of a range index, and of what these files lack."""
         return frozenset(self.names).difference(self.stored.names)
 
     @cached_property
     def _can_join(self) -> bool:
-        """Whether only stored numbers are read, whose size the rows tell."""
-        return bool(self.stored.leaves) and not (self.selection.keep or self._unstored)
+        """Whether only stored columns are read, and no kept text, which may grow as it is decoded.
+
+        An index hardly repeats, and so does not grow.
+        """
+        kept = self.names[len(self.selection.numeric) + len(self.selection.own) :]
+        kinds = (self.stored.kinds[position] for position in self.stored.positions(kept))
+        are_small = all(map(pa.types.is_primitive, kinds))
+        return bool(self.stored.leaves) and are_small and not (self._unstored or self.int96_unit)
 
     @cached_property
     def _plain_dtype(self) -> np.dtype | None:
         """The type that holds the columns to read, if all are stored floats and features."""
+        if self.selection.filters:
+            return None
         if len(self.names) > len(self.selection.columns) or self._unstored:
             return None
         kinds = [self.stored.kinds[position] for position in self._positions]

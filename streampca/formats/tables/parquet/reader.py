@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -20,7 +20,9 @@ from streampca.data.source import Block, Place, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
 from streampca.formats.tables.columns import is_text
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
+from streampca.formats.tables.filtering import filtered_batch, further_on, passing_rows, place_among
 from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.index import RangeIndex
 from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
 from streampca.formats.tables.selection import Selection
 from streampca.fs.fetch.wanted import Wanted
@@ -46,7 +48,8 @@ class Reader:
     selection: Selection
     names: list[str]  # this file's spelling of the selected columns
     keys: Keys
-    unstored: frozenset[str]  # the names that are partition keys only
+    range_index: RangeIndex | None
+    unstored: frozenset[str]  # the names of keys, of the range index, and of what the file lacks
     any_stored: str  # read for its length if nothing but keys is wanted
     batch_rows: int
     columns_at_once: int  # how many columns' readers fit in memory
@@ -104,31 +107,60 @@ class Reader:
 
     def _through_scratch(self, file: OpenFile) -> Iterator[Block]:
         """Decode too many columns for one go: some at a time into scratch, then join their rows."""
-        other_names = self.names[len(self.selection.columns) :]
-        start = 0
+        selection = self.selection
+        used = len(selection.numeric) + len(selection.kept)
+        other_names = self.names[len(selection.columns) : used]
         for group in self.groups.numbers:
+            passing, place = self._passing(file, group)
+            batches = partial(self._passing_batches, file, group, passing)
             with tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY) as scratch:
-                offsets = self._write_features(file, group, start, scratch)
-                others = self._batches(file, other_names, [group]) if other_names else repeat(None)
+                offsets, start = self._write_features(batches, place, scratch), 0
+                others = batches(other_names) if other_names else repeat(None)
                 for batch_offsets, other in zip(offsets, others, strict=False):
                     values = side_by_side([_load(scratch, offset) for offset in batch_offsets])
-                    block = Block(values=values, place=self._place(start))
+                    block = Block(values=values, place=further_on(place, start))
                     columns = [] if other is None else other.columns
-                    yield from with_other_columns(self.selection, block, columns)
+                    yield from with_other_columns(selection, block, columns)
                     start += len(values)
 
+    def _passing(self, file: OpenFile, group: int) -> tuple[Array | None, Place]:
+        """Return which rows of a row group meet `where`, if there is one, and their Place."""
+        place = self._place(self._rows_before(group))
+        if not self.selection.filters:
+            return None, place
+        names = [self.names[position] for position in self.selection.compared]
+        pieces, start = [], 0
+        for batch in self._batches(file, names, [group]):
+            within = further_on(place, start)
+            pieces.append(passing_rows(self.selection.filters, batch.columns, within))
+            start += len(batch)
+        passing = np.concatenate(pieces)
+        return passing, place_among(place, passing)
+
+    def _passing_batches(
+        self, file: OpenFile, group: int, passing: Array | None, names: list[str]
+    ) -> Iterator[Any]:
+        """Yield some columns of the rows of a row group that pass."""
+        stop = 0
+        for batch in self._batches(file, names, [group]):
+            start, stop = stop, stop + len(batch)
+            if passing is None:
+                yield batch
+            elif passing[start:stop].any():
+                yield filtered_batch(batch, passing[start:stop])
+
     def _write_features(
-        self, file: OpenFile, group: int, first_row: int, scratch: Any
+        self, batches: Callable[[list[str]], Iterator[Any]], place: Place, scratch: Any
     ) -> list[list[int]]:
         """Save a row group's features, and return where the pieces of each batch of rows lie."""
         whole, offsets = self.selection, defaultdict(list)
         for first in range(0, len(whole.columns), self.columns_at_once):
             chosen = slice(first, min(first + self.columns_at_once, len(whole.columns)))
             some = replace(whole, columns=whole.columns[chosen], shapes=whole.shapes[chosen])
-            start = first_row
-            for batch in self._batches(file, self.names[chosen], [group]):
+            start = 0
+            for batch in batches(self.names[chosen]):
                 offsets[start, len(batch)].append(scratch.tell())
-                np.save(scratch, decode_features(some, batch, self._place(start)))
+                np.save(scratch, decode_features(some, batch, further_on(place, start)))
                 start += len(batch)
         return list(offsets.values())
 
@@ -143,12 +175,16 @@ class Reader:
             batches = parquet.table(stored, groups).to_batches()
         else:
             batches = _read_batches(parquet, stored, groups, self.batch_rows)
+        index, start = self.range_index, self.groups.first_row + self._rows_before(groups[0])
         for batch in batches:
+            if index and index.name in self.unstored:
+                batch = batch.append_column(index.name, index.column(start, start + len(batch)))
+                start += len(batch)
             yield self.keys.columns(batch, names)
 
     def _coded_text(self, parquet: ColumnReader, stored: list[str], groups: list[int]) -> list[str]:
-        """Return the kept columns whose few long values would fill memory if decoded at once."""
-        kept = set(self.selection.keep.names).intersection(stored) if self.selection.keep else ()
+        """Return the columns of text whose few long values would fill memory if decoded at once."""
+        kept = set(self.names[len(self.selection.numeric) :]).intersection(stored)
         if not kept:
             return []
         metadata, coded = parquet.arrow.metadata, []
@@ -160,6 +196,9 @@ class Reader:
             if leaf.logical_type.type in ("STRING", "NONE") and all(map(_is_coded, chunks)):
                 coded.append(leaf.path)
         return coded
+
+    def _rows_before(self, group: int) -> int:
+        return sum(self.groups.rows[: self.groups.numbers.index(group)])
 
     def _place(self, start: int) -> Place:
         return row_place(str(self.groups.file), self.groups.first_row + start)

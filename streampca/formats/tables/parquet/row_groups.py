@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -119,19 +120,33 @@ class RowGroups:
 
 
 def cut_row_groups(
-    footer: Footer, positions: list[int], wanted_rows: int, int96_unit: str | None = None
+    footer: Footer,
+    positions: list[int],
+    wanted_rows: int,
+    *,
+    int96_unit: str | None = None,
+    cut_after: int = 0,
 ) -> Iterator[RowGroups]:
-    """Cut a file into runs that have about so many rows, of the columns at these positions."""
+    """Cut a file into runs that have about so many rows, of the columns at these positions.
+
+    Row groups that are ruled out lie between runs. One run ends once `cut_after` rows are in runs.
+    """
     filled = [group for group, rows in enumerate(footer.rows) if rows]
     most_groups = footer.most_groups
     if footer.file_size <= SMALL_FILE_BYTES:
         wanted_rows = max(wanted_rows, _SMALL_FILE_CELLS // len(footer.columns.names))
     run: list[int] = []
-    start = stop = 0
-    for group in filled:
-        run.append(group)
+    start = stop = taken = 0
+    for group, following in pairwise([*filled, None]):
+        assert group is not None
         stop += footer.rows[group]
-        if stop - start >= wanted_rows or len(run) == most_groups or group == filled[-1]:
+        if group in footer.ruled_out:
+            start = stop
+            continue
+        run.append(group)
+        taken += footer.rows[group]
+        is_full = stop - start >= wanted_rows or len(run) == most_groups
+        if is_full or taken == cut_after or following is None or following in footer.ruled_out:
             yield RowGroups(
                 file=footer.file,
                 file_size=footer.file_size,

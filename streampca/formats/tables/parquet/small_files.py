@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streampca.data.source import Block, row_place
 from streampca.formats.tables.decoding import decode
+from streampca.formats.tables.hive import NO_KEYS
 from streampca.formats.tables.parquet.footer import Footer, arrow_reader
 from streampca.formats.tables.selection import Selection
 from streampca.fs.failures import changed, explain_read_errors
@@ -26,6 +27,7 @@ class SmallFiles:
 
     footers: list[Footer]
     selection: Selection
+    names: list[str]  # these files' spelling of the selected columns
     leaves: list[int]  # of the selected columns, in order
 
     def wanted(self) -> list[Wanted]:
@@ -44,7 +46,8 @@ class SmallFiles:
         with explain_read_errors(f"{names[0]} or a file after it"):
             (batch,) = pa.concat_tables(tables).combine_chunks().to_batches()
             del tables
-            yield from decode(self.selection, batch, partial(_place, names, starts))
+            columns = NO_KEYS.columns(batch, self.names)
+            yield from decode(self.selection, columns, partial(_place, names, starts))
 
     def _table(self, footer: Footer, fetches: Iterator[Fetched]) -> Any:
         with explain_read_errors(footer.file):

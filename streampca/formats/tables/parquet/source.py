@@ -15,14 +15,16 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import IN_FILES, Part, PartSizing, Source
 from streampca.formats.format import Request
 from streampca.formats.listing import File
+from streampca.formats.tables.choosing import select
 from streampca.formats.tables.columns import feature_dtype, is_untyped
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.index import is_unnamed_level
 from streampca.formats.tables.parquet.footer import Footer
 from streampca.formats.tables.parquet.parts import Cutter, Member
 from streampca.formats.tables.parquet.row_groups import cut_row_groups
 from streampca.formats.tables.parquet.tails import read_footers
-from streampca.formats.tables.selection import kept_kind, select
+from streampca.formats.tables.selection import Selection, kept_kind
 from streampca.fs.failures import explain_read_errors
 
 _SCAN_ROWS = 65_536
@@ -32,25 +34,29 @@ _LAST_MICROSECOND = (2**63 - 1) // 1000  # that a timestamp in nanoseconds can r
 def open_parquet(files: Sequence[File], request: Request) -> Source:
     """Open Parquet files as one table. Their columns are matched by name."""
     request.reading.refuse(files[0].location, "a Parquet file", *TEXT_OPTIONS)
+    footers = read_footers(files, request.reading.where or ())
     members = [
         Member(footer=footer, keys=keys, folder=file.folder)
-        for file, footer, keys in zip(files, read_footers(files), Keys.of_each(files), strict=True)
+        for file, footer, keys in zip(files, footers, Keys.of_each(files), strict=True)
     ]
     # A file with no rows says little about the types.
-    members = [member for member in members if sum(member.footer.rows)] or members[:1]
-    selection, features, note = select(_joint_header(members), request)
+    filled = [member for member in members if sum(member.footer.rows)] or members[:1]
+    members = [member for member in filled if member.footer.rows_to_read] or filled[:1]
+    alike = [list(run) for _, run in groupby(members, _columns_and_index)]
+    header = replace(_joint_header(members), other_files=partial(_headers, filled))
+    selection, features, notes = select(header, request)
 
     runs: list[tuple[list[Member], list[str]]] = []  # files alike, and their names to read
     dtypes, kept_kinds = set(), []
-    for _, run in groupby(members, lambda member: member.footer.columns):
-        alike = list(run)
-        header = _header(alike[0], alike)
+    for run in alike:
+        header = _header(run[0], run)
         names = selection.locate(header)
-        runs.append((alike, names))
-        kinds = [header.kind_of[name] for name in names]
-        dtypes.add(feature_dtype(kinds[: len(selection.columns)]))
-        kept_kinds.append(kinds[len(selection.numeric) :])
-    keep = _widest(selection.keep, kept_kinds, files[0].location) if selection.keep else None
+        runs.append((run, names))
+        stored = filter(header.kind_of.__contains__, names[: len(selection.columns)])
+        dtypes.add(feature_dtype(header.kind_of[name] for name in stored))
+        kept = names[len(selection.numeric) :][: len(selection.kept)]
+        kept_kinds.append([header.kind_of.get(name, pa.null()) for name in kept])
+    keep = _widest(selection, kept_kinds, files[0].location) if selection.keep else None
     distant = _distant_times(keep, members) if keep else set()
     if keep and distant:
         keep = pa.schema(
@@ -58,32 +64,50 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
         )
     selection = replace(selection, keep=keep, dtype=np.result_type(*dtypes))
 
-    rows = sum(sum(member.footer.rows) for member in members)
+    rows = sum(member.footer.rows_to_read for member in members)
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
-        for alike, names in runs:
+        # Parts that do not know their rows advance a pass by their bytes.
+        is_resumed = selection.filters and sizing.boundary
+        cut_after = sizing.boundary // selection.row_bytes if is_resumed else -1
+        for run, names in runs:
             cutter = Cutter(
-                stored=alike[0].footer.columns,
+                stored=run[0].footer.columns,
                 selection=selection,
                 names=names,
                 int96_unit="us" if distant else None,
                 sizing=sizing,
                 input_rows=rows,
             )
-            yield from cutter.parts(alike)
+            for part in cutter.parts(run, cut_after):
+                yield replace(part, rows=None) if selection.filters else part
+            cut_after -= sum(member.footer.rows_to_read for member in run)
 
     return Source(
         name=str(files[0].location),
         schema=features,
         dtype=selection.dtype,
-        rows=rows,
+        rows=None if selection.filters else rows,
         nbytes=rows * selection.row_bytes,
         capabilities=IN_FILES,
         parts=parts,
         provenance=Provenance.of_files(file.dependency for file in files),
-        notes=(note,),
+        notes=notes,
+        labels=selection.labels,
         keep=selection.keep,
     )
+
+
+def _columns_and_index(member: Member) -> tuple[Any, ...]:
+    index = member.footer.range_index
+    return member.footer.columns, index and index.name
+
+
+def _headers(members: Sequence[Member]) -> Iterator[Header]:
+    """Describe each run of files that have the same columns."""
+    for _, run in groupby(members, _columns_and_index):
+        alike = list(run)
+        yield _header(alike[0], alike)
 
 
 def _header(member: Member, scanned: Sequence[Member]) -> Header:
@@ -94,9 +118,18 @@ def _header(member: Member, scanned: Sequence[Member]) -> Header:
         names=footer.columns.names,
         kinds=footer.columns.kinds,
         labels=footer.columns.labels,
+        index=footer.columns.index,
         peek=partial(_peek, footer),
         scan=partial(_scan, [each.footer for each in scanned]),
     )
+    if (index := footer.range_index) and index.name not in stored.names:
+        stored = replace(
+            stored,
+            index=[index.name],
+            unlisted={index.name: pa.int64()},
+            has_default_index=is_unnamed_level(index.name)
+            and index.values == range(len(index.values)),
+        )
     return member.keys.added_to(stored)
 
 
@@ -121,7 +154,9 @@ def _batches(
 ) -> Iterator[Any]:
     """Yield some columns of a file, reading no more row groups than are asked for."""
     positions = footer.columns.positions(names)
-    for groups in cut_row_groups(footer, positions, _SCAN_ROWS, int96_unit):
+    if not footer.rows_to_read:  # the lengths of its vectors may still be asked for
+        footer = replace(footer, ruled_out=frozenset())
+    for groups in cut_row_groups(footer, positions, _SCAN_ROWS, int96_unit=int96_unit):
         with groups.beginnings().opened() as file:
             yield from file.reader(names).batches(names, groups.numbers, rows)
 
@@ -137,11 +172,21 @@ def _scan(footers: Sequence[Footer], name: str, inspect: Inspect, rows: int) -> 
             yield from inspect_batches(_batches(footer, [name], rows), inspect, str(footer.file))
 
 
-def _widest(keep: Any, kinds_in_each: list[list[Any]], subject: object) -> Any:
+def _widest(selection: Selection, kinds_in_each: list[list[Any]], subject: object) -> Any:
     """Return the kept columns in kinds that hold every file's values."""
+    keep = selection.keep
     each = [
         pa.schema(zip(keep.names, map(kept_kind, kinds), strict=True)) for kinds in kinds_in_each
     ]
+    # Labels were not asked for, and so must stop nothing. Text holds any of them.
+    for position, name in enumerate(selection.own):
+        try:
+            fields = [pa.schema([schema.field(position)]) for schema in (keep, *each)]
+            pa.unify_schemas(fields, promote_options="permissive")
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            keep, *each = (
+                schema.set(position, pa.field(name, pa.string())) for schema in (keep, *each)
+            )
     with explain_read_errors(f"{subject} and its siblings, in the columns to keep"):
         widest = pa.unify_schemas([keep, *each], promote_options="permissive")
     # pandas stores ids as floats in a file where one is missing. They are still whole numbers.

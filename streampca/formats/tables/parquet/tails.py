@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 
+from streampca.data.where import Condition
 from streampca.errors import InputError
 from streampca.formats.listing import File
 from streampca.formats.tables.parquet.footer import (
@@ -29,9 +30,9 @@ _LONGEST_HELD_TAIL = 2 << 20  # a longer footer is mapped
 _LARGEST_FOOTER = 1 << 30
 
 
-def read_footers(files: Sequence[File]) -> list[Footer]:
+def read_footers(files: Sequence[File], conditions: Sequence[Condition] = ()) -> list[Footer]:
     """Return each file's footer. It takes one request, or two if the footer is unusually long."""
-    parser = FooterParser()
+    parser = FooterParser(conditions)
     footers: list[Footer] = []
     for is_local, run in groupby(files, lambda file: file.location.local):
         read = _from_disk if is_local else _from_store
@@ -48,7 +49,8 @@ def _from_disk(files: Sequence[File], parser: FooterParser) -> Iterator[Footer]:
 def _from_store(files: Sequence[File], parser: FooterParser) -> list[Footer]:
     """Fetch the files' tails side by side, and then those again that were too short."""
     held = HeldTails(sum(min(file.size, _LONGEST_HELD_TAIL) for file in files))
-    lengths = dict(enumerate(_first_guesses(files, room=held.room)))
+    # A file that its statistics may rule out is not fetched whole.
+    lengths = dict(enumerate(_first_guesses(files, room=0 if parser.conditions else held.room)))
     footers = {}
     while lengths:
         asked, lengths = lengths, {}

@@ -1,0 +1,211 @@
+"""Which columns of a table are features, which holds the weights, and which are kept."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import chain
+from math import prod
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.data.align import SCORE_WITH_GAPS, warn_of_lacking
+from streampca.data.comparisons import refuse_unknown
+from streampca.data.derived.gaps import AS_STORED, Coding
+from streampca.data.options import ReadOptions
+from streampca.data.schema import Schema, Table
+from streampca.data.source import Place
+from streampca.errors import InputError, listed
+from streampca.formats.format import Request
+from streampca.formats.tables.columns import (
+    feature_dtype,
+    is_period_or_interval,
+    is_untyped,
+    is_vector,
+    plain_kind,
+)
+from streampca.formats.tables.features import ELEMENT, feature_columns
+from streampca.formats.tables.filtering import Filter
+from streampca.formats.tables.header import Header, folded
+from streampca.formats.tables.index import UNNAMED
+from streampca.formats.tables.selection import Selection, kept_kind
+from streampca.formats.tables.vectors import Shape, declared_shape, usual_shape
+
+# Every feature has a name, and this many take a gigabyte.
+_MOST_FEATURES = 10_000_000
+_SHAPE_SAMPLE_ROWS = 64
+
+
+def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[str, ...]]:
+    """Return the selection, its features, and notes on what was used and what was not."""
+    reading, expected = request.reading, request.expected
+    reading.refuse(header.name, "a table", "key", "sample_dims", "absent")
+    keep = _columns_to_keep(header, reading)
+    position = reading.weight_column(header.names, len(header.names), header.name)
+    weights = None if position is None else header.names[position]
+    aside = {*keep.values(), *([] if weights is None else [weights])}
+    by_name = expected is not None and bool(expected.names) and header.named
+    if not by_name:
+        request = replace(request, lacking_are_gaps=False, passes_over_new_columns=False)
+    columns, settled, origin = feature_columns(header, request, aside)
+
+    lacking = header.lacks(columns)
+    if lacking and not request.lacking_are_gaps:
+        is_for_model = request.is_scored and expected is not None and expected.is_table
+        can_score = is_for_model and len(lacking) < len(columns)
+        raise header.refusal(lacking, origin, SCORE_WITH_GAPS if can_score else "")
+    padded = header.with_nulls(lacking) if lacking else header
+    found = padded.find(columns, origin)
+    own = _own_labels(header, keep) if reading.labelled else {}
+    keep = own | {name: stored for name, stored in keep.items() if stored not in own.values()}
+    kinds = {
+        name: _kind_beside_scores(header, stored, name in own) for name, stored in keep.items()
+    }
+    coding = AS_STORED.overruled_by(reading)
+    selection = Selection(
+        columns=tuple(columns),
+        shapes=_shapes(padded, found, expected),
+        weights=weights,
+        keep=pa.schema(kinds) if kinds else None,
+        kept=tuple(keep.values()),
+        own=tuple(own),
+        filters=_filters(padded, reading, dict(zip(found, columns, strict=True)), coding),
+        dtype=feature_dtype(header.kind_of[name] for name in found if name in header.kind_of),
+        coding=coding,
+        origin=origin,
+        settled=None if settled is None else frozenset(map(folded, settled)),
+        exclude=tuple(reading.exclude or ()),
+        lacking_are_gaps=request.lacking_are_gaps,
+        passes_over_new_columns=request.passes_over_new_columns,
+    )
+    if selection.width > _MOST_FEATURES:
+        raise InputError(
+            f"{header.name}: its vectors make {selection.width:,} features, and streampca reads "
+            f"at most {_MOST_FEATURES:,} from a table. Pass them as an array or a sparse matrix."
+        )
+    used = set(found)
+    unused = [name for name in header.names if name not in used]
+    if header.named:
+        others = None if settled is None else tuple(sorted(set(unused).intersection(settled)))
+        features = Schema(
+            width=selection.width,
+            names=selection.feature_names(),
+            layout=Table(other_columns=others),
+        )
+    else:  # the columns are named by their positions
+        stored = {name: position for position, name in enumerate(header.names)}
+        positions = np.array([stored[name] for name in found])
+        features = Schema(width=len(header.names), layout=Table()).take(positions)
+    notes = _note(header, selection, unused), *_notes_on_differences(header, selection, request)
+    return selection, features, notes
+
+
+def _columns_to_keep(header: Header, reading: ReadOptions) -> dict[str, str]:
+    """Return the stored name of each column that `keep` names. An index has its plain name."""
+    selectors = reading.keep or ()
+    levels = [name for name in header.levels if name in selectors and name not in header.names]
+    if levels:
+        selectors = [selector for selector in selectors if selector not in levels]
+    columns = header.pick(selectors, required=reading.given("keep"))
+    return {name: header.levels[name] for name in levels} | {name: name for name in columns}
+
+
+def _own_labels(header: Header, keep: dict[str, str]) -> dict[str, str]:
+    """Return the stored name of each label, by the name that `keep` gives it or its plain one."""
+    if header.has_default_index:
+        return {}
+    given = {stored: name for name, stored in keep.items() if name}
+    return {
+        given.get(stored, name): stored
+        for name, stored in header.levels.items()
+        if not plain_kind(header.kind_of[stored]).num_fields  # not every output can hold those
+    }
+
+
+def _kind_beside_scores(header: Header, name: str, is_own: bool) -> Any:
+    kind = kept_kind(header.kind_of[name])
+    return pa.string() if is_own and is_period_or_interval(kind) else kind
+
+
+def _filters(
+    header: Header, reading: ReadOptions, features: dict[str, str], coding: Coding
+) -> tuple[Filter, ...]:
+    """Return a filter for each condition. `features` maps stored names to the selection's."""
+    if not reading.where:
+        return ()
+    named = (name for name in header.kind_of if not UNNAMED.fullmatch(name))
+    stored = {name: name for name in named} | header.levels
+    is_known = [each.name in header.kind_of for each in reading.where]
+    others = [each for each, known in zip(reading.where, is_known, strict=True) if not known]
+    refuse_unknown(others, list(stored), header.name)
+    filters = []
+    for condition in reading.where:
+        column = stored.get(condition.name, condition.name)
+        each = Filter(condition=condition, column=column, subject=header.name)
+        if column in features:  # which holds numbers, even if it is stored as text
+            each = replace(each, column=features[column], coding=coding, meant_kind=pa.float64())
+        filters.append(each)
+    return tuple(filters)
+
+
+def _notes_on_differences(header: Header, selection: Selection, request: Request) -> list[str]:
+    """Say which expected features some file lacks, and which new columns are passed over."""
+    if not (selection.lacking_are_gaps or selection.passes_over_new_columns):
+        return []
+    lacking: dict[str, str] = {}  # the first file to show each
+    new: dict[str, str] = {}
+    for each in chain([header], header.other_files()):
+        lacking = dict.fromkeys(selection.lacking(each), each.name) | lacking
+        if selection.passes_over_new_columns:
+            new = dict.fromkeys(selection.new_columns(each), each.name) | new
+    notes = []
+    if lacking:
+        pairs = zip(selection.columns, selection.shapes, strict=True)
+        columns, shapes = zip(*(pair for pair in pairs if pair[0] in lacking), strict=True)
+        names = replace(selection, columns=columns, shapes=shapes).feature_names()
+        subject = listed(sorted(set(lacking.values())))
+        if request.is_scored:  # as for an array
+            warn_of_lacking(subject, names, selection.width)
+        else:
+            notes.append(
+                f"{subject}: lacks {len(names):,} of the {selection.width:,} features "
+                f"({listed(columns)}), which are gaps there."
+            )
+    if new:
+        subject, quoted = listed(sorted(set(new.values()))), [f'"{name}"' for name in sorted(new)]
+        notes.append(f"{subject}: passing over the new numeric column {listed(quoted)}.")
+    return notes
+
+
+def _shapes(header: Header, columns: list[str], expected: Schema | None) -> tuple[Shape, ...]:
+    """Return each column's shape. One with no value here has the length that is expected."""
+    unsure = {*header.having(lambda kind: is_vector(kind) or is_untyped(kind)), *header.unlisted}
+    shapes: dict[str, Shape] = {}
+    for name in filter(unsure.__contains__, columns):
+        kind = header.kind_of[name]
+        shape = None if is_untyped(kind) else declared_shape(kind)
+        if shape is None and is_vector(kind):
+            shape = header.first_answer(name, _usual_shape, _SHAPE_SAMPLE_ROWS)
+        if shape is None and expected is not None:
+            elements = filter(ELEMENT.search, expected.names or ())
+            length = Counter(ELEMENT.sub("", element) for element in elements)[name]
+            shape = (length,) if length else None
+        if is_vector(kind) and not (shape and prod(shape)):
+            raise InputError(
+                f'{header.name}: the list column "{name}" has no values, so its length is not '
+                "known. Leave it out with exclude (--exclude)."
+            )
+        shapes[name] = shape or ()
+    return tuple(shapes.get(name, ()) for name in columns)
+
+
+def _usual_shape(column: Any, place: Place) -> Shape | None:
+    return usual_shape(column) or None
+
+
+def _note(header: Header, selection: Selection, unused: list[str]) -> str:
+    noun = "feature" if selection.width == 1 else "features"
+    note = f"{header.name}: using {selection.width:,} {noun} ({listed(selection.columns)})"
+    if shown := [name or "an unnamed column" for name in unused if name != selection.weights]:
+        note += f"; not using {listed(shown, 20)}"
+    return f"{note}." if header.named else f"{note}. It has no header row."
