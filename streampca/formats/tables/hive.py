@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from streampca.formats.listing import File
-from streampca.formats.tables.header import Header
+from streampca.formats.snapshots import LoggedFile
+from streampca.formats.tables.header import Header, folded
 from streampca.fs import hive
 
 # An int64 that is written back as the same text, so that no leading zero is lost.
@@ -22,10 +23,28 @@ class Keys:
     texts: Mapping[str, str | None]
     kinds: Mapping[str, Any]
     inside_input: frozenset[str]  # the others come from folders above the input
+    # Whether `kinds` are all the columns of a table with a log. Those that are neither keys nor
+    # stored were added to it later, and are null.
+    from_log: bool = False
 
     @classmethod
     def of_each(cls, files: Sequence[File]) -> list["Keys"]:
-        """Return the keys of each file. A key that only other files have is null."""
+        """Return the keys of each file, from its table's log or else from its path."""
+        in_paths = iter(cls._in_paths([file for file in files if not isinstance(file, LoggedFile)]))
+        kinds_of: dict[int, dict[str, Any]] = {}  # the files of one table share these
+
+        def in_log(file: LoggedFile) -> Keys:
+            table, texts = id(file.columns), hive.folder_keys(file.folder)
+            if table not in kinds_of:
+                kinds_of[table] = dict(zip(file.columns.names, file.columns.types, strict=True))
+            kinds = kinds_of[table]
+            return cls(texts=texts, kinds=kinds, inside_input=frozenset(texts), from_log=True)
+
+        return [in_log(file) if isinstance(file, LoggedFile) else next(in_paths) for file in files]
+
+    @classmethod
+    def _in_paths(cls, files: Sequence[File]) -> list["Keys"]:
+        """Return the keys in each file's path. A key that only other files have is null."""
         places = [(file.location.path.rpartition("/")[0], file.folder) for file in files]
         found = {place: hive.folder_keys(place[0]) for place in dict.fromkeys(places)}
         kinds = {}
@@ -50,6 +69,11 @@ class Keys:
         """
         if not self.kinds:
             return header
+        if self.from_log:  # whose names match the file's whatever their case
+            spelt = {folded(name): name for name in header.names if name not in self.kinds}
+            names = [spelt.get(folded(name), name) for name in self.kinds]
+            labels = {*header.labels, *self.inside_input}
+            return replace(header, names=names, kinds=list(self.kinds.values()), labels=labels)
         added = [name for name in self.kinds if name not in header.kind_of]
         return replace(
             header,
@@ -70,8 +94,8 @@ class Keys:
 
     def column(self, name: str, rows: int) -> Any:
         """Return a key's value, repeated. What is no key is a column that the file lacks."""
-        if name not in self.texts:
-            return pa.nulls(rows)
+        if self.texts.get(name) is None:
+            return pa.nulls(rows, self.kinds.get(name))
         return pa.repeat(pa.scalar(self.texts[name], pa.string()).cast(self.kinds[name]), rows)
 
 

@@ -191,3 +191,14 @@ def test_a_bad_line_of_remote_text_is_named(store):
     store.upload()
     with pytest.raises(StreamPCAError, match="line 60,002"):
         PCA().fit(streampca.open(store.url, storage_options=store.options))
+
+
+def test_row_groups_that_where_rules_out_are_not_fetched(store):
+    values = correlated(200_000, 8)
+    table = pa.table(list(values.T), names=list("abcdefgh"))
+    table = table.append_column(
+        "day", pa.array(np.arange(200_000, dtype="i4") // 4000).cast(pa.date32())
+    )
+    pq.write_table(table, "data/x.parquet", row_group_size=4000)
+    assert_right(store.fit(where="day==1970-01-03"), values[8000:12_000])
+    assert store.share_fetched < 0.03

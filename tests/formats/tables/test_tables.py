@@ -284,13 +284,10 @@ def test_bad_parquet(cli, tables, message):
     assert os.listdir() == ["in"]
 
 
-@pytest.mark.parametrize(
-    ("mark", "name"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
-)
-def test_table_formats_are_refused_by_name(cli, mark, name):
-    path = Path(hive(X), mark)
+def test_table_formats_are_refused_by_name(cli):
+    path = Path(hive(X), "metadata/v1.metadata.json")
     path.parent.mkdir()
     path.write_text("{}")
     message = cli("fit", "events", "-o", "m.npz", code=2).stderr
-    assert name in message
+    assert "Iceberg" in message
     assert "Arrow dataset" in message

@@ -237,8 +237,11 @@ def test_every_sink_copes(suffix):
 
 
 def test_a_cluster_gives_the_same(cluster):
-    given = streampca.open(ds.dataset(parquet(FRAME)), where="day>2025-03-01")
-    assert_right(PCA(2, cluster=cluster).fit(given), X[60:])
+    from distributed import Client
+
+    given = streampca.open(ds.dataset(Path(parquet(FRAME)).absolute()), where="day>2025-03-01")
+    with Client(cluster):
+        assert_right(PCA(2).fit(given), X[60:])
 
 
 @pytest.mark.parametrize("table", ["parquet", "small files"])

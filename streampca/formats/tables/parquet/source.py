@@ -162,7 +162,8 @@ def _batches(
 
 
 def _peek(footer: Footer, names: list[str], rows: int) -> Any:
-    first = next(_batches(footer, names, rows), None)
+    are_stored = set(names) <= set(footer.columns.names)  # a table's log may declare more
+    first = next(_batches(footer, names, rows), None) if are_stored else None
     return dict.fromkeys(names, pa.nulls(0)) if first is None else first
 
 
