@@ -1,6 +1,6 @@
 """Batches: lists of them, and iterables, which can be read once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,7 +13,13 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import READ_ONCE, WHOLE, Block, Part, PartSizing, Source, row_place
 from streampca.errors import InputError
 from streampca.formats.format import Request
-from streampca.formats.objects import is_matrix, is_table_object
+from streampca.formats.objects import (
+    is_dict_of_columns,
+    is_hugging_face_stream,
+    is_matrix,
+    is_table_object,
+    streams_arrow,
+)
 from streampca.fs.locations import Location
 
 # Opening a larger batch costs little beside its rows.
@@ -29,13 +35,13 @@ def is_batch_list(data: Any) -> bool:
     return all(is_matrix(item) or _holds_matrix(item) for item in data)
 
 
-def each_batch(batches: Iterable[Any]) -> Iterator[Any]:
+def each_batch(batches: Iterable[Any]) -> Generator[Any, None, None]:
     """Yield the batches. A pair such as (x, y) is refused, or its targets would count as rows."""
-    for number, batch in enumerate(batches):
+    for number, batch in enumerate(_started(batches)):
         if not _holds_matrix(batch):
-            yield batch
+            yield _as_table_if_dict(batch, number)
         elif len(batch) == 1:  # a DataLoader wraps even a lone tensor in a list
-            yield batch[0]
+            yield _as_table_if_dict(batch[0], number)
         else:
             raise InputError(
                 f"batch {number:,}: is a {type(batch).__name__} of {len(batch)} things, such as a "
@@ -65,6 +71,15 @@ def open_batch_list(batches: Iterable[Any], request: Request, open_data: Opener)
 def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> Source:
     """Open an iterable. Its first batch is taken now, and sets the features."""
     rest = each_batch(batches)
+    try:
+        return _open_started(rest, request, open_data)
+    except BaseException:
+        rest.close()  # or a database would wait for its result to be read
+        raise
+
+
+def _open_started(rest: Iterator[Any], request: Request, open_data: Opener) -> Source:
+    """Open batches that are being gone through."""
     try:
         batch = next(rest)
     except StopIteration:
@@ -112,6 +127,27 @@ def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> 
         notes=first.notes,
         keep=first.keep,
     )
+
+
+def _started(batches: Iterable[Any]) -> Iterable[Any]:
+    """Return what to iterate over. The batches of Arrow's own reader are left as they are."""
+    if is_hugging_face_stream(batches):
+        from streampca.formats.tables.frames.hugging_face import streamed_batches
+
+        return streamed_batches(batches)
+    if streams_arrow(batches) and not type(batches).__module__.startswith("pyarrow.lib"):
+        from streampca.formats.tables.frames.streams import arrow_batches
+
+        return arrow_batches(batches)
+    return batches
+
+
+def _as_table_if_dict(batch: Any, number: int) -> Any:
+    if not is_dict_of_columns(batch):
+        return batch
+    from streampca.formats.tables.frames.mappings import from_mapping
+
+    return from_mapping(batch, f"batch {number:,}")
 
 
 def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) -> Source:

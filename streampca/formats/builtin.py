@@ -1,5 +1,6 @@
 """The formats that come with streampca: how each is recognised, and where its reader is."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,13 @@ from streampca.data.source import Source
 from streampca.errors import InputError
 from streampca.formats import unread
 from streampca.formats.format import COMPRESSED, File, Format, Request, Sample
-from streampca.formats.objects import is_array_like, is_table_object, library_of
+from streampca.formats.objects import (
+    is_array_like,
+    is_dict_of_columns,
+    is_hugging_face,
+    is_table_object,
+    library_of,
+)
 
 # A folder or a zip file that holds one of these is a Zarr store.
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -119,6 +126,35 @@ def _refuse_moments(file: File, request: Request) -> Source:
 MOMENTS = Format(name="moments", recognises_file=_is_ours, open_file=_refuse_moments)
 
 
+def _is_npz(sample: Sample) -> bool:
+    return bool(sample.members) and all(name.endswith(".npy") for name in sample.members)
+
+
+def _open_npz(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.bundles.npz import open_npz
+
+    return open_npz(file, request.reading)
+
+
+# The suffix says nothing, since models and moments have it too.
+NPZ = Format(name="npz", recognises_file=_is_npz, open_file=_open_npz)
+
+
+def _open_safetensors(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.bundles.safetensors import open_safetensors
+
+    return open_safetensors(file, request.reading)
+
+
+SAFETENSORS = Format(
+    name="safetensors",
+    suffixes=(".safetensors",),
+    # The length of the header in eight bytes, and then the header.
+    recognises_file=lambda sample: bool(re.match(rb'(?s)....\x00{4}\{\s*"', sample.start)),
+    open_file=_open_safetensors,
+)
+
+
 def _open_frame(data: Any, request: Request) -> Source:
     from streampca.formats.tables.frames import open_frame
 
@@ -127,6 +163,34 @@ def _open_frame(data: Any, request: Request) -> Source:
 
 FRAME = Format(
     name="frame", is_table=True, recognises_object=is_table_object, open_object=_open_frame
+)
+
+
+def _open_hugging_face(data: Any, request: Request) -> Source:
+    from streampca.formats.tables.frames.hugging_face import open_hugging_face
+
+    return open_hugging_face(data, request)
+
+
+HUGGING_FACE = Format(
+    name="Hugging Face dataset",
+    is_table=True,
+    recognises_object=is_hugging_face,
+    open_object=_open_hugging_face,
+)
+
+
+def _open_columns(data: Any, request: Request) -> Source:
+    from streampca.formats.tables.frames.mappings import from_mapping
+
+    return _open_frame(from_mapping(data, request.name), request)
+
+
+COLUMNS = Format(
+    name="dict of columns",
+    is_table=True,
+    recognises_object=is_dict_of_columns,
+    open_object=_open_columns,
 )
 
 

@@ -16,8 +16,12 @@ FORMATS: list[Format] = [
     builtin.HDF5,
     builtin.ZARR,
     builtin.MOMENTS,
+    builtin.NPZ,
+    builtin.SAFETENSORS,
     builtin.TEXT,
     builtin.FRAME,
+    builtin.HUGGING_FACE,
+    builtin.COLUMNS,
     builtin.ARRAY_OBJECT,
     builtin.NUMPY,
 ]

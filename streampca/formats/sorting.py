@@ -131,10 +131,10 @@ def _choose(files: list[File]) -> list[File]:
     files = [file for file in files if not _is_empty_part(file)] or files
     data = [named_file(file) for file in files if file.kind]
     others = [file for file in files if not file.kind and not _is_flag(file)]
-    if not data and (archives := [file for file in others if _suffix(file) == ".npz"]):
-        # A job array leaves thousands of these, so the first speaks for all.
-        first = identified(archives[0])
-        data = [replace(file, kind=first.kind, problem=first.problem) for file in archives]
+    archives = [] if data else [file for file in others if _suffix(file) == ".npz"]
+    # A job array leaves thousands of moments, so the first and the last speak for all.
+    if archives and all(identified(archives[end]).kind == "moments" for end in (0, -1)):
+        data = [replace(file, kind="moments") for file in archives]
         others = [file for file in others if _suffix(file) != ".npz"]
     if not data and all(_suffix(file) in _TEXT_SUFFIXES for file in others):
         return [named_file(file) for file in others]

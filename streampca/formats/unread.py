@@ -116,11 +116,6 @@ _FORMATS = (
         _TO_ARRAY.format("bed_reader.open_bed(path).read()"),
     ),
     _Unread(
-        "a safetensors file",
-        _starts(rb'....\x00\x00\x00\x00\{\s*"'),
-        _TO_ARRAY.format("safetensors.numpy.load_file"),
-    ),
-    _Unread(
         "a MATLAB .mat file from before version 7.3",
         _is_old_matlab,
         "Pass a variable of scipy.io.loadmat(path), or save it from MATLAB with -v7.3.",
@@ -136,7 +131,8 @@ _FORMATS = (
     _Unread(
         "a PyTorch file",
         _zip_with(r".*/data\.pkl"),
-        _TO_ARRAY.format("torch.load"),
+        "It is a pickle, which can run any code. Pass the tensor that torch.load gives, or save "
+        "that with safetensors.torch.save_file.",
     ),
     _Unread(
         "a Python pickle",
@@ -150,16 +146,6 @@ _FORMATS = (
     ),
     _Unread(
         "an Excel .xls workbook", _binary(b"\xd0\xcf\x11\xe0"), _BY_PANDAS.format("read_excel")
-    ),
-    _Unread(
-        "a sparse matrix in SciPy's .npz format",
-        _zip_with(r"(indptr|row|coords|offsets)\.npy"),
-        "Pass scipy.sparse.load_npz(path), or save it as .h5ad.",
-    ),
-    _Unread(
-        "an .npz archive of arrays",
-        _zip_with(r".*\.npy"),
-        "Pass numpy.load(path)[name], or save that array with numpy.save.",
     ),
     _Unread("a zip file with no Zarr store in it", _zip_with(".*"), "Unzip it."),
     _Unread(

@@ -19,32 +19,39 @@ from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.batches import each_batch
+from streampca.formats.objects import can_start_again
 from streampca.formats.opening import is_stream, open_as_fitted, open_scores
-from streampca.fs.failures import extra
 from streampca.jobs.map_rows import RowMap, apply, apply_if_small
 from streampca.jobs.prepared import Prepared, prepared_for
 from streampca.results.model import FittedModel
 
 
 class Batches:
-    """One result for each batch, computed as it is asked for. It can be read once."""
+    """One result for each batch, computed as it is asked for.
+
+    It can be read once, unless the batches can start again, as those of a query can.
+    """
 
     def __init__(
         self, given: Input, result_of: Callable[[Input], Any], *, narrow_width: int | None = None
     ) -> None:
         """`narrow_width` is the width of the batches, if their results are much wider."""
-        self._batches = (Input(batch, given.reading) for batch in each_batch(given.data))
+        self._given, self._batches = given, _each_input(given)
         self._result_of, self._narrow_width = result_of, narrow_width
 
     def __iter__(self) -> Iterator[Any]:
-        return self
+        return self if self._is_read_once else map(self._result_of, _each_input(self._given))
 
     def __next__(self) -> Any:
         return self._result_of(next(self._batches))
 
+    @property
+    def _is_read_once(self) -> bool:
+        return not can_start_again(self._given.data)
+
     def compute(self) -> Array:
-        """Return the results of all the batches that are left, as one array."""
-        batches: Iterator[Input] = self._batches
+        """Return the results of all the batches, or of those that are left, as one array."""
+        batches = self._batches if self._is_read_once else _each_input(self._given)
         if self._narrow_width:  # then joining the batches copies less than joining their results
             batches = _with_matrices_joined(batches, self._narrow_width)
         results = [np.asarray(self._result_of(batch)) for batch in batches]
@@ -64,20 +71,6 @@ def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
 def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     """Return the rows that have these scores, labelled as the fitted features were."""
     return _rows_of(prepared_for(fitted), resources, given)
-
-
-def component_maps(fitted: FittedModel) -> Any:
-    """Return the components as a DataArray on the fitted grid."""
-    with extra("grids", "component_maps"):
-        from streampca.formats.arrays.grids import as_maps
-    components = np.where(fitted.model.empty, np.nan, fitted.model.components)
-    schema = fitted.schema
-    if schema.subset and schema.stored.grid:
-        whole = np.full((len(components), schema.stored.width), np.nan)
-        whole[:, schema.subset.positions] = components
-        components, schema = whole, schema.stored
-    # The copy keeps the model's own coordinates out of the caller's hands.
-    return as_maps(components, schema, fitted.score_names).copy(deep=True)
 
 
 def open_for(fitted: FittedModel, given: Input) -> Source:
@@ -148,7 +141,8 @@ def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
 
 
 def _open_for(prepared: Prepared, given: Input) -> Source:
-    return open_as_fitted(given, prepared.schema, prepared.reading)
+    fills_gaps = prepared.missing in ("mean", "model")
+    return open_as_fitted(given, prepared.schema, prepared.reading, lacking_are_gaps=fills_gaps)
 
 
 def _result_dtype(source: Source, least: str | None) -> np.dtype:
@@ -220,6 +214,12 @@ def _side_by_side(
     functions: Sequence[Callable[[Any], Array]], dtype: np.dtype, values: Any
 ) -> Array:
     return np.hstack([function(values) for function in functions], dtype=dtype)
+
+
+def _each_input(given: Input) -> Iterator[Input]:
+    """Yield each batch with the options of the whole. Nothing is read before the first."""
+    for batch in each_batch(given.data):
+        yield Input(batch, given.reading)
 
 
 def _with_matrices_joined(batches: Iterator[Input], width: int) -> Iterator[Input]:

@@ -126,7 +126,7 @@ HARMFUL = {
     "text": (lambda path: write(path.parent / "b.txt", X[:5]), "b.txt: may hold rows"),
     "backup": (lambda path: write(path.parent / "b.csv.bak", X[:5]), "bak: may hold rows"),
     "json": (lambda path: frame(X).to_json(path.parent / "b.json"), "JSON"),
-    "archive": (lambda path: np.savez(path.parent / "b.npz", X), "archive of arrays"),
+    "archive": (lambda path: np.savez(path.parent / "b.npz", X), "two kinds"),
     "pipe": (lambda path: os.mkfifo(path.parent / "b.csv"), "pipe"),
     "hidden": (hide, "hides it"),
 }

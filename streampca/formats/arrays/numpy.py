@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema, Table
 from streampca.data.source import IN_MEMORY, Source
-from streampca.data.values import as_numbers, exact_float_type, exact_floats
+from streampca.data.values import as_numbers, exact_float_type, exact_floats, has_short_floats
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
-from streampca.formats.arrays.boxes import Box
+from streampca.formats.arrays.boxes import Box, shape_of
 from streampca.formats.arrays.readers.reader import Reader
 from streampca.formats.arrays.stored import StoredArray
 from streampca.fs.digests import content_digest
@@ -34,6 +35,8 @@ def open_array(
     data: Any, reading: ReadOptions, name: str = "X", coding: Coding = AS_STORED
 ) -> Source:
     """Open an array in memory, or a memory map. Its blocks are views, and nothing is copied."""
+    if has_short_floats(data):
+        return _open_short_floats(data, reading, name, coding)
     values = as_numbers(data, name)
     axes = Axes.of(values.shape, reading, name)
     provenance = Provenance.of_memory(partial(content_digest, values))
@@ -73,6 +76,20 @@ def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
 def frame_values(frame: Any) -> Array:
     """Return every column of a pandas or Polars frame as numbers, with NaN for a gap."""
     return _pandas_values(frame) if hasattr(frame, "iloc") else _polars_values(frame)
+
+
+def _open_short_floats(tensor: Any, reading: ReadOptions, name: str, coding: Coding) -> Source:
+    """Open a tensor of bfloat16 or the like. It is widened by blocks, and never as a whole."""
+    stored = StoredArray(
+        name=name,
+        shape=tuple(tensor.shape),
+        dtype=np.dtype(np.float32),
+        reader=_Widened(tensor=tensor, name=name),
+        capabilities=IN_MEMORY,
+    )
+    provenance = Provenance.of_memory(lambda: content_digest(as_numbers(tensor, name)))
+    axes = Axes.of(stored.shape, reading, name)
+    return stored.source(axes, reading, provenance=provenance, coding=coding)
 
 
 def _pandas_values(frame: Any) -> Array:
@@ -166,3 +183,17 @@ class _Views(Reader):
 
     def memory(self, box: Box) -> int:
         return int(self.values[box].nbytes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Widened(Reader):
+    """Gives the boxes of a tensor as float32. See Reader for its methods."""
+
+    tensor: Any
+    name: str
+
+    def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
+        return (as_numbers(self.tensor[box], self.name) for box in boxes)
+
+    def memory(self, box: Box) -> int:
+        return 2 * 4 * prod(shape_of(box))  # this block and the one before

@@ -7,6 +7,8 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
+from safetensors.numpy import save_file
+from scipy import sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
 import streampca
@@ -65,6 +67,11 @@ SOURCES = {
     "npy": npy_with(X),
     "npy, Fortran, big-endian": npy_with(np.asfortranarray(X.astype(">f8"))),
     "npy, three axes": npy_with(X.reshape(-1, 3, 4)),
+    "npz": lambda: np.savez("x.npz", x=X, y=X[:, 0]) or "x.npz",
+    "npz, compressed": lambda: np.savez_compressed("x.npz", X) or "x.npz",
+    "npz, compressed, Fortran": lambda: np.savez_compressed("x.npz", X.T.copy().T) or "x.npz",
+    "npz, sparse": lambda: sparse.save_npz("x.npz", sparse.csr_array(X)) or "x.npz",
+    "safetensors": lambda: save_file({"x": X}, "x.safetensors") or "x.safetensors",
     "npy folder": npy_files,
     "npy glob": lambda: npy_files() + "/*.npy",
     "npy list": lambda: [f"{folder}/part.{n}.npy" for folder in [npy_files()] for n in range(11)],

@@ -1,0 +1,1 @@
+"""Files of several plain arrays under names: .npz and safetensors."""
