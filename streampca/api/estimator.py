@@ -13,6 +13,7 @@ from streampca.api.views import Views
 from streampca.api.writing import Writing
 from streampca.core.model.options import check_summable
 from streampca.errors import InputError
+from streampca.formats.objects import can_start_again
 from streampca.formats.opening import is_stream
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs import project
@@ -257,7 +258,8 @@ class PCA(
         (150, 2)
         """
         data = as_input(X).data
-        if is_stream(data) or isinstance(data, Accumulated):
+        is_read_once = is_stream(data) and not can_start_again(data)
+        if is_read_once or isinstance(data, Accumulated):
             raise InputError(
                 "fit_transform reads X twice, which this input does not allow. Call fit, then "
                 "call transform with the rows again."

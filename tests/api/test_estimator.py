@@ -1,6 +1,7 @@
 import pickle
 
 import dask.array as da
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,6 +109,11 @@ def test_batches_are_scored_one_by_one_and_never_silently_used_up():
     assert [len(scores) for scores in pca.transform(iter(np.split(X, 3)))] == [200] * 3
     with pytest.raises(StreamPCAError, match="twice"):
         PCA(3).fit_transform(iter(np.split(X, 3)))
+
+
+def test_fit_transform_runs_a_query_twice():
+    query = duckdb.connect().from_df(pd.DataFrame(X).add_prefix("v"))
+    np.testing.assert_allclose(PCA(3).fit_transform(query), PCA(3).fit_transform(X), atol=1e-12)
 
 
 def test_the_model_file_round_trips_and_needs_only_numpy():

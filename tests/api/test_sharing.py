@@ -127,7 +127,7 @@ def test_the_model_is_a_snapshot_with_a_lasting_digest():
     early = pca.model_
     pca.save("model.npz")
     digests = [early, pca.partial_fit(X[100:]).model_, pca.set_params(whiten=True).model_]
-    assert len({model.digest() for model in digests}) == 3
+    assert len({model.model_id for model in digests}) == 3
     assert streampca.load("model.npz").model_.digest() == early.digest()
     pca.set_params(whiten=False).model_ = early
     assert_right(pca, X[:100])
