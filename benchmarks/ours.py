@@ -1,10 +1,12 @@
 """streampca through each interface. Each returns what is to be timed."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
@@ -73,7 +75,8 @@ def cluster(workload, X, scratch):
 
 
 def cli(workload, X, scratch):
-    """The whole command, imports included."""
+    """The whole command, imports included. The package has its bytecode, as pip leaves it."""
+    compileall.compile_dir(Path(import_module("streampca").__file__).parent, quiet=2)
     model, operation = scratch / "model.npz", workload.operation
     options = ["-k", str(workload.k), "-o", model, *["--missing", "mean"] * bool(workload.gaps)]
     words = {

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Self, TypeVar
 
@@ -22,6 +23,7 @@ from streampca.errors import InputError, MemoryLimitError
 from streampca.fs.digests import digest
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
+from streampca.fs.stamps import unproved
 from streampca.store.checkpoint import Checkpoint, Reached
 
 Decision = TypeVar("Decision")
@@ -50,6 +52,7 @@ class Run:
         self.scheduler = choose_scheduler(source, resources)
         self.key = ""  # with a checkpoint, a digest of the input's stamp and of the options
         self._keeping: Keeping | None = None
+        self._watched = source.provenance  # what is stamped again after a pass
         self._checkpoint = None
         if resources.checkpoint is not None:
             self.key = _run_key(source, options)
@@ -95,7 +98,7 @@ class Run:
                 yield
             finally:
                 self._keeping = outer
-        self.source.provenance.check_unchanged()
+        self._watched.check_unchanged()
 
     def keeping_plan(self, *, step: Step[Any], reserved_bytes: int = 0) -> KeepingPlan:
         """Return where `keeping_blocks` would keep the blocks."""
@@ -173,7 +176,7 @@ class Run:
                     self.source.provenance.check_unchanged()
                 raise
         if not self._keeping:  # which checks once, after its last pass
-            self.source.provenance.check_unchanged()
+            self._watched.check_unchanged()
         return step.fold(()) if total is None else total
 
     def _starting_point(
@@ -205,6 +208,7 @@ class Run:
         while wave := waves.take():
             tree = reached.tree
             if waves.exhausted and not tree.leaves and not self._checkpoint:
+                self._watch_only_unproved(wave)
                 # The whole pass is one wave, so the workers can do the last merges too.
                 return self._compute(plan, wave, progress, first=0, joined=True)[0]
             results = self._compute(plan, wave, progress, first=tree.leaves, joined=False)
@@ -220,6 +224,13 @@ class Run:
                 with waves.saving():
                     self._checkpoint.save(self.passes, _step_key(plan.step), reached)
         return reached.tree.total()
+
+    def _watch_only_unproved(self, tasks: Sequence[Task]) -> None:
+        """Given all the first pass's tasks, stop watching what a store's replies vouch for."""
+        provenance = self.source.provenance
+        if self.passes == 1 and provenance.remote and provenance.complete:
+            fetched = (part.wanted() for task in tasks for part in task)
+            self._watched = replace(provenance, files=unproved(provenance.files, fetched))
 
     def _compute(
         self,

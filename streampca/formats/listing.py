@@ -20,7 +20,7 @@ from streampca.fs.failures import explain_read_errors
 from streampca.fs.locations import Location, PathLike
 from streampca.fs.outputs import is_named_as_a_part, is_unfinished
 from streampca.fs.pool import at_once
-from streampca.fs.stamps import Dependency
+from streampca.fs.stamps import Dependency, MembersWithContents
 from streampca.fs.stores.store import Listed
 from streampca.fs.walk import Entry
 
@@ -91,7 +91,8 @@ def is_store(folder: Location) -> bool:
 def _root_at(given: Location) -> Root | None:
     with explain_read_errors(given):
         try:
-            return Root.at(given) if given.shown else None
+            likely = "zarr.json" if given.name.endswith(".zarr") else ""
+            return Root.at(given, likely) if given.shown else None
         except PermissionError:
             # So a store answers for a name that is not there, and a server for a hidden index.
             if given.local or not (entries.is_glob(given) or is_store(given)):
@@ -130,7 +131,10 @@ def _everything_at(given: Root, chosen: str, seen: _Seen) -> list[File]:
     if given.file:
         return [_file(root, given.file, posixpath.dirname(chosen), None)]
     if given.holds_any(ZARR_MARKERS):
-        return [_store(root, given.walk(), posixpath.dirname(chosen), None)]
+        store = _store(root, given.walk(), posixpath.dirname(chosen), None)
+        if store.members and given.replies:
+            store = replace(store, members=MembersWithContents(store.members, given.replies))
+        return [store]
     below = given.entries()
     if not below and not root.name.startswith((".", "_")):
         raise PathError(f"{root}: holds no data files. {_CHECK_THE_PATH}")

@@ -3,16 +3,21 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from streampca.fs.locations import Location, natural_order
-from streampca.fs.stores.store import Found
+from streampca.fs.pool import together
+from streampca.fs.stores.store import Found, Reply
 from streampca.fs.walk import Entry, local_entry, scan_local
 
 # The start of the first name in a path that holds a wildcard.
 _WILD_NAME = re.compile(r"[^/]*[*?\[]")
+# A request for this much takes hardly longer than one for a byte.
+_SMALL_FILE_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +27,17 @@ class Root:
     location: Location
     file: Entry | None = None  # None for a folder
     found: Found | None = None  # what a store has told of it
+    replies: Mapping[str, Reply] = field(default_factory=dict)  # the starts of some files in it
 
     @classmethod
-    def at(cls, location: Location) -> "Root | None":
-        """Return what has this name, even a link that leads nowhere. A store is asked once."""
+    def at(cls, location: Location, likely: str = "") -> "Root | None":
+        """Return what has this name, even a link that leads nowhere. A store is asked once.
+
+        If it is a folder in a store, its small file of the name `likely` is fetched meanwhile.
+        """
+        if likely and location.store.tells_stamps:
+            root, replies = together(partial(cls.at, location), partial(_start, location, likely))
+            return replace(root, replies=replies) if root else None
         if not location.local:
             return cls.in_store(location, location.store.look(location.path))
         if os.path.isdir(location.path):
@@ -63,6 +75,13 @@ class Root:
                 Entry(path=path, size=size, stamp=stamp) for path, size, stamp in self.walk()
             ]
         return sorted(entries, key=lambda entry: natural_order(entry.path))
+
+
+def _start(folder: Location, name: str) -> dict[str, Reply]:
+    """Return the start of a remote file by its name, or nothing if that cannot be had."""
+    with suppress(OSError):
+        return {name: folder.store.get((folder / name).path, 0, _SMALL_FILE_BYTES)}
+    return {}
 
 
 def count_links(location: Location) -> int:

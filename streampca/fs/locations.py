@@ -99,6 +99,11 @@ class Location:
             return self
         return Location(self.fs, self.path, self.shown, (self.path, size, stamp))
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether each download proves that its bytes are of the file `as_seen`."""
+        return self._seen_stat() is not None and self.store.tells_stamps
+
     def exists(self) -> bool:
         """Tell whether a file or folder is there."""
         return os.path.exists(self.path) if self.local else self.is_file() or self.is_folder()

@@ -8,16 +8,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streampca.fs.digests import digest_unordered
+from streampca.fs.entries import folders_above
 from streampca.fs.failures import explain_read_errors
+from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
-from streampca.fs.stores.store import Listed, Stat
+from streampca.fs.stores.store import Listed, Reply, Stat
 from streampca.fs.walk import local_stat
 
 # Ends the stamp of a file of which a server tells only the size, and of a folder that holds one.
 _SIZE_ONLY = "-"
 # A listing of more files than this takes too much memory to keep: about 250 bytes each.
 _MOST_MEMBERS = 100_000
+
+
+class MembersWithContents(dict[str, Stat]):
+    """A folder's listing, with the bytes of those files that were fetched beside it."""
+
+    def __init__(self, members: Mapping[str, Stat], replies: Mapping[str, Reply]) -> None:
+        """Keep the replies that hold all of a file, as it was listed."""
+        super().__init__(members)
+        self.contents = {
+            name: reply.data
+            for name, reply in replies.items()
+            if reply.stat and reply.stat == members.get(name) and len(reply.data) == reply.stat[0]
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +123,27 @@ def first_changed(dependencies: Sequence[Dependency]) -> Location | None:
         if stamp != dependency.stamp:
             return dependency.location
     return None
+
+
+def unproved(
+    dependencies: Sequence[Dependency], fetched: Iterable[Sequence[Wanted]]
+) -> Sequence[Dependency]:
+    """Return what must be stamped again after some readers have each `fetched` these bytes.
+
+    Where every reply shows the stamp that its file was listed with, the bytes are all of that one
+    moment, and asking again would only cost a round trip. A reader that names no bytes gets them
+    in its own way, which proves nothing.
+    """
+    paths: set[str] = set()
+    for wanted in fetched:
+        if not (wanted and all(each.location.is_pinned for each in wanted)):
+            return dependencies
+        paths.update(each.location.path for each in wanted)
+    folders = {path.rpartition("/")[0] for path in paths}
+    paths |= folders.union(*map(folders_above, folders))
+    return [
+        each for each in dependencies if not (each.is_verifiable and each.location.path in paths)
+    ]
 
 
 def _quick_stamp(location: Location, listed: Mapping[str, str]) -> str | None:

@@ -13,7 +13,7 @@ from streampca import PCA, StreamPCAError
 from streampca.fs.locations import Location
 from streampca.fs.stores import retries
 from tests.fs.scores import MODEL, X, assert_scores, save_partitions
-from tests.reference import assert_right, correlated
+from tests.reference import assert_right, correlated, save_zarr
 from tests.relay import FAULTS, relayed
 from tests.servers import ranged_web_server
 
@@ -24,10 +24,10 @@ class Link:
     def __init__(self, relay, top, options, store=None):
         self.relay, self.top, self.options, self.store = relay, top, options, store
 
-    def open(self, name):
+    def open(self, name, **reading):
         if self.store:
             self.store.put(f"site/{name}", f"{self.top}/{name}", recursive=True)
-        return streampca.open(f"{self.top}/{name}", storage_options=self.options)
+        return streampca.open(f"{self.top}/{name}", storage_options=self.options, **reading)
 
     def fail_every_other(self, fault):
         """Make each request fail at its first attempt."""
@@ -160,6 +160,25 @@ def test_an_object_that_is_replaced_between_two_ranges_and_put_back_is_noticed(l
 
     link.relay.interfere = one_at_a_time(replace_for_later_ranges)
     with pytest.raises(StreamPCAError, match="x.npy: changed while it was being read"):
+        PCA(2).fit(data)
+
+
+@pytest.mark.parametrize("change", ["rewritten", "removed"])
+@pytest.mark.parametrize("key", ["c/3/0", "zarr.json"])
+def test_a_file_of_a_zarr_store_that_changes_after_the_listing_is_noticed(s3, key, change):
+    save_zarr("site/x", X, (10, 6))
+    data = s3.open("x", absent="fill")
+    path = Location.of(f"{s3.top}/x/{key}", s3.options).path
+
+    def change_it(request):
+        if request.path.endswith(key) and change == "removed":
+            s3.store.rm_file(path)
+        elif request.path.endswith(key):
+            other = Path("site/x", key.replace("3", "2")).read_bytes()
+            s3.store.pipe(path, other + b" " * (key == "zarr.json"))
+
+    s3.relay.interfere = change_it
+    with pytest.raises(StreamPCAError, match="changed while it was being read"):
         PCA(2).fit(data)
 
 

@@ -152,8 +152,8 @@ def test_a_server_that_goes_away_is_an_error_and_never_fill_values(monkeypatch):
         )
 
         def pull_the_plug(block):
-            if len(block) > 2:
-                server.kill()
+            """It is first tried on made-up rows, between the metadata and the chunks."""
+            server.kill()
             return block
 
         impatient = options | {"config_kwargs": {"retries": {"max_attempts": 0}}}

@@ -1,6 +1,7 @@
 """How many requests the work around the readers takes on S3, and that they go side by side."""
 
 import io
+import threading
 from collections import Counter
 
 import numpy as np
@@ -13,7 +14,7 @@ from streampca.fs.stamps import first_changed
 from streampca.fs.stores import s3
 from streampca.jobs import write
 from tests.fs.scores import MODEL, TABLE, X, assert_scores
-from tests.reference import assert_right
+from tests.reference import assert_right, save_zarr
 from tests.relay import relayed
 
 DAYS = 30
@@ -59,6 +60,19 @@ def test_an_input_is_listed_and_stamped_again_without_a_request_for_each_file(
     assert (kinds["HEAD"], kinds["LIST"]) == (1, listings)
     assert first_changed([file.dependency for file in listing.files]) is None
     assert sum(taken(relay).values()) <= 2
+
+
+def test_a_zarr_fit_takes_one_round_trip_before_its_chunks_and_none_after(relay, store, url):
+    store.put(save_zarr("x.zarr", X, (30, 6)), f"{url}/x.zarr", recursive=True)
+    first_three = threading.Barrier(3, timeout=30)  # breaks unless they are sent side by side
+
+    def wait_for_the_others(request):
+        if "/c/" not in request.path:
+            first_three.wait()
+
+    relay.interfere = wait_for_the_others
+    assert_right(PCA(2).fit(streampca.open(f"{url}/x.zarr", storage_options=relay.options)), X)
+    assert taken(relay) == {"LIST": 1, "HEAD": 1, "GET": 1 + 3}
 
 
 def test_a_change_is_seen_on_any_page_of_a_listing(relay, store, url, monkeypatch):

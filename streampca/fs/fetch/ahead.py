@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from streampca.fs.failures import changed_while_read
 from streampca.fs.fetch.fetched import Downloaded, Fetched, OnDisk, OnScratch
 from streampca.fs.fetch.requests import REQUEST_BYTES, Request
 from streampca.fs.fetch.wanted import Wanted
@@ -110,6 +111,8 @@ class ReadAhead:
             except FileNotFoundError:
                 if not absent_ok:
                     raise
+                if wanted.location.seen:  # it was there, so it must not pass for absent
+                    raise changed_while_read(wanted.location) from None
                 fetched = None
             yield fetched
 

@@ -8,8 +8,9 @@ from functools import partial
 from streampca.fs.locations import Location
 from streampca.fs.pool import Begun
 
-# At a store's 80 MB/s for each connection, this takes about as long as the wait for it.
-REQUEST_BYTES = 4 << 20
+# Signing a request and parsing its reply cost the client as much as receiving 3 MB. At a store's
+# 80 MB/s for each connection, a longer one would keep the decoders waiting.
+REQUEST_BYTES = 8 << 20
 
 
 @dataclass(kw_only=True, eq=False)

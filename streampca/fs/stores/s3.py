@@ -26,6 +26,8 @@ _RANGE_NOT_SATISFIABLE = 416
 class S3Store(Store):
     """A store of keys in order, which one request lists by the thousand."""
 
+    tells_stamps = True
+
     def stat(self, path: str) -> Stat | None:
         if "/" in path.strip("/"):  # else it is a bucket
             with suppress(FileNotFoundError):

@@ -1,6 +1,5 @@
 """One request to S3, sent with the client and the settings of an s3fs file system."""
 
-import asyncio
 import io
 import time
 from contextlib import suppress
@@ -34,9 +33,8 @@ def _attempt(fs: Any, method: str, parameters: dict[str, Any]) -> dict[str, Any]
 async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     """Upstream: s3fs's own calls retry in two nested loops, which no option shortens."""
     await fs.set_session()
-    if method == "list_objects_v2":
-        parsers = fs.session.get_component("response_parser_factory")
-        parsers.set_parser_defaults(timestamp_parser=_parse_time)
+    parsers = fs.session.get_component("response_parser_factory")
+    parsers.set_parser_defaults(timestamp_parser=_parse_time)
     request = getattr(await fs.get_s3(parameters["Bucket"]), method)
     reply = await request(**fs._get_s3_method_kwargs(request, fs.req_kw, **parameters))
     if stream := reply.get("Body"):
@@ -49,11 +47,15 @@ async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
 
 def _parse_time(text: Any) -> datetime:
     """Give what botocore would. Its own way takes two thirds of the time of a listing."""
-    if isinstance(text, str) and text.endswith("Z"):
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
+    from email.utils import parsedate_to_datetime
+
     from botocore.utils import parse_timestamp
 
+    with suppress(ValueError):
+        if str(text).endswith("Z"):  # as in a listing
+            return datetime.fromisoformat(text)
+        if str(text).endswith(" GMT"):  # as in a header
+            return parsedate_to_datetime(text)
     parsed: datetime = parse_timestamp(text)
     return parsed
 
@@ -72,6 +74,8 @@ class _WatchedBody(io.BytesIO):
 
 async def _send_watched(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     """Send a body. The client's timeout starts only at its end, so a stall before it would hang."""
+    import asyncio
+
     patience = fs.config_kwargs.get("read_timeout") or retries.STALL_SECONDS
     await fs.set_session()  # which may take long, and is no stall
     body = _WatchedBody(parameters["Body"])

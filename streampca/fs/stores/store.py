@@ -41,6 +41,8 @@ class Store:
     No method takes a failed request for a file that is not there.
     """
 
+    tells_stamps = False  # whether every Reply has a `stat`
+
     def __init__(self, fs: Any) -> None:
         self.fs = fs
 

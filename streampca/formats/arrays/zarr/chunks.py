@@ -107,4 +107,4 @@ class _ChunkFiles(Places):
             return Wanted.whole(file, about_bytes=self.about_bytes)
         if seen[0] > REQUEST_BYTES:  # its pieces then come side by side
             return Wanted.of(file.as_seen(*seen), (0, seen[0]))
-        return Wanted.whole(file, about_bytes=seen[0])
+        return Wanted.whole(file.as_seen(*seen), about_bytes=seen[0])

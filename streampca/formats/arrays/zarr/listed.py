@@ -10,9 +10,11 @@ from typing import Any
 from zarr.abc.store import Store
 
 from streampca.formats.arrays.zarr.files import Members, is_complete, members_below
+from streampca.fs.failures import changed_while_read
 from streampca.fs.fetch.ahead import fetch_each
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
+from streampca.fs.stamps import MembersWithContents
 
 _METADATA = re.compile(r"(^|/)(zarr\.json|\.zarray|\.zgroup|\.zattrs|\.zmetadata)$")
 # The first chunk of an array of one dimension, or of none, is mostly all of a coordinate.
@@ -32,10 +34,10 @@ class ListedStore(Store):
         """`members` is the folder's listing. With none, every file is asked for."""
         super().__init__(read_only=True)
         self.folder, self._members = folder, members
-        self._held: dict[str, bytes] = {}
+        self._held = dict(members.contents) if isinstance(members, MembersWithContents) else {}
         if members and not folder.local:
-            keys = _needed_on_opening(members)
-            wanted = [Wanted.whole(folder / key, about_bytes=members[key][0]) for key in keys]
+            keys = [key for key in _needed_on_opening(members) if key not in self._held]
+            wanted = [Wanted.whole(self._file(key), about_bytes=members[key][0]) for key in keys]
             for key, fetched in zip(keys, fetch_each(wanted, absent_ok=True), strict=True):
                 if fetched is not None:
                     self._held[key] = bytes(fetched.read(0, fetched.size))
@@ -106,8 +108,13 @@ class ListedStore(Store):
     def _is_unlisted(self, key: str) -> bool:
         return is_complete(self._members, self.folder) and key not in (self._members or ())
 
+    def _file(self, key: str) -> Location:
+        """Return a file, as it was listed if it was."""
+        seen = (self._members or {}).get(key)
+        return (self.folder / key).as_seen(*seen) if seen else self.folder / key
+
     def _read(self, key: str, byte_range: Any) -> bytes | None:
-        file = self.folder / key
+        file = self._file(key)
         try:
             start, stop = _start_and_stop(file, byte_range)
             if not file.local:
@@ -116,6 +123,8 @@ class ListedStore(Store):
                 stream.seek(start)
                 return stream.read(-1 if stop is None else stop - start)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            if file.seen:
+                raise changed_while_read(file) from None
             return None
 
 
