@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from streampca.fs.failures import explain_write_errors
 from streampca.fs.fetch.ahead import reading_ahead
 from streampca.fs.locations import Location
 from streampca.fs.outputs import check_output
+from streampca.fs.outputs.checks import Occupant
 from streampca.fs.outputs.journal import staging_folder
 from streampca.fs.outputs.publishing import Result, finish_publishing
 from streampca.fs.outputs.staging import Staging, staged
@@ -35,6 +36,9 @@ from streampca.results.model import FittedModel
 from streampca.sinks.pieces import Held, Piece, find_pieces, piece_location
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
 from streampca.sinks.registry import sink_for
+
+if TYPE_CHECKING:
+    from streampca.jobs.incremental.increment import Increment
 
 # Each of these gets this share of the memory limit: the pieces that stay in memory, the files that
 # wait to be sent, and the pieces that are fetched ahead to be joined.
@@ -91,15 +95,16 @@ def write(
     fitted: FittedModel, given: Input, target: Location, request: WriteOptions, resources: Resources
 ) -> dict[str, Any]:
     """Write the results for every row to the target, and return what to tell the user."""
-    row_map = _row_map(fitted, given, target, request)
+    row_map, occupant, increment = _opened(fitted, given, target, request)
     source = row_map.source
     source.log_notes()
-    occupant = check_output(target, source.provenance.locations, request.overwrite)
     options = {
         "model": fitted.model_id,
         "reading": given.reading.identity(),
         "request": asdict(replace(request, overwrite=False)),
     }
+    if increment:
+        options["partitions"] = digest(list(increment.written.items()))
     run = Run(
         source,
         resources,
@@ -109,7 +114,7 @@ def write(
     )
     sink, step = _sink_and_step(fitted, row_map, target, request, resources)
     resumable = resources.checkpoint is not None
-    job_key = None if target.local else _job_key(source, options)
+    job_key = None if target.local or increment else _job_key(source, options)
     with run, staged(target, run.key if resumable else None) as staging:
         with explain_write_errors(target):
             counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
@@ -127,7 +132,7 @@ def write(
                 replace(step, fold=partial(writer.write, secrets.randbits(63))),
                 usable=lambda so_far: so_far.pieces(staging) is not None,
             )
-            if given.reading.filters and not written.rows.any():
+            if given.reading.filters and not (written.rows.any() or (increment and increment.kept)):
                 raise no_rows_left(source)
             result = Result(
                 staging,
@@ -135,27 +140,55 @@ def write(
                 overwrite=request.overwrite,
                 replaces_folder=occupant.is_folder,
                 room=_room(resources),
+                model_id=fitted.model_id,
             )
             with explain_write_errors(target), result, reading_ahead([], _room(resources)):
-                counts = _finish(sink, written, staging, result)
-                result.publish(job_key=job_key, summary=counts)
+                pieces = _pieces(written, staging)
+                counts = {"rows": int(written.rows.sum()), "escaped": int(written.escaped)}
+                if increment:
+                    increment.publish(pieces, result)
+                else:
+                    counts["escaped"] += int(sink.finish(pieces, result))
+                    result.publish(job_key=job_key, summary=counts)
     if counts["escaped"]:
         log.warning(
             f"{target}: {counts['escaped']:,} text cells that a spreadsheet would run as formulas "
             "now start with an apostrophe. To keep them as they are, use --verbatim."
         )
-    return {"output": str(target), "n_samples": counts["rows"], "columns": sink.layout.columns}
+    told = {"output": str(target), "n_samples": counts["rows"], "columns": sink.layout.columns}
+    return told | {"model_id": fitted.model_id} | increment.summary() if increment else told
 
 
 def estimate(
     fitted: FittedModel, given: Input, target: Location, request: WriteOptions, resources: Resources
 ) -> dict[str, Any]:
     """Return what `write` would take, without reading any rows."""
-    row_map = _row_map(fitted, given, target, request)
-    check_output(target, row_map.source.provenance.locations, request.overwrite)
+    row_map, _, increment = _opened(fitted, given, target, request)
     sink, step = _sink_and_step(fitted, row_map, target, request, resources)
     found = Run(row_map.source, resources).estimate(step)
-    return found | {"memory": max(found["memory"], sink.finish_memory)}
+    found["memory"] = max(found["memory"], sink.finish_memory)
+    return found | {"model_id": fitted.model_id} | increment.summary() if increment else found
+
+
+def _opened(
+    fitted: FittedModel, given: Input, target: Location, request: WriteOptions
+) -> tuple[RowMap, Occupant, "Increment | None"]:
+    """Open the rows to write and check the target. Under `incremental`, say what else it keeps."""
+    if not request.incremental:
+        row_map = _row_map(fitted, given, target, request)
+        occupant = check_output(target, row_map.source.provenance.locations, request.overwrite)
+        return row_map, occupant, None
+    from streampca.jobs.incremental.increment import plan_increment
+
+    increment = plan_increment(
+        given,
+        target,
+        open_rows=partial(_row_map, fitted, target=target, request=request),
+        model_id=fitted.model_id,
+        options=asdict(replace(request, overwrite=False)),
+        overwrite=request.overwrite,
+    )
+    return increment.row_map, increment.occupant, increment
 
 
 def _row_map(fitted: FittedModel, given: Input, target: Location, request: WriteOptions) -> RowMap:
@@ -268,16 +301,15 @@ def _job_key(source: Source, options: dict[str, Any]) -> str | None:
     return digest(stamp, json.dumps(options, sort_keys=True)) if stamp else None
 
 
-def _finish(sink: Sink, written: Written, staging: Staging, result: Result) -> dict[str, int]:
-    """Make the result from the pieces, and count its rows and its escaped cells."""
+def _pieces(written: Written, staging: Staging) -> list[Piece]:
+    """Return the pieces that were written, and refuse to go on if any is lost."""
     pieces = written.pieces(staging)
     if pieces is None:
         raise OutputError(
             f"{staging.target}: some of its pieces are missing from {staging.folder}. Check that "
             "all workers share that folder, and that no other run writes the same output."
         )
-    escaped = written.escaped + sink.finish(pieces, result)
-    return {"rows": int(written.rows.sum()), "escaped": int(escaped)}
+    return pieces
 
 
 @dataclass(frozen=True, kw_only=True)

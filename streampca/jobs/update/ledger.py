@@ -13,14 +13,10 @@ from streampca.fs.digests import digest
 from streampca.fs.failures import without_credentials
 from streampca.fs.locations import Location
 from streampca.jobs.update.dependencies import FurtherFiles, further_stamps
-from streampca.jobs.update.partitions import Partition, is_lone_zarr, partitions_of
+from streampca.jobs.update.partitions import READING_RULES, Partition, is_lone_zarr, partitions_of
 from streampca.jobs.update.retention import Retention
 from streampca.store.manifest import Entry
 from streampca.store.state import State
-
-# Raise this when a release reads the same bytes as other rows. Every partition that is still there
-# is then read once more.
-_READING_RULES = 2
 
 
 class Ledger:
@@ -51,7 +47,7 @@ class Ledger:
 
     def read_by(self, settings: object, features_version: int) -> None:
         """Say by which rules partitions are read now. Summaries made by others are stale."""
-        self._rules = digest(_READING_RULES, json.dumps(settings, sort_keys=True), features_version)
+        self._rules = digest(READING_RULES, json.dumps(settings, sort_keys=True), features_version)
 
     def vanished(self) -> list[str]:
         """Return the partitions that have a summary, and are no longer there."""
