@@ -95,6 +95,8 @@ class PartSizing:
     # Where a resumed pass goes on, as a sum of extents. A slab or a part with unknown rows must
     # not reach across it. Other parts may, because their first rows can be skipped.
     boundary: int = 0
+    # Whether parts should add up to multiples of `part_bytes`, even if their lengths then differ.
+    keeps_pace: bool = False
 
 
 # Asks for as few parts and blocks as the source allows.
@@ -162,6 +164,7 @@ class Source:
     bands: Callable[[], list[Band]] | None = None
     notes: tuple[str, ...] = ()  # for the user, on how the input was understood
     keep: Any = None  # the Arrow schema of Block.keep
+    new_columns: tuple[str, ...] = ()  # numeric columns that were passed over, as Request allows
     labels: RowLabels = NO_LABELS
     # The same for the stored columns, before any are chosen, such as AnnData's `var`.
     feature_labels: RowLabels = NO_LABELS
