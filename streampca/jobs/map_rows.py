@@ -28,7 +28,7 @@ Results = Callable[[Sequence[Part]], Iterator[tuple[Array, Any]]]
 
 RESULT_BYTES = 2 << 20  # small enough to be still in cache when it is copied or written
 UNBOUNDED = 1 << 40  # stands for a number of rows or bytes that nothing limits
-_LAZY_CHUNK_BYTES = 32 << 20  # of a lazy result; well inside what Dask advises for a chunk
+LAZY_CHUNK_BYTES = 32 << 20  # of a lazy result; well inside what Dask advises for a chunk
 _MOST_PART_BYTES = 256 << 20  # so that a narrow result still leaves parts for every worker
 _SMALL_WORK = 1 << 22  # multiplications that take less time than planning them would
 _MOST_SMALL_ROWS = 1 << 14  # keeps the temporary copies of small work small, however narrow it is
@@ -131,13 +131,13 @@ def apply(row_map: RowMap, resources: Resources) -> Any:
     source, mapper = row_map.source, row_map.mapper()
     if source.capabilities.in_memory and (source.rows or 0) * row_map.matrix_cells < _SMALL_WORK:
         return run_fold(mapper.joined, tuple(source.parts(WHOLE)))
-    step = row_map.step(mapper.collected, _Pieces, _LAZY_CHUNK_BYTES)
+    step = row_map.step(mapper.collected, _Pieces, LAZY_CHUNK_BYTES)
     if source.capabilities.in_memory:
         return _apply_in_memory(row_map, step, resources)
     if not source.capabilities.rereadable:
         with row_map.start(resources) as run:
             return run.reduce(step).joined(mapper.width, mapper.dtype)
-    tasks = _lazy_tasks(Plan.of(source, step, resources.memory))
+    tasks = lazy_tasks(Plan.of(source, step, resources.memory))
     return lazy_rows(source, tasks, mapper.joined, mapper.width, mapper.dtype)
 
 
@@ -213,7 +213,7 @@ class _Mapper:
             yield from whole.split(self._piece_rows)
 
 
-def _lazy_tasks(plan: Plan[_Pieces]) -> list[Task]:
+def lazy_tasks(plan: Plan[_Pieces]) -> list[Task]:
     """Return the parts of each chunk. Small files share a chunk, and are then fetched together."""
     if plan.source.graph:  # the result keeps the chunks of the input
         return [(part,) for part in plan.parts()]

@@ -13,13 +13,14 @@ from streampca.core.model.projection import score_dtype
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.core.tiles import Array, densify
 from streampca.data.derived.rows import no_rows_left
+from streampca.data.labels import RowLabels
 from streampca.data.options import Input
 from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.batches import each_batch
-from streampca.formats.objects import can_start_again
+from streampca.formats.objects import can_start_again, library_of
 from streampca.formats.opening import is_stream, open_as_fitted, open_scores
 from streampca.jobs.map_rows import RowMap, apply, apply_if_small
 from streampca.jobs.prepared import Prepared, prepared_for
@@ -122,10 +123,22 @@ def _scores_of(
             return scores
     if is_stream(given.data):
         return Batches(given, partial(_scores_of, prepared, resources, is_batch=True))
+    keeps = given.reading.given("keep")
+    if keeps and library_of(given.data) not in ("pandas", "dask"):  # those bring their own index
+        given = replace(given, reading=replace(given.reading, labelled=True))
     row_map = _scoring(prepared, given)
     if given.reading.filters and row_map.source.rows == 0 and not is_batch:
         raise no_rows_left(row_map.source)
+    if keeps and row_map.source.keep and not _attaches_itself(row_map.source.labels):
+        from streampca.jobs.result_frames import result_frame
+
+        return result_frame(row_map, given, resources)
     return labelled(row_map, resources)
+
+
+def _attaches_itself(labels: RowLabels) -> bool:
+    """Tell whether the input's own library can hold results together with their labels."""
+    return type(labels).attach is not RowLabels.attach
 
 
 def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:

@@ -38,6 +38,9 @@ _SHAPE_SAMPLE_ROWS = 64
 
 def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[str, ...]]:
     """Return the selection, its features, and notes on what was used and what was not."""
+    if request.default_columns and request.reading.columns is None:
+        default = request.default_columns(header)
+        request = replace(request, reading=replace(request.reading, columns=default))
     reading, expected = request.reading, request.expected
     reading.refuse(header.name, "a table", "key", "sample_dims", "absent")
     keep = _columns_to_keep(header, reading)
@@ -96,8 +99,9 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         stored = {name: position for position, name in enumerate(header.names)}
         positions = np.array([stored[name] for name in found])
         features = Schema(width=len(header.names), layout=Table()).take(positions)
-    notes = _note(header, selection, unused), *_notes_on_differences(header, selection, request)
-    return selection, features, notes
+    first_to_lack, new = _differences(header, selection)
+    notes = _note(header, selection, unused), *_tell_of_lacking(selection, first_to_lack, request)
+    return replace(selection, passed_over=new), features, notes
 
 
 def _columns_to_keep(header: Header, reading: ReadOptions) -> dict[str, str]:
@@ -148,33 +152,33 @@ def _filters(
     return tuple(filters)
 
 
-def _notes_on_differences(header: Header, selection: Selection, request: Request) -> list[str]:
-    """Say which expected features some file lacks, and which new columns are passed over."""
-    if not (selection.lacking_are_gaps or selection.passes_over_new_columns):
+def _differences(header: Header, selection: Selection) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return the first file that lacks each expected column, and the new numeric columns."""
+    lacking: dict[str, str] = {}
+    new: set[str] = set()
+    if selection.lacking_are_gaps or selection.passes_over_new_columns:
+        for each in chain([header], header.other_files()):
+            lacking = dict.fromkeys(selection.lacking(each), each.name) | lacking
+            if selection.passes_over_new_columns:
+                new.update(selection.new_columns(each))
+    return lacking, tuple(sorted(new))
+
+
+def _tell_of_lacking(selection: Selection, lacking: dict[str, str], request: Request) -> list[str]:
+    """Return a note on how many features are gaps. Rows that are scored get a warning instead."""
+    if not lacking:
         return []
-    lacking: dict[str, str] = {}  # the first file to show each
-    new: dict[str, str] = {}
-    for each in chain([header], header.other_files()):
-        lacking = dict.fromkeys(selection.lacking(each), each.name) | lacking
-        if selection.passes_over_new_columns:
-            new = dict.fromkeys(selection.new_columns(each), each.name) | new
-    notes = []
-    if lacking:
-        pairs = zip(selection.columns, selection.shapes, strict=True)
-        columns, shapes = zip(*(pair for pair in pairs if pair[0] in lacking), strict=True)
-        names = replace(selection, columns=columns, shapes=shapes).feature_names()
-        subject = listed(sorted(set(lacking.values())))
-        if request.is_scored:  # as for an array
-            warn_of_lacking(subject, names, selection.width)
-        else:
-            notes.append(
-                f"{subject}: lacks {len(names):,} of the {selection.width:,} features "
-                f"({listed(columns)}), which are gaps there."
-            )
-    if new:
-        subject, quoted = listed(sorted(set(new.values()))), [f'"{name}"' for name in sorted(new)]
-        notes.append(f"{subject}: passing over the new numeric column {listed(quoted)}.")
-    return notes
+    pairs = zip(selection.columns, selection.shapes, strict=True)
+    columns, shapes = zip(*(pair for pair in pairs if pair[0] in lacking), strict=True)
+    names = replace(selection, columns=columns, shapes=shapes).feature_names()
+    subject = listed(sorted(set(lacking.values())))
+    if request.is_scored:
+        warn_of_lacking(subject, names, selection.width)
+        return []
+    return [
+        f"{subject}: lacks {len(names):,} of the {selection.width:,} features "
+        f"({listed(columns)}), which are gaps there."
+    ]
 
 
 def _shapes(header: Header, columns: list[str], expected: Schema | None) -> tuple[Shape, ...]:

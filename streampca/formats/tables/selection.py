@@ -45,6 +45,7 @@ class Selection:
     exclude: tuple[Any, ...]
     lacking_are_gaps: bool
     passes_over_new_columns: bool
+    passed_over: tuple[str, ...] = ()  # those new columns, of all the input's files
 
     @property
     def numeric(self) -> list[str]:

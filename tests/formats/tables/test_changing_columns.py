@@ -29,7 +29,7 @@ def store(request):
 
 
 def opened(data, like=FRAME, **reading):
-    """Return the rows and the notes of data that is opened as `update` opens a partition."""
+    """Return the rows and the source of data that is opened as `update` opens a partition."""
     source = open_as_fitted(
         streampca.open(data, **reading),
         open_source(streampca.open(like)).schema,
@@ -39,7 +39,7 @@ def opened(data, like=FRAME, **reading):
         passes_over_new_columns=True,
     )
     blocks = [block.values.copy() for part in source.parts(WHOLE) for block in part.read()]
-    return np.vstack(blocks), " ".join(source.notes)
+    return np.vstack(blocks), source
 
 
 @pytest.mark.parametrize("having", [0, 1])
@@ -56,16 +56,15 @@ def test_lacking_features_are_gaps_and_new_columns_are_passed_over(store, readin
     data = store(FRAME[:20][["c", "b"]], FRAME[20:40].assign(new=0.5), FRAME[40:][["a", "c"]])
     expected = X.copy()
     expected[:20, 0] = expected[40:, 1] = np.nan
-    rows, notes = opened(data, **reading)
+    rows, source = opened(data, **reading)
     np.testing.assert_allclose(rows, expected)
-    assert "lacks 2 of the 3 features" in notes
-    assert ('new numeric column "new"' in notes) == ("columns" not in reading)
+    assert "lacks 2 of the 3 features" in source.notes[-1]
 
 
 def test_a_lacking_vector_is_as_many_gaps(store):
-    rows, notes = opened(store(FRAME[["a"]]), like=FRAME[["a"]].assign(v=list(X)))
+    rows, source = opened(store(FRAME[["a"]]), like=FRAME[["a"]].assign(v=list(X)))
     np.testing.assert_allclose(rows, np.c_[X[:, 0], np.full((60, 3), np.nan)])
-    assert "lacks 3 of the 4 features" in notes
+    assert "lacks 3 of the 4 features" in source.notes[-1]
 
 
 def test_a_frame_may_lack_features_too():

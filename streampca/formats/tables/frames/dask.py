@@ -18,6 +18,7 @@ from streampca.formats.tables.frames import origins
 from streampca.formats.tables.frames.batched import GUESSED_BYTES, Frame
 from streampca.formats.tables.frames.conversion import from_pandas, may_use_index
 from streampca.formats.tables.frames.in_memory import peek_table, scan_table
+from streampca.formats.tables.frames.pandas_results import beside, columns_named
 from streampca.formats.tables.header import Header, Inspect
 from streampca.formats.tables.index import TableLabels, counts_rows, is_unnamed_level, unnamed_level
 from streampca.fs.failures import explain_read_errors
@@ -204,8 +205,6 @@ def _as_lazy_frame(
     import dask.dataframe
     from dask.dataframe.utils import make_meta
 
-    if clash := set(kept).intersection(columns):
-        raise InputError(f'The column "{min(clash)}" cannot be kept, as a result has that name.')
     indexed = partial(_indexed, frame, list(columns), kept)
     chunks = values.to_delayed(optimize_graph=False).ravel()
     pieces = [dask.delayed(indexed)(*pair) for pair in zip(chunks, partitions, strict=True)]
@@ -217,15 +216,8 @@ def _as_lazy_frame(
 def _indexed(
     frame: Frame, columns: list[str], kept: Sequence[str], values: Any, partition: Any
 ) -> Any:
-    import pandas
-
+    """Put results beside the rows of a partition that meet `where`."""
+    rows = columns_named(partition, kept)
     if frame.selection.filters:
-        partition = partition[frame.passing(_as_table(frame, partition), _NAME)]
-    if values.ndim == 1:
-        return pandas.Series(values, partition.index, name=columns[0])
-    results = pandas.DataFrame(values, partition.index, columns, copy=False)
-    stored = {str(column): column for column in partition.columns}
-    # A kept name that is not stored is the index, which the results have already.
-    for position, name in enumerate(filter(stored.__contains__, kept)):
-        results.insert(position, name, partition[stored[name]].array)
-    return results
+        rows = rows[frame.passing(_as_table(frame, partition), _NAME)]
+    return beside(rows, values, columns)

@@ -1,6 +1,7 @@
 """Frames that are in memory: pandas, Polars and Arrow."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -15,6 +16,7 @@ from streampca.formats.format import Request
 from streampca.formats.tables.columns import is_vector, stored_index
 from streampca.formats.tables.frames.batched import Frame
 from streampca.formats.tables.frames.conversion import from_pandas, from_polars, may_use_index
+from streampca.formats.tables.frames.pandas_results import PandasLabels, columns_named
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
 from streampca.formats.tables.index import (
     RangeIndex,
@@ -73,13 +75,19 @@ def open_in_memory(data: Any, request: Request) -> Source:
                 rows=len(rows) if passing is None else int(passing[start : start + step].sum()),
             )
 
-    return frame.source(
+    source = frame.source(
         parts,
         capabilities=IN_MEMORY,
         provenance=Provenance.of_memory(partial(_content, table)),
         nbytes=len(table) * row_bytes,
         rows=len(table) if passing is None else int(passing.sum()),
     )
+    # What a model only remembers to keep is not added, as the scores may go on in a pipeline.
+    if not (reading.given("keep") and hasattr(type(data), "iloc")):
+        return source
+    kept = columns_named(data, frame.selection.kept)
+    labels = PandasLabels(frame.selection.own, kept if passing is None else kept[passing])
+    return replace(source, labels=labels)
 
 
 def peek_table(table: Any, names: list[str], rows: int) -> dict[str, Any]:
