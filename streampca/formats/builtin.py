@@ -108,6 +108,27 @@ ZARR = Format(
 )
 
 
+def _has_engine(sample: Sample) -> bool:
+    from streampca.formats.arrays.engines.opening import has_engine
+
+    return has_engine(sample)
+
+
+def _open_with_engine(file: File, request: Request) -> Source:
+    from streampca.formats.arrays.engines.opening import open_with_engine
+
+    return open_with_engine(file, request)
+
+
+# Whatever an installed engine of xarray opens, such as GeoTIFF.
+ENGINE = Format(
+    name="raster or grid",
+    suffixes=(".tif", ".tiff"),
+    recognises_file=_has_engine,
+    open_file=_open_with_engine,
+)
+
+
 def _is_ours(sample: Sample) -> bool:
     """Tell whether streampca stored the file. One that is cut short is left to its reader."""
     named = sample.location.name.lower().endswith(".npz")

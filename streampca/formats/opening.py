@@ -18,6 +18,7 @@ from streampca.data.schema import Schema, Table
 from streampca.data.source import Source
 from streampca.errors import InputError, InputTypeError, MissingExtraError
 from streampca.formats import registry
+from streampca.formats.arrays.labelled.several import with_every_variable
 from streampca.formats.arrays.numpy import open_plain_frame
 from streampca.formats.batches import is_batch_list, open_batch_list, open_stream
 from streampca.formats.features import array_features, table_features
@@ -244,6 +245,7 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     open_file = format.open_file
     remote = not files[0].location.local
     sources = at_once(lambda file: open_file(file, request), files, remote=remote)
+    sources = list(with_every_variable(sources, request.reading))
     if sources[0].schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
     # Each file applies its own row labels, which may not fit together with those of the others.

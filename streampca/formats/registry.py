@@ -19,6 +19,7 @@ FORMATS: list[Format] = [
     builtin.NPZ,
     builtin.SAFETENSORS,
     builtin.TEXT,
+    builtin.ENGINE,
     builtin.FRAME,
     builtin.HUGGING_FACE,
     builtin.COLUMNS,

@@ -101,11 +101,6 @@ _FORMATS = (
     _Unread("an ORC file", _binary(b"ORC"), _TO_DATASET.format("orc")),
     _Unread("an Avro file", _binary(b"Obj\x01"), "Pass polars.read_avro(path)."),
     _Unread(
-        "a TIFF image",
-        _binary(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-        _TO_ARRAY.format("tifffile.imread"),
-    ),
-    _Unread(
         "an image",
         _binary(b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"),
         _TO_ARRAY.format("imageio.v3.imread, stack the images"),
@@ -120,7 +115,7 @@ _FORMATS = (
         _is_old_matlab,
         "Pass a variable of scipy.io.loadmat(path), or save it from MATLAB with -v7.3.",
     ),
-    _Unread("a GRIB file", _binary(b"GRIB"), 'Pass xarray.open_dataset(path, engine="cfgrib").'),
+    _Unread("a GRIB file", _binary(b"GRIB"), "Install cfgrib, and it is read."),
     _Unread("an HDF4 file", _binary(b"\x0e\x03\x13\x01"), "Convert it to HDF5 with h4toh5."),
     _Unread("an RDS or RData file of R", _is_rds, "Save it from R with arrow::write_parquet."),
     _Unread(

@@ -22,7 +22,6 @@ import pytest
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
-import tifffile
 from matplotlib.image import imsave
 
 import streampca
@@ -80,7 +79,6 @@ UNREAD = {
     "x.arrows": (write_arrow_stream, "Arrow IPC stream"),
     "x.orc": (FRAME.to_orc, "ORC"),
     "x.avro": (pl.from_pandas(FRAME).write_avro, "Avro"),
-    "x.tif": (lambda path: tifffile.imwrite(path, X), "TIFF"),
     "x.png": (lambda path: imsave(path, X), "image"),
     "x.xlsx": (FRAME.to_excel, "Excel"),
     "x.mtx": (lambda path: scipy.io.mmwrite(path, scipy.sparse.coo_array(X)), "Matrix Market"),

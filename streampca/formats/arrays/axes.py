@@ -87,6 +87,14 @@ class Axes:
         return values.transpose(self.row_axes + self.feature_axes).reshape(-1, width)
 
 
+def note_on_rows(row_dims: Sequence[str], features: str) -> str:
+    """Tell the user which dimensions were taken as rows."""
+    return (
+        f"Rows are along {' × '.join(row_dims)}, and features {features}. "
+        "sample_dims (--sample-dims) chooses others."
+    )
+
+
 def find_axes(selectors: Sequence[Selector], ndim: int, dims: Sequence[Any]) -> list[int | None]:
     """Return the axis that each name or number stands for, or None where there is none."""
     known = {str(axis): axis % ndim for axis in range(-ndim, ndim)}

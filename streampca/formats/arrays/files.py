@@ -24,7 +24,7 @@ def open_zarr(
     with uneven_chunks_allowed():
         node = open_node(store, listed.members if listed else None)
         group = ZarrGroup(node=node, name=str(store), listed=listed)
-        return open_group(group, reading, expected)
+        return open_group(group, reading, expected, is_one_of_many=True)
 
 
 def open_netcdf_or_hdf5(
@@ -39,7 +39,7 @@ def open_netcdf_or_hdf5(
 
             variables = read_header(file, stream)
             classic = Netcdf3Group(node=variables, name=str(file), file=dependency, stream=stream)
-            return open_group(classic, reading, expected)
+            return open_group(classic, reading, expected, is_one_of_many=True)
         with extra("grids" if ".nc" in file.name else "hdf5", file):
             from streampca.formats.arrays.hdf5.group import Hdf5Group
             from streampca.formats.arrays.hdf5.handles import open_root
@@ -47,4 +47,4 @@ def open_netcdf_or_hdf5(
             group = Hdf5Group(
                 node=root["/"], name=str(file), reading=reading, file=file, dependency=dependency
             )
-            return open_group(group, reading, expected)
+            return open_group(group, reading, expected, is_one_of_many=True)

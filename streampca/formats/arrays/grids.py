@@ -12,9 +12,9 @@ import xarray
 from streampca.core.tiles import Array
 from streampca.data.schema import Coordinate, Grid, Quantity, Schema
 from streampca.data.source import Source
-from streampca.formats.arrays.axes import Axes
+from streampca.formats.arrays.axes import note_on_rows
 from streampca.formats.arrays.groups.cf import Attributes, grid_mappings, real_name
-from streampca.formats.arrays.groups.row_dims import COMPONENT
+from streampca.formats.arrays.groups.row_dims import COMPONENT, Arrangement
 from streampca.formats.arrays.labelled.attributes import (
     horizontal_dims,
     is_grid_mapping,
@@ -28,18 +28,17 @@ from streampca.formats.arrays.labelled.rows import RowCoordinates
 
 def with_labels(
     source: Source,
-    axes: Axes,
+    arranged: Arrangement,
     *,
-    dims: Sequence[Any],
-    coords: Mapping[Any, Any],
     quantity: Quantity,
     name: object,
     attrs: Attributes,
 ) -> Source:
     """Return the source with its grid, its row labels, and a note on which is which.
 
-    `coords` are xarray Variables. `name` and `attrs` are those of the variable.
+    `name` and `attrs` are those of the variable.
     """
+    axes, dims, coords = arranged.axes, arranged.dims, arranged.coords
     row_sizes = {dims[axis]: axes.shape[axis] for axis in axes.row_axes}
     feature_sizes = {dims[axis]: axes.shape[axis] for axis in axes.feature_axes}
     feature_sizes.pop(None, None)  # the axis that makes a lone feature a column
@@ -65,14 +64,6 @@ def with_labels(
         schema=Schema(width=axes.width, names=_feature_names(grid), layout=grid, quantity=quantity),
         labels=RowCoordinates(Frame(sizes=row_sizes, coords=of_rows)),
         notes=(*source.notes, note_on_rows(grid.row_dims, f"along {' × '.join(grid.dims)}")),
-    )
-
-
-def note_on_rows(row_dims: Sequence[str], features: str) -> str:
-    """Tell the user which dimensions were taken as rows."""
-    return (
-        f"Rows are along {' × '.join(row_dims)}, and features {features}. "
-        "sample_dims (--sample-dims) chooses others."
     )
 
 

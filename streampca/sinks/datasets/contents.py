@@ -26,7 +26,7 @@ from streampca.formats.arrays.labelled.results import (
 from streampca.formats.arrays.labelled.rows import RowCoordinates
 from streampca.fs.outputs.ownership import SIGNATURE
 from streampca.sinks.pieces import Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, Layout
+from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout
 
 # What the rows and the rebuilt values are called where the input has no name for them.
 _SAMPLE, _DATA = "sample", "data"
@@ -94,7 +94,7 @@ class Contents:
     def skeleton(self) -> Any:
         """Return a Dataset with the coordinates and the attributes, but no variables."""
         coords = {name: storable(each) for name, each in self.coords.items()}
-        attrs = {**SIGNATURE, "streampca_model": self.layout.model.digest()}
+        attrs = {**SIGNATURE, MODEL_KEY: self.layout.model_id}
         return xarray.Dataset(coords=xarray.Coordinates(coords, indexes={}), attrs=attrs)
 
     def dims_of(self, variable: ResultVariable) -> list[str]:
@@ -172,7 +172,7 @@ def storable(variable: Any) -> Any:
 
 def _scores_and_statistics(layout: Layout) -> list[ResultVariable]:
     """Return the variable of the scores, and one for each field that follows them."""
-    names = layout.model.score_names
+    names = [field.name for field in layout.main_fields]
     variables = [replace(score_variable(names), name=SCORES)]
     for column, field in enumerate(layout.fields[len(names) :], len(names)):
         attrs = {} if field.limit is None else {"limit": field.limit}

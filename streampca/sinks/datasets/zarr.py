@@ -47,7 +47,8 @@ class ZarrDatasetSink(ZarrSink):
                 name = path.relative_to(folder).as_posix()
                 with result.create(name) as out:
                     sizes[name] = out.write(path.read_bytes())
-        marker = folder_marker(sizes)  # which shows that the files are ours to replace
+        # This shows later that the files are ours to replace.
+        marker = folder_marker(sizes, self.layout.model_id)
         result.adopt(FOLDER_MARKER, marker, len(marker))
         return 0
 

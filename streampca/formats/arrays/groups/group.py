@@ -90,14 +90,25 @@ class Group(ABC):
         found = {name: parent.get(name) for name in names if name != self.variable_name(array)}
         return {name: member for name, member in found.items() if is_array(member)}
 
+    def declared_coordinates(self, array: Any) -> dict[str, Any]:
+        """Return, as xarray Variables, the coordinates that only metadata gives an array."""
+        return {}
+
+    def holds(self, key: str) -> bool:
+        """Tell whether there is an array at a path."""
+        path = key.strip("/")
+        return bool(path) and not is_array(self.node) and is_array(self.node.get(path))
+
+    def default_key(self) -> str:
+        """Return the path of the array that is meant if none is named, or "" if none stands out."""
+        return SCORES if is_ours(self.node.attrs) and self.holds(SCORES) else ""
+
     def choose(self, reading: ReadOptions) -> tuple[Any, str]:
         """Return the array that is meant, and its name for messages."""
         if is_array(self.node):
             reading.refuse(self.name, "a single array", "key")
             return self.node, self.name
-        key = (reading.key or "").strip("/")
-        if not key and is_ours(self.node.attrs) and SCORES in self.node:
-            key = SCORES
+        key = (reading.key or "").strip("/") or self.default_key()
         array = self.node.get(key) if key else None
         if not is_array(array):
             arrays = self.arrays()

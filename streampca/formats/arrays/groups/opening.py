@@ -13,11 +13,17 @@ from streampca.formats.arrays.groups import anndata, cell_ranger
 from streampca.formats.arrays.groups.cf import quantity_of
 from streampca.formats.arrays.groups.group import Group, is_ours
 from streampca.formats.arrays.groups.row_dims import choose_rows
+from streampca.formats.arrays.labelled.several import names_in, open_several
 from streampca.fs.failures import explain_read_errors, extra
 
 
-def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> Source:
-    """Open the array, the variable or the matrix that is meant."""
+def open_group(
+    group: Group, reading: ReadOptions, expected: Schema | None, *, is_one_of_many: bool = False
+) -> Source:
+    """Open the array, the variables or the matrix that is meant.
+
+    If the file `is_one_of_many`, some of the variables may be in the others.
+    """
     with explain_read_errors(group.name):
         if anndata.is_anndata(group.node):
             return anndata.open_stored(group, reading)
@@ -25,15 +31,32 @@ def open_group(group: Group, reading: ReadOptions, expected: Schema | None) -> S
             return anndata.open_matrix(group, group.node, group.name, reading)
         if cell_ranger.is_cell_ranger(group.node):
             return cell_ranger.open_counts(group, reading)
-        array, name = group.choose(reading)
-        dims = group.dimensions(array) or ()
-        is_labelled = 0 < len(set(dims)) == len(dims)
-        # Dimensions with bare names can be read without xarray, and give results without labels.
-        if is_labelled and (find_spec("xarray") or group.coordinates(array)):
-            with extra("grids", group.name):
-                from streampca.formats.arrays.groups.variables import open_variable
-            return open_variable(group, array, name, reading, expected)
-        return _open_unlabelled(group, array, name, reading, expected)
+        keys = names_in(reading.key, group.holds)
+        if len(keys) == 1:
+            return _open_array(group, reading, expected, is_one_of_several=False)
+        if is_one_of_many:
+            keys = list(filter(group.holds, keys)) or keys
+
+        def open_one(key: str, fitted: Schema | None) -> Source:
+            return _open_array(group, replace(reading, key=key), fitted, is_one_of_several=True)
+
+        return open_several(keys, open_one, expected, group.name)
+
+
+def _open_array(
+    group: Group, reading: ReadOptions, expected: Schema | None, *, is_one_of_several: bool
+) -> Source:
+    array, name = group.choose(reading)
+    dims = group.dimensions(array) or ()
+    is_labelled = 0 < len(set(dims)) == len(dims)
+    # Dimensions with bare names can be read without xarray, and give results without labels.
+    if is_labelled and (find_spec("xarray") or group.coordinates(array)):
+        with extra("grids", group.name):
+            from streampca.formats.arrays.groups.variables import open_variable
+        return open_variable(
+            group, array, name, reading, expected, is_one_of_several=is_one_of_several
+        )
+    return _open_unlabelled(group, array, name, reading, expected)
 
 
 def _open_unlabelled(

@@ -7,7 +7,7 @@ from typing import Any
 
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
-from streampca.formats.arrays.axes import find_axes
+from streampca.formats.arrays.axes import Axes, find_axes
 
 COMPONENT = "component"  # the dimension of scores and of maps
 _TIME_NAMES = ("time", "times", "valid_time", "xtime")
@@ -23,6 +23,40 @@ class RowChoice:
     reading: ReadOptions
     # If the whole array is one row: the dimension of length 1 to put before the others.
     new_dim: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrangement:
+    """A labelled array as rows and features. It may have gained a first axis of length 1."""
+
+    axes: Axes
+    dims: tuple[Any, ...]  # None stands for the axis that makes a lone feature a column
+    coords: Mapping[Any, Any]  # xarray Variables
+
+
+def arrange(
+    sizes: Mapping[Any, int],
+    coords: Mapping[Any, Any],
+    *,
+    reading: ReadOptions,
+    expected: Schema | None,
+    subject: str,
+    is_one_of_several: bool,
+) -> Arrangement:
+    """Choose the rows of a labelled array. One of several variables may have a single feature."""
+    dims, shape = tuple(sizes), tuple(sizes.values())
+    rows = choose_rows(dims, coords, reading, expected)
+    if rows.new_dim:
+        dims, shape = (rows.new_dim, *dims), (1, *shape)
+        if rows.new_dim in coords:
+            coords = {**coords, rows.new_dim: coords[rows.new_dim].set_dims(rows.new_dim)}
+    elif is_one_of_several:
+        found = find_axes(rows.reading.sample_dims or (), len(dims), dims)
+        if set(found) == set(range(len(dims))):
+            row_axes = tuple(dict.fromkeys(axis + 1 for axis in found if axis is not None))
+            axes = Axes(shape=(1, *shape), row_axes=row_axes)
+            return Arrangement(axes=axes, dims=(None, *dims), coords=coords)
+    return Arrangement(axes=Axes.of(shape, rows.reading, subject, dims), dims=dims, coords=coords)
 
 
 def choose_rows(
@@ -62,8 +96,14 @@ def choose_rows(
         return along([time])
     if scalar_time:
         return one_row(scalar_time)
-    pixels = [dim for dim in dims if str(dim).lower() not in _BAND_NAMES]
+    pixels = [dim for dim in dims if not _is_bands(dim, coords.get(dim))]
     return along(pixels if 0 < len(pixels) < len(dims) else dims[:1])
+
+
+def _is_bands(dim: Any, coord: Any) -> bool:
+    """Tell by its name, or by the type that OME-Zarr gives it, whether a dimension is of bands."""
+    is_channel = coord is not None and str(coord.attrs.get("type")) == "channel"
+    return is_channel or str(dim).lower() in _BAND_NAMES
 
 
 def _time_dimension(dims: Sequence[Any], coords: Mapping[Any, Any]) -> str | None:

@@ -154,9 +154,18 @@ def joined(frames: Sequence[Frame]) -> Frame:
     )
 
 
+def is_same(here: Any, there: Any) -> bool:
+    """Tell whether two coordinates have the same values, and mean the same by them."""
+    if _reference(here) != _reference(there):
+        return False
+    return bool(lazy_if_long(here).equals(lazy_if_long(there)))
+
+
 def _reference(coordinate: Any) -> list[str]:
-    """Return what a coordinate's numbers are measured in or from."""
-    return [str(coordinate.attrs.get(key)) for key in ("units", "crs_wkt", "spatial_ref")]
+    """Return what a coordinate's numbers count from: a date, or a reference system."""
+    units = str(coordinate.attrs.get("units"))
+    systems = [str(coordinate.attrs.get(key)) for key in ("crs_wkt", "spatial_ref")]
+    return [units if " since " in units else "", *systems]
 
 
 def lazy_if_long(coordinate: Any) -> Any:

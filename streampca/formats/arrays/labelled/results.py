@@ -13,7 +13,7 @@ from streampca.core.tiles import Array
 from streampca.data.schema import Schema, Variables
 from streampca.formats.arrays.groups.row_dims import COMPONENT
 from streampca.formats.arrays.labelled.attributes import is_grid_mapping
-from streampca.formats.arrays.labelled.frames import Frame
+from streampca.formats.arrays.labelled.frames import Frame, is_same
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -146,9 +146,5 @@ def _clashes(variable: ResultVariable, other: ResultVariable) -> set[str]:
     return sizes | {
         name
         for name, coordinate in variable.coords.items()
-        if name in other.coords and not _is_same(coordinate, other.coords[name])
+        if name in other.coords and not is_same(coordinate, other.coords[name])
     }
-
-
-def _is_same(here: Any, there: Any) -> bool:
-    return bool(here.identical(there) if is_grid_mapping(here) else here.equals(there))

@@ -16,7 +16,13 @@ from streampca.data.labels import NO_LABELS, ChosenRows, Recipe, RowLabels
 from streampca.data.schema import Schema
 from streampca.formats.arrays.groups.cf import text_of
 from streampca.formats.arrays.labelled.attributes import is_grid_mapping
-from streampca.formats.arrays.labelled.frames import CELLS_AT_ONCE, Frame, fit_together, joined
+from streampca.formats.arrays.labelled.frames import (
+    CELLS_AT_ONCE,
+    Frame,
+    fit_together,
+    is_same,
+    joined,
+)
 from streampca.formats.arrays.labelled.results import (
     ResultVariable,
     feature_variables,
@@ -91,6 +97,38 @@ class RowCoordinates(RowLabels):
         if len(several) <= len(others) or not fit_together(frames):
             return NO_LABELS
         return RowCoordinates(*frames)
+
+    def difference_from(self, other: RowCoordinates) -> str | None:
+        """Say how another variable's rows differ from these, if they do."""
+        here, there = self.whole, other.whole
+        if here.shape != there.shape:
+            return f"one has the shape {here.shape} along them, and the other {there.shape}"
+        for name in self.own:
+            mine, theirs = here.coords.get(name), there.coords.get(name)
+            if mine is None or theirs is None or mine.dims != theirs.dims:
+                continue
+            # Other coordinates may describe the variable, such as its version at each time.
+            tells_rows_apart = name in here.sizes or not set(mine.dims) <= here.coords.keys()
+            if tells_rows_apart and not is_same(mine, theirs):
+                return f'their "{name}" coordinates differ'
+        mine, theirs = (
+            list(filter(is_grid_mapping, each.coords.values())) for each in (here, there)
+        )
+        if not all(map(is_same, mine, theirs)):
+            return "their grid mappings differ"
+        return None
+
+    def beside(self, other: RowCoordinates) -> RowCoordinates:
+        """Return the labels that hold for another variable on the same rows too."""
+        here, there = self.whole, other.whole
+        coords = {
+            name: each
+            for name, each in {**there.coords, **here.coords}.items()
+            if name in here.sizes
+            or is_grid_mapping(each)
+            or (name in here.coords and name in there.coords and is_same(each, there.coords[name]))
+        }
+        return RowCoordinates(replace(here, coords=coords))
 
     def attach(self, values: Any, names: Sequence[str], schema: Schema | None) -> Any:
         """Return a DataArray of scores, of one statistic or of features, or a Dataset of them."""

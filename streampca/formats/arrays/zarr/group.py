@@ -14,6 +14,7 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import IN_FILES, IN_THIS_PROCESS
 from streampca.data.values import check_real
 from streampca.errors import InputError
+from streampca.formats.arrays.groups import ome
 from streampca.formats.arrays.groups.cf import Attributes, coding_of
 from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.stored import StoredArray
@@ -77,7 +78,17 @@ class ZarrGroup(Group):
     def dimensions(self, array: Any) -> Sequence[str] | None:
         names = array.attrs.get("_ARRAY_DIMENSIONS")
         names = names or getattr(array.metadata, "dimension_names", None)
+        if not names and (level := self._level(array)):
+            names = level.dims
         return list(names) if names and all(names) and len(set(names)) == array.ndim else None
+
+    def default_key(self) -> str:
+        levels = ome.levels_in(self.node.attrs)
+        return levels[0].path if levels else super().default_key()
+
+    def declared_coordinates(self, array: Any) -> dict[str, Any]:
+        level = self._level(array)
+        return level.coordinates(array.shape) if level else {}
 
     def parent(self, array: Any) -> Any:
         if id(array) not in self._parents:
@@ -119,6 +130,14 @@ class ZarrGroup(Group):
         folder = stores.folder_of(array)
         members = self._members(folder) if folder else None
         return layout.has_absent_chunks(array, self.name, folder, members)
+
+    def _level(self, array: Any) -> ome.Level | None:
+        """Return what an OME-Zarr image says about an array, if it is one of its resolutions."""
+        path = array.path.removeprefix(self.node.path).strip("/")
+        levels = ome.levels_in(self.node.attrs)
+        return next(
+            (each for each in levels if (each.path, len(each.axes)) == (path, array.ndim)), None
+        )
 
     def _is_listed(self, place: Location) -> bool:
         return bool(self.listed and f"{place.path}/".startswith(f"{self.listed.location.path}/"))

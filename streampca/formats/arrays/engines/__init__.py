@@ -1,0 +1,1 @@
+"""Files that one of xarray's engines opens, such as GeoTIFF through rioxarray."""
