@@ -59,6 +59,7 @@ def test_lacking_features_are_gaps_and_new_columns_are_passed_over(store, readin
     rows, source = opened(data, **reading)
     np.testing.assert_allclose(rows, expected)
     assert "lacks 2 of the 3 features" in source.notes[-1]
+    assert source.new_columns == (() if "columns" in reading else ("new",))
 
 
 def test_a_lacking_vector_is_as_many_gaps(store):

@@ -97,6 +97,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
         slow_to_decode=True,
         notes=(note, *notes),
         labels=selection.labels,
+        new_columns=selection.passed_over,
         keep=selection.keep,
     )
 

@@ -105,6 +105,7 @@ class Frame:
             provenance=provenance,
             notes=self.notes,
             labels=self.selection.labels,
+            new_columns=self.selection.passed_over,
             keep=self.selection.keep,
         )
 

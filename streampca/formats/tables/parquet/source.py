@@ -94,6 +94,7 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
         provenance=Provenance.of_files(file.dependency for file in files),
         notes=notes,
         labels=selection.labels,
+        new_columns=selection.passed_over,
         keep=selection.keep,
     )
 
