@@ -122,13 +122,13 @@ def test_no_array_that_is_handed_out_can_change_the_model(duplicate):
     assert_right(pca, X, standardize=True)
 
 
-def test_the_model_is_a_snapshot_with_a_lasting_digest():
+def test_the_model_is_a_snapshot_with_a_lasting_id():
     pca = PCA(3).partial_fit(X[:100])
     early = pca.model_
     pca.save("model.npz")
-    digests = [early, pca.partial_fit(X[100:]).model_, pca.set_params(whiten=True).model_]
-    assert len({model.model_id for model in digests}) == 3
-    assert streampca.load("model.npz").model_.digest() == early.digest()
+    models = [early, pca.partial_fit(X[100:]).model_, pca.set_params(whiten=True).model_]
+    assert len({model.model_id for model in models}) == 3
+    assert streampca.load("model.npz").model_.model_id == early.model_id
     pca.set_params(whiten=False).model_ = early
     assert_right(pca, X[:100])
 
