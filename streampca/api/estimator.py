@@ -219,7 +219,9 @@ class PCA(
         -------
         array of shape (n_samples, n_components)
             The scores: in memory for data in memory, lazy for data that is stored or lazy, and
-            an iterator of results for an iterable of batches.
+            an iterator of results for an iterable of batches. With `keep` given to
+            `streampca.open`, a table of the kept columns and the scores: a Dask DataFrame for
+            stored or lazy data, and else a frame of the input's library.
 
         Examples
         --------

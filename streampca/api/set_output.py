@@ -30,10 +30,18 @@ def _only_in_memory(with_set_output: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(X, np.ndarray):  # a few rows take less time than the questions below
             return with_set_output(self, X, *args, **kwargs)
-        data = Input.of(X).data
+        given = Input.of(X)
+        data = given.data
+        if given.reading.given("keep"):  # the result is a frame already, with further columns
+            return plain(self, X, *args, **kwargs)
         chosen = with_set_output if is_in_memory(data) else plain
         result = chosen(self, X, *args, **kwargs)
-        if hasattr(result, "iloc") and hasattr(data, "iloc") and is_frame(data):
+        if (
+            hasattr(result, "iloc")
+            and hasattr(data, "iloc")
+            and is_frame(data)
+            and len(result) == len(data)
+        ):
             result.index = data.index  # scikit-learn cannot see it inside streampca.open
         return result
 

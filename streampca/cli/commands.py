@@ -217,6 +217,7 @@ def drift(**given: Any) -> None:
 @flags.color
 @flags.missing
 @flags.reading
+@flags.keep
 @flags.running
 @flags.overwrite
 @flags.as_json

@@ -94,10 +94,6 @@ class FittedModel:
             json.dumps(are_set, sort_keys=True),
         )
 
-    def digest(self) -> str:
-        """Return `model_id`."""
-        return self.model_id
-
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about this model, as plain JSON values."""
         model, names = self.model, self.schema.names
