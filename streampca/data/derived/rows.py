@@ -57,8 +57,9 @@ def only_rows(source: Source, chosen: ChosenRows) -> Source:
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         part_bytes = int(sizing.part_bytes * max(scale, _FINEST_CUT))
-        every = counted_parts(replace(sizing, part_bytes=max(part_bytes, 1), boundary=0))
-        return _chosen_parts(source, every, chosen, sizing)
+        # Half of a block's room is for the copy of its chosen rows.
+        finer = replace(sizing, part_bytes=max(part_bytes, 1), room=sizing.room // 2, boundary=0)
+        return _chosen_parts(source, counted_parts(finer), chosen, sizing)
 
     def narrowed(sizing: PartSizing, columns: slice) -> Iterator[Part]:
         assert source.narrowed
