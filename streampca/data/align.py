@@ -1,13 +1,13 @@
 """Matching the features of new data to those of a model, a summary or another file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streampca.core.tiles import Array
-from streampca.data.schema import Grid, Schema
+from streampca.data.schema import Grid, Schema, Variables
 from streampca.errors import InputError, listed
 
 log = logging.getLogger("streampca")
@@ -58,8 +58,10 @@ def align(
     if to_add:
         _check_same_quantity(found, fitted, names)
         if found.width > fitted.width:
-            _positions(fitted, found, names.swapped())  # names what is extra
-    positions = _positions(found, fitted, names, None if to_add else lacking_are_gaps)
+            _positions(fitted, found, names.swapped(), to_add=True)  # names what is extra
+    positions = _positions(
+        found, fitted, names, to_add=to_add, lacking_are_gaps=None if to_add else lacking_are_gaps
+    )
     lacking = [] if positions is None else np.flatnonzero(positions == LACKING).tolist()
     _check_same_units(found, fitted, names)
     _check_same_preprocess(found, fitted, names, to_add)
@@ -144,9 +146,18 @@ def _check_totals_comparable(
 
 
 def _positions(
-    found: Schema, fitted: Schema, names: _Names, lacking_are_gaps: bool | None = None
+    found: Schema,
+    fitted: Schema,
+    names: _Names,
+    *,
+    to_add: bool,
+    lacking_are_gaps: bool | None = None,
 ) -> Array | None:
     """Return where each fitted feature is among the found ones, or None if in the same place."""
+    if found.variables and fitted.variables:
+        return _by_variable(found.variables, fitted.variables, names, to_add)
+    _check_both_have_variables(found, fitted, names)
+    _check_both_have_variables(fitted, found, names.swapped())
     if found.names and fitted.names:
         if found.names == fitted.names:
             return None
@@ -161,6 +172,35 @@ def _positions(
             f"{fitted.width:,}. Both need the same columns."
         )
     return None
+
+
+def _by_variable(
+    found: Mapping[str, Schema], fitted: Mapping[str, Schema], names: _Names, to_add: bool
+) -> Array | None:
+    """Match variables by name, and then the features of each."""
+    if not to_add and len(found) == len(fitted) and found.keys().isdisjoint(fitted):
+        # Each data set has its own names for its variables, so they are taken in order.
+        found = dict(zip(fitted, found.values(), strict=True))
+    if lacking := [f'"{name}"' for name in fitted if name not in found]:
+        raise InputError(
+            f"{names.found}: lacks {listed(lacking)}, which {names.fitted} has as variables. "
+            "Choose the same ones with key (--key)."
+        )
+    columns, pieces = Variables(found).columns, []
+    for name, variable in fitted.items():
+        own = align(found[name], variable, f"{names.found}, {name}", names.fitted, to_add=to_add)
+        pieces.append(columns[name].start + (np.arange(variable.width) if own is None else own))
+    positions, width = np.concatenate(pieces), sum(each.width for each in found.values())
+    return None if np.array_equal(positions, np.arange(width)) else positions
+
+
+def _check_both_have_variables(one: Schema, other: Schema, names: _Names) -> None:
+    """Refuse to match several variables with the grid of a single one."""
+    if one.variables and other.grid and not (one.names and other.names):
+        raise InputError(
+            f"{names.found} holds the variables {listed(list(one.variables))}, but {names.fitted} "
+            "holds a single one. Choose the same with key (--key)."
+        )
 
 
 def _check_lacking(
