@@ -2,40 +2,50 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from functools import partial
 from html import escape
 from io import BytesIO
-from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
+from streampca.data.schema import Schema
 from streampca.engine.resources import Resources
 from streampca.fs.outputs import OutputFile
-from streampca.jobs.project import scoring
-from streampca.jobs.sample import Sample, sample
-from streampca.report import figures, markup
+from streampca.report import components, markup, rows
+from streampca.report.components import Picture
+from streampca.report.features import feature_name, named_features, on_grids
+from streampca.report.survey import Finding, Survey, Surveyor, as_text
 from streampca.results.model import FittedModel
 
 # How much of each thing the page shows, so that it can be read in a minute.
-_COMPONENTS_LISTED = 20
-_COMPONENTS_DRAWN = 4
+_COMPONENTS_LISTED = 12
+_COMPONENTS_DRAWN = 6
+_COMPONENTS_SCORED = 4
+_IMAGES_DRAWN = 3
 _LOADINGS_DRAWN = 15
 _ARROWS_DRAWN = 8
-_OUTLIERS_LISTED = 10
+# A feature with no name is blamed by its position only if it stands out with this share.
+_LEAST_SHARE_UNNAMED = 0.15
+_SERIES_SIZE, _IMAGE_SIZE = (5.6, 2.8), (5.6, 3.9)  # inches
+_DOTS_PER_INCH = 170  # sharp on a screen of double density
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 72rem;
-       margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h2 { margin-top: 2rem; border-bottom: 1px solid #ddd }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block;
-        overflow-x: auto }
-th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #eee;
-         white-space: nowrap }
-th:first-child, td:first-child, th:last-child, td:last-child { text-align: left }
-img { margin-top: 1rem; width: 35rem; max-width: 100% }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 120rem;
+       margin: 1.5rem auto; padding: 0 max(.75rem, 2vw); overflow-wrap: anywhere }
+h1 { font-size: 1.6rem; margin-bottom: 0 }
+h2 { font-size: 1.2rem; margin-top: 2rem; border-bottom: 1px solid #ddd }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
+th, td { padding: .2rem .6rem; border-bottom: 1px solid #eee; white-space: nowrap }
+@media (min-width: 40rem) { td:last-child { white-space: normal; overflow-wrap: normal } }
+img { width: 100%; height: auto; max-width: 42rem }
+.pictures, .beside { display: grid; gap: 1rem 1.5rem; align-items: start }
+.pictures { grid-template-columns: repeat(auto-fit, minmax(min(100%, 25rem), 1fr)) }
+.beside > * { min-width: 0 }
+@media (min-width: 60rem) { .beside { grid-template-columns: minmax(24rem, 2fr) 3fr } }
 """
 
 
@@ -49,15 +59,17 @@ def write_report(
     resources: Resources,
 ) -> None:
     """Write the page about a model, with the scores and outliers of `given` if there is any."""
-    sections = _model_sections(fitted)
+    survey = None
     if given is not None:
-        row_map = scoring(fitted, given, DEFAULT_ALPHA)
+        surveyor = Surveyor.open(fitted, given, color=color, alpha=DEFAULT_ALPHA)
         # Only the opened source knows all its files, such as those behind a virtual dataset.
-        output = output.clear_of(row_map.source.provenance.locations)
-        drawn = sample(row_map, [*fitted.score_names[:2], *figures.OUTLIER_FIELDS], resources)
-        if len(fitted.score_names) > 1:
-            sections += _score_section(fitted, drawn)
-        sections += _outlier_section(drawn)
+        output = output.clear_of(surveyor.row_map.source.provenance.locations)
+        survey = surveyor.read(_first(fitted, _COMPONENTS_SCORED), resources, images=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
+        sections = [markup.facts(fitted), _variance_section(fitted), _loadings_section(fitted)]
+        if survey:
+            sections += [_score_section(fitted, survey), _outlier_section(fitted, survey)]
     page = (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -70,59 +82,129 @@ def write_report(
         file.write(page.encode(errors="replace"))
 
 
-def _model_sections(fitted: FittedModel) -> list[str]:
-    html = [
-        "<h2>Variance</h2>",
-        markup.overview(fitted, _COMPONENTS_LISTED),
-        _picture("Scree plot", partial(figures.scree, fitted=fitted)),
-        "<h2>Loadings</h2>",
-    ]
-    for component in range(1, min(len(fitted.score_names), _COMPONENTS_DRAWN) + 1):
-        draw = partial(figures.loadings, fitted=fitted, component=component, top=_LOADINGS_DRAWN)
-        html.append(_picture(f"Loadings of pc{component}", draw))
-    return html
+def _first(fitted: FittedModel, most: int) -> range:
+    """Return the numbers of the first few components."""
+    return range(1, min(len(fitted.score_names), most) + 1)
 
 
-def _score_section(fitted: FittedModel, drawn: Sample) -> list[str]:
-    common: dict[str, Any] = {"fitted": fitted, "sample": drawn, "components": (1, 2)}
-    return [
-        "<h2>Scores</h2>",
-        _picture("Scores", partial(figures.scores, **common)),
-        _picture("Biplot", partial(figures.biplot, **common, top=_ARROWS_DRAWN)),
-    ]
+def _variance_section(fitted: FittedModel) -> str:
+    scree = _image("Scree plot", Picture(draw=partial(components.scree, fitted=fitted)))
+    return "<h2>Variance</h2>" + _beside(scree, markup.variances(fitted, _COMPONENTS_LISTED))
 
 
-def _outlier_section(drawn: Sample) -> list[str]:
-    t2_limit, q_limit, worst = drawn.fields["t2"].limit, drawn.fields["q"].limit, drawn.worst
-    html = [
-        "<h2>Outliers</h2>",
-        markup.paragraph(
-            f"The limits are {t2_limit:.4g} for T² and {q_limit:.4g} for Q. "
-            f"By chance, {DEFAULT_ALPHA:.0%} of Gaussian rows pass each."
-        ),
-        _picture("T² against Q", partial(figures.outliers, sample=drawn)),
-    ]
-    rows = [
-        (
-            f"{worst.positions[index]:,}",
-            f"{worst['t2'][index]:.4g}",
-            f"{worst['q'][index]:.4g}",
-            f"{worst.priority[index]:.3g}×",
+def _loadings_section(fitted: FittedModel) -> str:
+    """Return maps or bars, or nothing where the features have neither places nor names."""
+    named, is_gridded = named_features(fitted.schema), _is_gridded(fitted.schema)
+    if not (is_gridded or len(named)):
+        return ""
+    # Weights would show the weighting and the scaling of the cells as much as the data.
+    kind = "regression" if is_gridded else "weight"
+    pictures = {
+        f"Loadings of pc{number}": components.loadings(
+            fitted, number, kind=kind, top=_LOADINGS_DRAWN, among=named
         )
-        for index in range(min(len(worst), _OUTLIERS_LISTED))
-        if worst["outlier"][index]
+        for number in _first(fitted, _COMPONENTS_DRAWN)
+    }
+    remark = "The change in the data that goes with one standard deviation of each score."
+    return "<h2>Loadings</h2>" + (markup.paragraph(remark) if is_gridded else "") + _grid(pictures)
+
+
+def _score_section(fitted: FittedModel, survey: Survey) -> str:
+    """Return pairs of scores as points, and single ones along the rows' time or as an image."""
+    numbers, singles, pairs = _first(fitted, _COMPONENTS_SCORED), {}, {}
+    axis = rows.row_axis(survey)
+    has_series = axis is not None and (axis[1].dtype.kind == "M" or not fitted.schema.is_table)
+    for layer, number in enumerate(numbers):
+        if "image" in survey.sample.planes:
+            if layer < _IMAGES_DRAWN:
+                draw = partial(
+                    rows.image, fitted=fitted, survey=survey, component=number, layer=layer
+                )
+                singles[f"Scores on pc{number}"] = Picture(draw=draw, size=_IMAGE_SIZE)
+        elif (has_series and layer < _IMAGES_DRAWN) or len(numbers) == 1:
+            draw = partial(rows.series, fitted=fitted, survey=survey, component=number)
+            singles[f"Scores on pc{number}"] = Picture(draw=draw, size=_SERIES_SIZE)
+    if len(numbers) > 1:
+        scores = partial(rows.scores, fitted=fitted, survey=survey)
+        pairs["Scores on pc1 and pc2"] = Picture(draw=partial(scores, components=(1, 2)))
+        if len(named_features(fitted.schema)) and not _is_gridded(fitted.schema):
+            biplot = partial(rows.biplot, fitted=fitted, survey=survey, top=_ARROWS_DRAWN)
+            pairs["Biplot"] = Picture(draw=partial(biplot, components=(1, 2)))
+        if len(numbers) > 2:
+            name = "Scores on pc{} and pc{}".format(*numbers[-2:])
+            pairs[name] = Picture(draw=partial(scores, components=numbers[-2:]))
+    return "<h2>Scores</h2>" + _grid(singles) + _grid(pairs)
+
+
+def _outlier_section(fitted: FittedModel, survey: Survey) -> str:
+    fields = survey.sample.fields
+    limits = markup.paragraph(
+        f"The limits are {fields['t2'].limit:.4g} for T² and {fields['q'].limit:.4g} for Q. "
+        f"By chance, {DEFAULT_ALPHA:.0%} of Gaussian rows pass each."
+    )
+    picture = _image("T² against Q", Picture(draw=partial(rows.outliers, survey=survey)))
+    return "<h2>Outliers</h2>" + _beside(picture, limits + _outlier_table(fitted.schema, survey))
+
+
+def _outlier_table(schema: Schema, survey: Survey) -> str:
+    """Return the rows that are furthest past a limit: which they are, how far, and why."""
+    worst = rows.flagged_rows(survey.sample)
+    if not len(worst):
+        return markup.paragraph("No row is past a limit.")
+    findings: Sequence[Finding] = worst["finding"].tolist()
+    columns = [(name, as_text(worst.labels[name])) for name in survey.ids]
+    if survey.positions_locate and not (survey.own or survey.dims):
+        columns.append(("row (from 0)", [f"{position:,}" for position in worst.positions]))
+    elif not columns:
+        columns.append(("place", [finding.place for finding in findings]))
+    numbers = {
+        "T²": [f"{value:.4g}" for value in worst["t2"]],
+        "Q": [f"{value:.4g}" for value in worst["q"]],
+        "of its limit": [f"{ratio:.3g}×" for ratio in worst.priority],
+    }
+    numeric = range(len(columns), len(columns) + len(numbers))
+    columns += numbers.items()
+    blamed = [_blame(schema, finding) for finding in findings]
+    if any(blamed):
+        columns.append(("features to blame", blamed))
+    header, cells = zip(*columns, strict=True)
+    return markup.table(header, zip(*cells, strict=True), numeric=numeric)
+
+
+def _blame(schema: Schema, finding: Finding) -> str:
+    """Word the features with the largest shares of a row's statistic, of those that say much."""
+    named, has_places = named_features(schema), _is_gridded(schema)
+    shares = [
+        f"{feature_name(schema, feature)} ({share:.0%})"
+        for feature, share in finding.shares.items()
+        if has_places or feature in named or (not schema.names and share >= _LEAST_SHARE_UNNAMED)
+        if share >= 0.005  # or it would be shown as 0%
     ]
-    if rows:
-        html.append(markup.table(("row (from 0)", "T²", "Q", "of its limit"), rows))
-    return html
+    statistic = "T²" if finding.statistic == "t2" else "Q"
+    return f"{statistic}: {'; '.join(shares)}" if shares else ""
 
 
-def _picture(description: str, draw: Callable[[Any], Any]) -> str:
-    """Draw on new axes, and return the picture as an image that holds its own bytes."""
-    figure, png = Figure(figsize=(6.4, 4.4), layout="constrained"), BytesIO()
-    draw(figure.subplots())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such names
-        figure.savefig(png, format="png", dpi=150)
+def _is_gridded(schema: Schema) -> bool:
+    """Tell whether loadings can be drawn as maps or lines."""
+    return bool(on_grids(schema, np.zeros(schema.width)))
+
+
+def _beside(image: str, html: str) -> str:
+    return f'<div class="beside"><div>{image}</div><div>{html}</div></div>'
+
+
+def _grid(pictures: Mapping[str, Picture]) -> str:
+    """Return pictures, by their descriptions, side by side as far as the page's width allows."""
+    images = "".join(_image(*each) for each in pictures.items())
+    return f'<div class="pictures">{images}</div>' if images else ""
+
+
+def _image(description: str, picture: Picture) -> str:
+    """Draw on new axes, and return an image that holds its own bytes."""
+    figure, png = Figure(picture.size, _DOTS_PER_INCH, layout="constrained"), BytesIO()
+    ax = picture.draw(figure.subplots())
+    if (legend := ax.get_legend()) and (box := legend.get_window_extent()).y1 < ax.bbox.y0:
+        figure.set_figheight(picture.size[1] + box.height / figure.dpi)  # it lies below
+    figure.savefig(png, format="png", dpi="figure")
     encoded = b64encode(png.getvalue()).decode()
     return f'<img alt="{description}" src="data:image/png;base64,{encoded}">'
