@@ -1,6 +1,7 @@
 """Keeping scikit-learn's `set_output` away from lazy results, which it would compute."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from streampca.data.options import Input
 from streampca.formats.opening import is_frame, is_in_memory
+from streampca.jobs.project import open_for
+from streampca.results.model import FittedModel
 from streampca.upstream import without_set_output
 
 Transformer = TypeVar("Transformer", bound=type)
@@ -24,6 +27,7 @@ def set_output_only_in_memory(transformer: Transformer) -> Transformer:
 
 
 def _only_in_memory(with_set_output: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method that goes around `set_output` where the result is lazy or has columns."""
     plain = without_set_output(with_set_output)
 
     @wraps(plain)
@@ -36,13 +40,17 @@ def _only_in_memory(with_set_output: Callable[..., Any]) -> Callable[..., Any]:
             return plain(self, X, *args, **kwargs)
         chosen = with_set_output if is_in_memory(data) else plain
         result = chosen(self, X, *args, **kwargs)
-        if (
-            hasattr(result, "iloc")
-            and hasattr(data, "iloc")
-            and is_frame(data)
-            and len(result) == len(data)
-        ):
-            result.index = data.index  # scikit-learn cannot see it inside streampca.open
+        if hasattr(result, "iloc") and hasattr(data, "iloc") and is_frame(data):
+            # scikit-learn cannot see the index inside streampca.open.
+            filtered = given.reading.filters
+            result.index = _filtered_index(self.model_, given, result) if filtered else data.index
         return result
 
     return method
+
+
+def _filtered_index(fitted: FittedModel, given: Input, scores: Any) -> Any:
+    """Return the index of the rows that `where` leaves of a pandas frame."""
+    # A frame's source carries the index if it is asked to keep columns, even none.
+    source = open_for(fitted, replace(given, reading=replace(given.reading, keep=())))
+    return source.labels.attach(scores.to_numpy(), fitted.score_names, None).index

@@ -156,6 +156,15 @@ def test_an_opened_frame_keeps_its_index():
     assert scores.index.equals(table.index)
 
 
+@pytest.mark.parametrize("as_mask", [False, True])
+def test_a_filtered_frame_keeps_the_index_of_its_rows(as_mask):
+    table = pd.DataFrame(correlated(20, 3), columns=list("abc")).assign(number=range(20))[::-1]
+    chosen = table["a"] > 5
+    pca = PCA(2).set_output(transform="pandas").fit(streampca.open(table, keep=["number"]))
+    scores = pca.transform(streampca.open(table, where=chosen if as_mask else [("a", ">", 5)]))
+    pd.testing.assert_frame_equal(scores, pca.transform(streampca.open(table))[chosen])
+
+
 def test_new_rows_need_the_function_that_the_fit_had():
     rows = correlated(20, 3)
     pca = PCA(2).fit(streampca.open(rows, preprocess=lambda block: block**2))
