@@ -11,6 +11,7 @@ import pytest
 import streampca
 from streampca import PCA
 from streampca.errors import InputError, OutputError, StreamPCAError
+from tests.memory import peak_bytes
 from tests.reference import centred, correlated, svd_pca
 from tests.servers import s3_server
 
@@ -153,3 +154,17 @@ def test_from_a_store_to_a_store():
         PCA(2).fit(given).write_scores(given, "s3://bucket/pcs.h5ad", storage_options=options)
         found = anndata.read_h5ad(io.BytesIO(store.cat("bucket/pcs.h5ad")))
     pd.testing.assert_frame_equal(found.obs, cells.obs[cells.obs.n > 1])
+
+
+def test_the_recipe_stays_within_the_limit():
+    limit = 100_000_000
+    small = raw_cells(2000, 600)
+    small.write_h5ad("small.h5ad")
+    anndata.concat([small] * 40, merge="same", index_unique="-").write_h5ad("raw.h5ad")
+
+    def commands(name):
+        yield f"fit {name}.h5ad {FIT} -k 50 -o {name}.npz --memory-limit {limit}"
+        yield f"transform {name}.npz {name}.h5ad {WHERE} -o {name}-pcs.h5ad --memory-limit {limit}"
+
+    for command, warm_up in zip(commands("raw"), commands("small"), strict=True):
+        assert peak_bytes(command, warm_up=warm_up) < limit

@@ -64,12 +64,20 @@ class Clamp:
         with np.errstate(all="ignore"):
             if is_sparse(values):
                 return self._of_sparse(values)
-            return _capped(Shift(self.shift).subtract(values, Buffer()), *self.bounds, self.fill)
+            return self._capped(Shift(self.shift).subtract(values, Buffer()), slice(None))
+
+    def _capped(self, values: Array, columns: slice | Array) -> Array:
+        """Cap values of these columns in place. An infinity stays, to be refused later."""
+        finite: Array | bool = True
+        if not np.isfinite(values.sum()):
+            np.copyto(values, self.fill[columns], where=np.isnan(values))
+            finite = np.isfinite(values)
+        np.maximum(values, self.bounds[0][columns], out=values, where=finite)
+        np.minimum(values, self.bounds[1][columns], out=values, where=finite)
+        return values
 
     def _of_sparse(self, block: Any) -> Any:
-        columns = block.indices.astype(np.intp)
-        per_entry = (row.take(columns) for row in (*self.bounds, self.fill))
-        values = _capped(block.data.astype(np.float64), *per_entry)
+        values = self._capped(block.data.astype(np.float64), block.indices.astype(np.intp))
         capped = type(block)((values, block.indices, block.indptr), block.shape)
         shifted = np.flatnonzero(self.shift)
         if not len(shifted):
@@ -134,14 +142,6 @@ def _moved(model: Model, step: Array) -> Model:
 
 def _either_way(reach: Array) -> Array:
     return np.array([-reach, reach])
-
-
-def _capped(values: Array, lower: Array, upper: Array, fill: Array) -> Array:
-    """Cap values in place. An infinity stays, to be refused by whatever reads it."""
-    if np.isfinite(values.sum()):
-        return np.clip(values, lower, upper, out=values)
-    np.copyto(values, fill, where=np.isnan(values))
-    return np.clip(values, lower, upper, out=values, where=np.isfinite(values))
 
 
 def _observed_scale(scaling: Scaling) -> Array:

@@ -25,6 +25,9 @@ _PIECES_IN_ROOM = 8
 _NAMED_BYTES = 3 * 8 + 1
 # The same for a function: its argument, two temporaries, its result, and the result before.
 _FUNCTION_BYTES = 5 * 8
+# A sparse part allows 56 bytes for each entry, most of it for copies that are made later. So only
+# the prepared block, at 12 bytes an entry, comes on top.
+_SPARSE_GROWTH = 1.25
 
 
 def with_preprocess(source: Source, reading: ReadOptions) -> Source:
@@ -73,9 +76,15 @@ def _change_values(change: Callable[[Any], Any], block: Block) -> Block:
 
 
 def _with_named(source: Source, prepare: Callable[[Block], Block]) -> Source:
-    if source.density is not None:
-        return source.map_blocks(prepare, copies=2)
-    return _in_pieces(source, prepare, width=source.schema.width, cell_bytes=_NAMED_BYTES)
+    if source.density is None:
+        return _in_pieces(source, prepare, width=source.schema.width, cell_bytes=_NAMED_BYTES)
+    prepared = source.map_blocks(prepare, copies=0)
+
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        for part in prepared.parts(replace(sizing, room=int(sizing.room / _SPARSE_GROWTH))):
+            yield replace(part, memory=int(part.memory * _SPARSE_GROWTH))
+
+    return replace(prepared, parts=parts)
 
 
 def _in_pieces(
