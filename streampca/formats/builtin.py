@@ -1,5 +1,6 @@
 """The formats that come with streampca: how each is recognised, and where its reader is."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -58,6 +59,59 @@ TEXT = Format(
     suffixes=(".csv", ".tsv"),
     recognises_file=_is_table_text,
     open_tables=_open_text,
+)
+
+
+def _is_arrow(sample: Sample) -> bool:
+    """A stream starts with a mark, the length of its schema, and where in that the root lies."""
+    is_stream = re.match(rb"(?s)\xff{4}...\x00[\x04-\x20]\x00{3}", sample.start)
+    return bool(is_stream) or sample.has_signature(b"ARROW1")
+
+
+def _open_arrow(files: Sequence[File], request: Request) -> Source:
+    from streampca.formats.tables.ipc.source import open_ipc
+
+    return open_ipc(files, request)
+
+
+ARROW = Format(
+    name="arrow",
+    is_table=True,
+    suffixes=(".arrow", ".arrows", ".feather", ".ipc"),
+    recognises_file=_is_arrow,
+    open_tables=_open_arrow,
+)
+
+
+def _is_json_lines(sample: Sample) -> bool:
+    """Tell whether the first line is a whole JSON object, and not all that a document holds."""
+    name = sample.location.name.lower()
+    is_packed = name.endswith(COMPRESSED) and not sample.is_text and ".json" in name
+    if not (is_packed or re.match(rb'(\xef\xbb\xbf)?\s*\{[ \t]*"', sample.start)):
+        return False
+    if ".jsonl" in name or ".ndjson" in name:
+        return True
+    from streampca.formats.tables.csv.text_bytes import head
+
+    try:  # a line of embeddings is longer than the sample
+        first, _, rest = head(sample.location, sample.location.open).data.strip().partition(b"\n")
+        return bool(rest) and isinstance(json.loads(first), dict)
+    except ValueError:
+        return False
+
+
+def _open_json_lines(files: Sequence[File], request: Request) -> Source:
+    from streampca.formats.tables.json_lines.source import open_json_lines
+
+    return open_json_lines(files, request)
+
+
+JSON_LINES = Format(
+    name="JSON Lines",
+    is_table=True,
+    suffixes=(".jsonl", ".ndjson"),
+    recognises_file=_is_json_lines,
+    open_tables=_open_json_lines,
 )
 
 

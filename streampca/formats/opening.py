@@ -37,7 +37,6 @@ __all__ = [
     "listed_input",
     "open_as_fitted",
     "open_input",
-    "open_scores",
     "open_source",
 ]
 
@@ -98,19 +97,6 @@ def open_as_fitted(
     if not to_fit and reading.preprocess is earlier.preprocess:  # the very same function
         return replace(source, schema=schema)
     return aligned(source, schema, "the model", to_add=to_fit)
-
-
-def open_scores(given: Input, names: tuple[str, ...]) -> Source:
-    """Open scores as we write them, perhaps beside other columns, or any array of their width."""
-    wanted = Schema(width=len(names), names=names)
-    data, reading = given.data, given.reading
-    if is_frame(data) and not set(names) <= set(data.columns):
-        data = data.to_numpy()
-    if is_lazy(data) and "component" in getattr(data, "dims", ()) and reading.sample_dims is None:
-        reading = replace(reading, sample_dims=[dim for dim in data.dims if dim != "component"])
-    request = Request(reading=replace(reading, preprocess=None), expected=wanted, is_scored=True)
-    source = open_input(Input(data), request)
-    return aligned(source, wanted, "a row of scores", to_add=False)
 
 
 def listed_input(given: Input) -> Input:

@@ -18,6 +18,8 @@ FORMATS: list[Format] = [
     builtin.MOMENTS,
     builtin.NPZ,
     builtin.SAFETENSORS,
+    builtin.ARROW,
+    builtin.JSON_LINES,
     builtin.TEXT,
     builtin.ENGINE,
     builtin.FRAME,
@@ -77,7 +79,7 @@ def refused(file: File, problem: str) -> File:
 def refuse_other_format(location: Location, start: bytes) -> None:
     """Refuse a file that is being read as text, if its first bytes show it to be something else.
 
-    The bytes are those after any decompression. JSON Lines would otherwise pass for CSV.
+    The bytes are those after any decompression. JSON would otherwise pass for CSV.
     """
     sample = Sample(location=location, start=bytes(start[:SAMPLE_BYTES]))
     format = _format_of(sample)

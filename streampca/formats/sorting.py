@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from streampca.formats.format import REFUSED, File, Sample
 from streampca.formats.registry import identified, refused, suffix_of
+from streampca.formats.saved_datasets import CACHE_FILE, without_leftovers
 from streampca.formats.unread import UNKNOWN
 from streampca.fs import hive
 from streampca.fs.locations import Location
@@ -40,6 +41,7 @@ _SCRATCH_FOLDER = re.compile(
 _EMPTY_PART = re.compile(r"part-([mr]-)?\d{5}(?!\d).*|\d{6}_\d+")
 # Text with these suffixes is data in a folder that holds no other, and is not read to tell.
 _TEXT_SUFFIXES = (".txt", ".tab", ".dat", ".data")
+_JSON_LINES = "JSON Lines"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif")
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 # A JSON document with more numbers than this is more likely a table than a description of one.
@@ -53,7 +55,7 @@ _EMPTY = "has no rows (0 bytes), so data may be lost. Write it again or remove i
 
 def data_files(found: Sequence[File]) -> list[File]:
     """Return, in order, the files that are data and those that must be refused."""
-    candidates = [file for file in found if not _is_never_data(file)]
+    candidates = [file for file in without_leftovers(found) if not _is_never_data(file)]
     visible = [file for file in candidates if not _hidden_names(file)]
     chosen = _choose([file for file in visible if not _is_sidecar(file)])
     if not chosen:
@@ -93,7 +95,7 @@ def is_marker(location: Location) -> bool:
     """Tell whether something holds no rows even if it is named, as a shell names all it finds."""
     if _MARKER.fullmatch(location.name):
         return not location.is_folder()
-    return location.name == "_temporary"
+    return location.name == "_temporary" or CACHE_FILE.fullmatch(location.name) is not None
 
 
 def _unless_copy(file: File, others: Mapping[str, File]) -> File:
@@ -152,7 +154,14 @@ def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
     ]
     remote = not all(file.location.local for file in files)
     chosen, texts = [], []
-    for known in filter(None, at_once(_unless_without_rows, files, remote=remote)):
+    judged = at_once(_unless_without_rows, files, remote=remote)
+    if any(known and known.kind == _JSON_LINES and ".json" in _suffix(known) for known in judged):
+        # Beside such files, one that holds a single object is a part with one row.
+        judged = [
+            replace(file, kind=_JSON_LINES) if _is_one_line_part(file, known) else known
+            for file, known in zip(files, judged, strict=True)
+        ]
+    for known in filter(None, judged):
         if known.kind == "text":
             texts.append(known)
         elif known.kind == REFUSED and known.size and data:
@@ -164,6 +173,10 @@ def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
         return texts
     problem = f"may hold rows, but is not named like the data beside it. {_CHOOSE_FILES}"
     return chosen + [refused(file, problem) for file in texts]
+
+
+def _is_one_line_part(file: File, known: File | None) -> bool:
+    return _suffix(file) == ".json" and file.size > 0 and (known is None or known.kind == REFUSED)
 
 
 def _unless_without_rows(file: File) -> File | None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from streampca.formats.format import Sample
 
 UNKNOWN = (
-    "is in no format that streampca knows. It reads Parquet, CSV, .npy, Zarr, HDF5, NetCDF and "
-    "AnnData. Raw numbers can be passed as a numpy.memmap. If it is text, name it .csv and state "
-    "its encoding (--encoding). If it is no data, move it away or choose the files with a glob."
+    "is in no format that streampca knows. It reads Parquet, Arrow, CSV, JSON Lines, .npy, .npz, "
+    "safetensors, Zarr, HDF5, NetCDF and AnnData. Raw numbers can be passed as a numpy.memmap. If "
+    "it is text, name it .csv and state its encoding (--encoding). If it is no data, move it away "
+    "or choose the files with a glob."
 )
 _TAR_SIGNATURE_AT = 257
 _Test = Callable[[Sample], bool]
@@ -61,7 +62,6 @@ def _is_old_matlab(sample: Sample) -> bool:
 
 _BY_PANDAS = "Read it with pandas.{}, and pass the result or save it as Parquet."
 _TO_ARRAY = "Load it with {}, and pass the array or save it with numpy.save."
-_TO_DATASET = 'From Python, pass pyarrow.dataset.dataset(path, format="{}"). Or save it as Parquet.'
 
 _FORMATS = (
     _Unread(
@@ -70,9 +70,9 @@ _FORMATS = (
         'Fetch the data with "git lfs pull".',
     ),
     _Unread(
-        "JSON or JSON Lines",
+        "JSON that does not have one object on each line",
         _starts(rb'\s*(\{\s*("[^"\n]*"\s*:|\})|\[\s*([{\["]|-?\d[\d.eE+-]*\s*,))'),
-        "For JSON Lines, pass polars.scan_ndjson(path). " + _BY_PANDAS.format("read_json"),
+        _BY_PANDAS.format("read_json"),
     ),
     _Unread(
         "a Matrix Market (.mtx) file",
@@ -90,15 +90,8 @@ _FORMATS = (
         _starts(rb"##fileformat=VCF"),
         "Convert it to Zarr with bio2zarr, and pass an array of dosages.",
     ),
-    _Unread(
-        "an Arrow IPC (Feather) file", _binary(b"ARROW1", b"FEA1"), _TO_DATASET.format("arrow")
-    ),
-    _Unread(
-        "an Arrow IPC stream",
-        _starts(rb"\xff\xff\xff\xff..\x00\x00\x10\x00\x00\x00"),
-        "From Python, pass pyarrow.ipc.open_stream(path). Or save it as Parquet.",
-    ),
-    _Unread("an ORC file", _binary(b"ORC"), _TO_DATASET.format("orc")),
+    _Unread("a Feather file of version 1", _binary(b"FEA1"), _BY_PANDAS.format("read_feather")),
+    _Unread("an ORC file", _binary(b"ORC"), 'Pass pyarrow.dataset.dataset(path, format="orc").'),
     _Unread("an Avro file", _binary(b"Obj\x01"), "Pass polars.read_avro(path)."),
     _Unread(
         "an image",

@@ -21,7 +21,8 @@ from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.batches import each_batch
 from streampca.formats.objects import can_start_again, library_of
-from streampca.formats.opening import is_stream, open_as_fitted, open_scores
+from streampca.formats.opening import is_stream, open_as_fitted
+from streampca.formats.scores import open_scores
 from streampca.jobs.map_rows import RowMap, apply, apply_if_small
 from streampca.jobs.prepared import Prepared, prepared_for
 from streampca.results.model import FittedModel

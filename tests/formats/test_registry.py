@@ -67,16 +67,12 @@ def holding(content):
     return lambda path: Path(path).write_bytes(content)
 
 
-EMBEDDINGS = pd.DataFrame({"id": range(60), "embedding": list(X)})
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a21\nsize 12345\n"
 # By its usual name: how a file is written, and what its refusal says. Where the writer is no
 # dependency, the file has the signature that the format's specification gives.
 UNREAD = {
-    "x.jsonl": (lambda path: EMBEDDINGS.to_json(path, orient="records", lines=True), "JSON Lines"),
     "x.json": (FRAME.to_json, "JSON"),
     "rows.json": (lambda path: FRAME.to_json(path, orient="values"), "JSON"),
-    "x.arrow": (FRAME.to_feather, "Arrow IPC"),
-    "x.arrows": (write_arrow_stream, "Arrow IPC stream"),
     "x.orc": (FRAME.to_orc, "ORC"),
     "x.avro": (pl.from_pandas(FRAME).write_avro, "Avro"),
     "x.png": (lambda path: imsave(path, X), "image"),
@@ -157,6 +153,9 @@ READ = {
     "x.npy": lambda path: np.save(path, X),
     "x.npz": lambda path: np.savez(path, x=X),
     "x.safetensors": lambda path: safetensors.numpy.save_file({"x": X}, path),
+    "x.arrow": FRAME.to_feather,
+    "x.arrows": write_arrow_stream,
+    "x.jsonl": pl.from_pandas(FRAME).write_ndjson,
     "x.h5": write_hdf5,
     "block.h5": lambda path: write_hdf5(path, userblock_size=1024),
     "x.csv": lambda path: FRAME.to_csv(path, index=False),

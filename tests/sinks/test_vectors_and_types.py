@@ -106,3 +106,46 @@ def test_a_filter_that_leaves_no_rows_writes_nothing():
     with pytest.raises(StreamPCAError, match="leaves no rows"):
         MODEL.transform(nothing)
     assert os.listdir() == []
+
+
+def rebuilt(count):
+    return SCORES[:, :count] @ MODEL.components_[:count] + MODEL.mean_
+
+
+def test_a_shortened_vector_is_rebuilt_into_a_vector(cli):
+    save_docs()
+    for command in (
+        "fit docs --columns embedding -k 4 -o m.npz",
+        "transform m.npz docs -k 2 --keep doc_id,day --vector small -o s.parquet",
+        "transform m.npz s.parquet --inverse --keep doc_id --vector big -o x.parquet --json",
+    ):
+        said = cli(*command.split())
+    assert json.loads(said.stdout)["columns"] == ["big"]
+    table = pq.read_table("x.parquet")
+    assert table.column_names == ["doc_id", "big"]
+    np.testing.assert_allclose(matrix(table["big"]), rebuilt(2), atol=1e-4)
+    for frame in (pd.read_parquet("s.parquet"), pl.read_parquet("s.parquet")):
+        np.testing.assert_allclose(MODEL.inverse_transform(frame), rebuilt(2), atol=1e-4)
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_fewer_scores_than_components_are_rebuilt(suffix):
+    MODEL.truncate(3).write_scores(X, f"s.{suffix}", outliers=suffix != "npy")
+    MODEL.write_inverse(f"s.{suffix}", "x.npy")
+    np.testing.assert_allclose(np.load("x.npy"), rebuilt(3), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("scores", "said"),
+    [
+        (pa.table({"pc1": [1.0], "pc3": [1.0]}), "pc2"),
+        (pd.DataFrame({"pc2": [1.0], "pc3": [1.0]}), "pc1"),
+        (pa.table({"price": [1.0], "age": [1.0]}), "lacks the column pc1"),
+        (pa.table({"a": [[1.0]], "b": [[1.0]]}), "several columns of vectors"),
+        (pa.table({"a": [[1.0] * 5]}), "at most 4"),
+        (np.ones((2, 5)), "at most 4"),
+    ],
+)
+def test_what_is_not_the_first_scores_is_refused(scores, said):
+    with pytest.raises(StreamPCAError, match=said):
+        MODEL.inverse_transform(scores)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -62,6 +63,10 @@ KINDS = {
     "files in other column orders": reordered_files,
     "csv": written("to_csv", "x.csv"),
     "csv, compressed": written("to_csv", "x.tsv.gz", sep="\t", na_rep="NA"),
+    "feather": written("to_feather", "x.feather", chunksize=70),
+    "json lines": lambda v: pl.from_pandas(flat(v)).write_ndjson("x.jsonl") or "x.jsonl",
+    "dict": lambda values: dict(flat(values).items()),
+    "duckdb": lambda values: duckdb.connect().from_arrow(arrow(values)),
     "pandas": lambda values: flat(values)[NAMES],
     "pandas, opened": lambda values: streampca.open(flat(values)),
     "polars": lambda values: pl.from_pandas(flat(values)[NAMES]),

@@ -1,0 +1,113 @@
+"""Reading the lines that start in a range of a file's bytes."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from streampca.data.source import Block, Place
+from streampca.formats.tables.csv import text_bytes
+from streampca.formats.tables.csv.remote_file import in_steps
+from streampca.formats.tables.decoding import decode
+from streampca.formats.tables.header import Header
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.json_lines.objects import column_of, objects_in, schema_of
+from streampca.formats.tables.selection import Selection
+from streampca.fs.fetch.wanted import Wanted
+from streampca.fs.locations import Location
+
+_ENDLESS = 1 << 62
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """Reads one part when it is called."""
+
+    file: Location
+    file_size: int
+    span: range  # all of a compressed file
+    selection: Selection
+    names: list[str]  # the selected columns, with any partition keys
+    schema: Any  # of those that are in the lines
+    keys: Keys
+    piece_bytes: int
+
+    def wanted(self) -> list[Wanted]:
+        """Name what must come from a store. The last line ends a little after the span."""
+        if self.file.local:
+            return []
+        stop = min(self.span.stop + text_bytes.USUAL_ROW, self.file_size)
+        return in_steps(self.file, max(self.span.start - 1, 0), stop)
+
+    def __call__(self) -> Iterator[Block]:
+        for position, piece in self._pieces():
+            if piece.isspace():
+                continue
+            place = partial(line_place, self.file, range(position, position + len(piece)))
+            for batch in self._table(piece, place).combine_chunks().to_batches():
+                yield from decode(self.selection, self.keys.columns(batch, self.names), place)
+
+    def _pieces(self) -> Iterator[tuple[int, bytes]]:
+        """Yield runs of whole lines, each with its position in the decompressed file."""
+        with (
+            text_bytes.fetching(self.file, self.file_size, self.wanted()) as opener,
+            text_bytes.opened(self.file, opener) as stream,
+        ):
+            position = self.span.start
+            stop = _ENDLESS if text_bytes.compression(self.file) else self.span.stop
+            if position:
+                stream.seek(position - 1)
+            lines = io.BufferedReader(stream)
+            if position:  # the part before has the line that reaches into this one
+                position += len(lines.readline()) - 1
+            while position < stop and (piece := lines.read(min(self.piece_bytes, stop - position))):
+                if not piece.endswith(b"\n"):
+                    piece += lines.readline()
+                yield position, piece
+                position += len(piece)
+
+    def _table(self, piece: bytes, place: Place) -> Any:
+        """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
+        selection = self.selection
+        minds_others = selection.settled is not None and not selection.passes_over_new_columns
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(piece),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 1),
+                arrow_json.ParseOptions(
+                    explicit_schema=self.schema,
+                    unexpected_field_behavior="infer" if minds_others else "ignore",
+                ),
+            )
+            if not self._new_numbers(table.schema):
+                return table.select(self.schema.names)
+        except pa.ArrowException:
+            pass
+        objects = objects_in(piece, place)
+        columns = [column_of(objects, field, place) for field in self.schema]
+        for name in self._new_numbers(schema_of(objects)) if minds_others else ():
+            row = next(
+                row
+                for row, each in enumerate(objects)
+                if not isinstance(each.get(name, ""), str | None)
+            )
+            raise selection.new_column(place(row), name)
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def _new_numbers(self, schema: Any) -> list[str]:
+        """Return the columns of numbers that the first lines did not have."""
+        others = pa.schema(field for field in schema if field.name not in self.schema.names)
+        header = Header.of_arrow(others, name=str(self.file))
+        return self.selection.unsettled(header, header.default_features())
+
+
+def line_place(file: Location, piece: range, row: int) -> str:
+    """Word the place of a row of a piece. The file is read again, to count its lines."""
+    before = sum(data.count(b"\n") for data in text_bytes.between(file, "utf-8", 0, piece.start))
+    lines = b"".join(text_bytes.between(file, "utf-8", piece.start, piece.stop)).split(b"\n")
+    filled = [number for number, line in enumerate(lines, before + 1) if line.strip()]
+    return f"{file}, line {filled[min(row, len(filled) - 1)]:,}"

@@ -1,0 +1,140 @@
+"""Opening files of JSON Lines. A plain one is cut into byte ranges that are parsed in parallel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from streampca.data.options import TEXT_OPTIONS
+from streampca.data.provenance import Provenance
+from streampca.data.source import IN_FILES, Part, PartSizing, Place, Source
+from streampca.errors import InputError
+from streampca.formats.format import File, Request
+from streampca.formats.tables.cells import FIRST_ROUNDED
+from streampca.formats.tables.columns import is_untyped
+from streampca.formats.tables.csv import text_bytes
+from streampca.formats.tables.frames.batched import Frame
+from streampca.formats.tables.header import Header, Inspect
+from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.json_lines.objects import Objects, column_of, objects_in, schema_of
+from streampca.formats.tables.json_lines.reader import Reader, line_place
+
+# Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
+_LONGEST_PIECE, _SHORTEST_PIECE = 2 << 20, 1 << 18
+# A piece with the parser's index of it, its short numbers as float64, or as Python objects.
+_GROWTH = 20
+
+
+def open_json_lines(files: Sequence[File], request: Request) -> Source:
+    """Open the files as one table, with the keys of the first lines as its columns.
+
+    A key that a line lacks is a gap.
+    """
+    request.reading.refuse(files[0].location, "JSON Lines", *TEXT_OPTIONS)
+    keys = Keys.of_each(files)
+    position, objects, place = _first_lines(files)
+    shown = schema_of(objects)
+
+    def column(name: str) -> Any:
+        return column_of(objects, shown.field(name), place)
+
+    def scan(name: str, inspect: Inspect, rows: int) -> Iterator[Any]:
+        yield inspect(column(name), place)
+
+    def peek(names: list[str], rows: int) -> dict[str, Any]:
+        return {name: _readable(objects, shown.field(name))[:rows] for name in names}
+
+    header = Header.of_arrow(shown, name=str(files[position].location), peek=peek, scan=scan)
+    frame = Frame.of(keys[position].added_to(header), request)
+    schema = pa.schema(
+        (name, _kind_to_read(name, shown, objects, frame))
+        for name in dict.fromkeys(frame.located)
+        if name in shown.names or name not in keys[position].kinds
+    )
+    if kept := frame.selection.keep:
+        as_text = (each.with_type(pa.string()) if is_untyped(each.type) else each for each in kept)
+        frame = replace(frame, selection=replace(frame.selection, keep=pa.schema(as_text)))
+
+    def parts(sizing: PartSizing) -> Iterator[Part]:
+        piece_bytes = max(min(_LONGEST_PIECE, sizing.room // _GROWTH), _SHORTEST_PIECE)
+        before = 0
+        for file, its_keys in zip(files, keys, strict=True):
+            cuts = _cuts(file, max(sizing.part_bytes, piece_bytes), sizing.boundary - before)
+            for start, stop in pairwise([0, *cuts, file.size]):
+                read = Reader(
+                    file=file.location,
+                    file_size=file.size,
+                    span=range(start, stop),
+                    selection=frame.selection,
+                    names=frame.located,
+                    schema=schema,
+                    keys=its_keys,
+                    piece_bytes=piece_bytes,
+                )
+                yield Part(
+                    read=read,
+                    wanted=read.wanted,
+                    nbytes=stop - start,
+                    memory=_GROWTH * piece_bytes,
+                    rows=None,
+                    folder=file.folder,
+                )
+            before += file.size
+
+    source = frame.source(
+        parts,
+        capabilities=IN_FILES,
+        provenance=Provenance.of_files(file.dependency for file in files),
+        nbytes=sum(file.size for file in files),
+    )
+    return replace(source, slow_to_decode=True)
+
+
+def _first_lines(files: Sequence[File]) -> tuple[int, Objects, Place]:
+    """Return the position of the first file that has any lines, those lines, and their Place."""
+    for position, file in enumerate(files):
+        head = text_bytes.fetch_head(file.location, file.size)
+        data = head.data if head.is_whole_file else head.data.rpartition(b"\n")[0]
+        place = partial(line_place, file.location, range(len(data)))
+        if objects := objects_in(data, place):
+            return position, objects, place
+    raise InputError(f"{files[0].location}: has no rows of data.")
+
+
+def _readable(objects: Objects, field: Any) -> Any:
+    """Return a column to be looked at. It may never be used, so odd values are passed over."""
+    fitting = str if field.type == pa.string() else int | float
+    cells = (each.get(field.name) for each in objects)
+    return pa.array([cell if isinstance(cell, fitting) else None for cell in cells]).cast(
+        field.type
+    )
+
+
+def _kind_to_read(name: str, shown: Any, objects: Objects, frame: Frame) -> Any:
+    """Return the kind in which a column is parsed. JSON does not tell 2 from 2.0."""
+    selection = frame.selection
+    kind = shown.field(name).type if name in shown.names else pa.null()
+    shapes = dict(zip(frame.located, selection.shapes, strict=False))
+    if shapes.get(name):
+        kind, depth = pa.float64(), len(shapes[name])
+        for _ in range(depth):
+            kind = pa.list_(kind)
+        return kind
+    if is_untyped(kind):
+        return pa.float64() if name in frame.located[: len(selection.numeric)] else pa.string()
+    if not pa.types.is_integer(kind) or name in selection.kept:
+        return kind
+    largest = max(abs(each.get(name) or 0) for each in objects)
+    return kind if largest >= FIRST_ROUNDED else pa.float64()
+
+
+def _cuts(file: File, part_bytes: int, boundary: int) -> list[int]:
+    """Return where to cut a file: evenly, and where a resumed pass goes on."""
+    if text_bytes.compression(file.location):
+        return []
+    count = round(file.size / part_bytes)
+    cuts = {boundary, *(file.size * index // count for index in range(1, count))}
+    return sorted(cut for cut in cuts if 0 < cut < file.size)
