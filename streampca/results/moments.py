@@ -88,12 +88,12 @@ class Accumulated:
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about these rows."""
-        names, grid = self.schema.names, self.schema.raw.stored.grid
+        names = self.schema.names
         return {
             "n_samples": self.count,
             "n_features": self.schema.width,
             "feature_names": list(names) if names else None,
-            "sample_dims": list(grid.row_dims) if grid and grid.row_dims else None,
+            "sample_dims": list(self.schema.row_dims) or None,
             "rows_dropped": self.scatter.dropped,
             "cells_filled": self.scatter.filled,
             "empty_features": int(self.scatter.empty.sum()),

@@ -33,6 +33,9 @@ class Entry:
     rules: str
     checksum: Checksum | None  # None until it is first needed
     witnesses: tuple[int, ...]  # hashes of a few of its rows
+    # Hashes of some whole rows, which its summary has too. None until they are first needed, and
+    # empty for a summary of format version 1 or 2.
+    samples: tuple[int, ...] | None
     vanished: bool  # whether it was gone already at the last update
 
 
@@ -81,6 +84,9 @@ def decode_manifest(stored: Mapping[str, Any]) -> Manifest:
     version = stored["format_version"]
     if version == 1:
         stored = _from_version_1(stored)
+    if version <= 2:
+        entries = {name: entry | {"samples": []} for name, entry in stored["partitions"].items()}
+        stored = {**stored, "partitions": entries}
     return Manifest(
         version=version,
         settings=dict(stored["settings"]),
@@ -127,6 +133,7 @@ def _encode_entry(entry: Entry) -> dict[str, Any]:
         "rules": entry.rules,
         "checksum": [checksum.rows, checksum.total, checksum.slack] if checksum else None,
         "witnesses": list(entry.witnesses),
+        "samples": None if entry.samples is None else list(entry.samples),
         "vanished": entry.vanished,
     }
 
@@ -144,6 +151,7 @@ def _decode_entry(stored: Mapping[str, Any]) -> Entry:
         rules=str(stored["rules"]),
         checksum=checksum,
         witnesses=tuple(map(int, stored["witnesses"])),
+        samples=None if stored["samples"] is None else tuple(map(int, stored["samples"])),
         vanished=bool(stored["vanished"]),
     )
 

@@ -10,8 +10,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import compress
 
+from streampca.data.schema import Schema
 from streampca.errors import InputError, OutputError, StreamPCAError
 from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
@@ -23,7 +25,7 @@ from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.store import archive
 from streampca.store.manifest import FORMAT, Manifest, decode_manifest, encode_manifest
-from streampca.store.model import write_model
+from streampca.store.model import read_model, write_model
 from streampca.store.moments import read_moments, write_moments
 
 _NAME = r"(?P<generation>\d+)-[0-9a-f]{32}\.npz"
@@ -59,6 +61,19 @@ class State:
     def name_for(self, key: str) -> str:
         """Return a new file's name. It is the same on a retry, which so finds a killed run's."""
         return f"{self._generation + 1}-{key}.npz"
+
+    @cached_property
+    def last_model(self) -> FittedModel | None:
+        """The model that the folder had when it was opened, unless that is lost."""
+        name = self.manifest.model
+        return read_model(self.file(name)) if self.has(name) else None
+
+    def features(self) -> Schema | None:
+        """Return the features of the last model, or if that is lost of a summary that was in it."""
+        if self.last_model:
+            return self.last_model.schema
+        files = filter(self.has, self.manifest.in_model.values())
+        return next((self.read_summary(file).schema for file in files), None)
 
     def read_summary(self, name: str) -> Accumulated:
         """Read the summary of a partition or of a group."""

@@ -260,10 +260,11 @@ def test_what_has_no_partitions_is_refused(pca):
 
 
 def test_a_cluster_and_a_checkpoint_write_the_same(pca, cluster):
-    for day in range(2):
-        put(day)
-        pca.set_params(scheduler=cluster, checkpoint="checkpoint")
-        pca.write_scores(streampca.open("events", keep="user_id"), OUT, incremental=True)
+    pca.set_params(checkpoint="checkpoint")
+    with cluster.get_client():
+        for day in range(2):
+            put(day)
+            pca.write_scores(streampca.open("events", keep="user_id"), OUT, incremental=True)
     assert_scores(pca, range(200))
 
 

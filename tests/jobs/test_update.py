@@ -261,13 +261,12 @@ def _emptied():
     [
         (_truncated, [], "day=4/part.parquet: cannot be read"),
         (_narrow, [], 'lacks the column "b"'),
-        (lambda: write_day(3, rows(3), extra=1.5), [], 'numeric column "extra"'),
         (lambda: write_day(3, with_gaps(rows(3))), [], "is missing"),
         (lambda: write_day(3, rows(3)), ["-k", 9], "too large"),
         (_emptied, ["--prune"], "no data files"),
         (lambda: shutil.rmtree("events"), [], "mounted"),
         (list, ["--missing", "drop"], "missing='error'"),
-        (list, ["--exclude", "a"], "exclude=None"),
+        (list, ["--exclude", "a"], 'began with the feature "a"'),
         (lambda: np.savez("theirs.npz"), ["-o", "theirs.npz"], "exists already"),
     ],
 )

@@ -71,6 +71,42 @@ def test_a_large_new_file_is_not_taken_for_the_small_ones_that_went(values):
     assert_right(night({"z": [(400, 1000)]}, values), values, any_signs=True)
 
 
+PLAIN = {
+    "bits": np.random.default_rng(0).integers(0, 2, (1000, 4)),
+    "small integers": np.random.default_rng(0).integers(0, 3, (1000, 5)),
+    "mostly zeros": np.random.default_rng(0).poisson(0.02, (1000, 60)),
+    "another precision": correlated(1000, 5),
+}
+
+
+@pytest.mark.parametrize("kind", PLAIN)
+def test_plain_rows_that_are_shuffled_in_among_new_ones_are_refused_until_pruned(kind):
+    values = PLAIN[kind]
+    night(FIRST, values)
+    shuffled = np.random.default_rng(1).permutation(values[100:700]).astype(np.float32)
+    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
+        night({"y": [(0, 250)], "z": [(250, 600)]}, shuffled)
+    pca = night({"y": None, "z": None}, prune=True)
+    assert pca.n_samples_seen_ in ((600, 700) if kind == "bits" else (700,))
+
+
+def test_new_rows_that_are_too_plain_to_tell_are_taken_one_update_after_the_deletion():
+    values = PLAIN["bits"]
+    night({"a": [(0, 100)]}, values)
+    assert night({"b": [(100, 200)]}, values).n_samples_seen_ == 200
+    night({"b": None, "c": [(200, 210)]}, values)
+    with pytest.raises(StreamPCAError, match="too plain.*move the new files away"):
+        night({"c": None, "z": [(210, 1000)]}, values)
+    night({"c": None}, values)
+    assert_right(night({"c": None, "z": [(210, 1000)]}, values), values, any_signs=True)
+
+
+def test_a_file_that_comes_back_with_half_its_rows_is_refused():
+    night(FIRST)
+    with pytest.raises(StreamPCAError, match="would count twice"):
+        night({"z": [(25, 75)]})
+
+
 @pytest.mark.parametrize("from_version_1", [False, True])
 def test_rows_with_the_same_means_and_variances_are_no_rename(from_version_1):
     values = np.vstack([ALONG, ACROSS])

@@ -42,6 +42,7 @@ def concatenate(sources: Sequence[Source]) -> Source:
         density=first.density,
         graph=ChainMap(*graphs),
         notes=first.notes,
+        new_columns=tuple(dict.fromkeys(name for each in sources for name in each.new_columns)),
         keep=first.keep,
         feature_labels=first.feature_labels,
         labels=first.labels.followed_by([source.labels for source in sources[1:]]),

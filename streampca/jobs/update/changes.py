@@ -5,6 +5,7 @@ from typing import Any
 
 from streampca.engine.progress import log
 from streampca.errors import listed
+from streampca.fs.locations import natural_order
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.moved import same_rows
 from streampca.store.manifest import Entry
@@ -13,7 +14,7 @@ from streampca.store.state import State
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
-    """Counts of partitions, of this model against the last one published."""
+    """The partitions of this model against those of the last one published."""
 
     added: int
     replaced: int
@@ -21,6 +22,9 @@ class Changes:
     unchanged: int
     read: int
     waiting: list[str]
+    partitions: dict[str, list[str]]  # the names of those "added", "replaced" and "removed"
+    # Numeric columns of the partitions that were read, which the state did not begin with.
+    new_columns: list[str] = field(default_factory=list)
     # Components that swapped places or rotated.
     axes: list[dict[str, Any]] = field(default_factory=list)
 
@@ -30,18 +34,25 @@ def count_changes(state: State, ledger: Ledger) -> Changes:
     before = state.manifest.in_model
     names = ledger.chosen()
     stale = {partition.name for partition in ledger.stale()}
-    kept = [name for name in names if name in before]
-    unchanged = sum(_is_unchanged(state, name, ledger.entries[name]) for name in set(kept) - stale)
+    added = [name for name in names if name not in before]
+    replaced = [
+        name
+        for name in names
+        if name in before
+        and (name in stale or not _is_unchanged(state, name, ledger.entries[name]))
+    ]
+    removed = sorted(before.keys() - set(names), key=natural_order)
     waiting = [name for name, partition in ledger.present.items() if partition.waiting]
     if waiting:
         log.info("Waiting for a _SUCCESS marker in %s.", listed(waiting))
     return Changes(
-        added=len(names) - len(kept),
-        replaced=len(kept) - unchanged,
-        removed=len(before) - len(kept),
-        unchanged=unchanged,
+        added=len(added),
+        replaced=len(replaced),
+        removed=len(removed),
+        unchanged=len(names) - len(added) - len(replaced),
         read=len(ledger.read) + len(stale),
         waiting=waiting,
+        partitions={"added": added, "replaced": replaced, "removed": removed},
     )
 
 

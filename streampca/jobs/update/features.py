@@ -10,7 +10,6 @@ from streampca.errors import InputError, listed
 from streampca.formats.opening import open_source
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.partitions import input_of
-from streampca.results.model import FittedModel
 from streampca.store.state import State
 
 # The format version with which the rules that choose features last changed.
@@ -25,11 +24,9 @@ class Features:
     version: int = _PRESENT_RULES  # the format version whose rules chose them
 
 
-def choose_features(
-    state: State, ledger: Ledger, given: Input, previous: FittedModel | None
-) -> Features:
+def choose_features(state: State, ledger: Ledger, given: Input) -> Features:
     """Keep the state's features. Where older rules chose them, say if the present ones differ."""
-    stored = previous.schema if previous else _of_a_summary(state)
+    stored = state.features()
     version = state.manifest.features_version
     if stored is not None and version >= _PRESENT_RULES:
         return Features(schema=stored)
@@ -60,11 +57,3 @@ def choose_features(
 def _in_words(schema: Schema) -> str:
     details = schema.names or list(schema.grid.dims if schema.grid else ())
     return f"{schema.width:,} features" + (f" ({listed(details)})" if details else "")
-
-
-def _of_a_summary(state: State) -> Schema | None:
-    """Return the features of a summary that was in the last model, whose own file is lost."""
-    for file in state.manifest.in_model.values():
-        if state.has(file):
-            return state.read_summary(file).schema
-    return None

@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
+from streampca.data.derived.rows import no_rows_left
 from streampca.data.options import Input
 from streampca.data.provenance import Provenance
 from streampca.errors import InputError
 from streampca.formats.listing import Listing
+from streampca.formats.snapshots import LoggedFile
 from streampca.fs.digests import digest
 from streampca.fs.failures import without_credentials
 from streampca.fs.locations import Location
@@ -29,6 +31,7 @@ class Ledger:
         self._root = listing.roots[0]
         self._further = FurtherFiles(self._root, given.reading.storage_options)
         self._rules = ""
+        self._filters = given.reading.filters
         # What `chosen` last chose from, and its answer. Sorting thousands of names takes a while.
         self._candidates: set[str] = set()
         self._chosen: list[str] = []
@@ -44,6 +47,8 @@ class Ledger:
             self.base = without_credentials(self._root.fs.unstrip_protocol(listing.base))
         if retention.keep_deleted:
             self._refuse_namesakes()
+        if retention.window is not None:
+            _refuse_unordered(listing)
 
     def read_by(self, settings: object, features_version: int) -> None:
         """Say by which rules partitions are read now. Summaries made by others are stale."""
@@ -59,6 +64,8 @@ class Ledger:
         names |= {name for name in self.present if name in self.entries}
         if self._retention.keep_deleted:
             names |= self.entries.keys()
+        if not (names or self.present) and self._filters:
+            raise no_rows_left(str(self._root))
         if not names:
             raise InputError(f"{self._root}: has no finished partition to fit.")
         if names != self._candidates:
@@ -76,6 +83,11 @@ class Ledger:
         unread = self.readable([name for name in self.chosen() if name not in read])
         return [partition for partition in unread if not self._is_current(partition)]
 
+    def has_news(self) -> bool:
+        """Tell whether a partition of the model is new, or has other files than it had."""
+        stamps = {name: entry.stamp for name, entry in self.entries.items()}
+        return any(each.stamp != stamps.get(each.name) for each in self.readable(self.chosen()))
+
     def new_entry(self, partition: Partition, provenance: Provenance) -> Entry:
         """Return the entry of a partition that has been opened, with nothing yet of its rows."""
         further, verifiable = further_stamps(partition, provenance)
@@ -89,6 +101,7 @@ class Ledger:
             rules=self._rules,
             checksum=None,
             witnesses=(),
+            samples=None,
             vanished=False,
         )
 
@@ -118,6 +131,9 @@ class Ledger:
             return False
         if (entry.stamp, entry.rules) != (partition.stamp, self._rules):
             return False
+        # Its rows could not be recognised once it has vanished, as an earlier release read them.
+        if self._retention.keep_deleted and not entry.witnesses and entry.samples == ():
+            return False
         return self._further.are_unchanged(entry.further)
 
     def _refuse_namesakes(self) -> None:
@@ -129,4 +145,14 @@ class Ledger:
             raise InputError(
                 f"{self._state.folder}: holds a partition {namesakes[0]} from another input "
                 "folder, which this one would replace. Pass the same folder every night."
+            )
+
+
+def _refuse_unordered(listing: Listing) -> None:
+    """Refuse a window over the files of a table with a log, whose names are random."""
+    for file in listing.files:
+        if isinstance(file, LoggedFile) and not file.folder:
+            raise InputError(
+                f"{file.listed_under}: has no partition columns, so window (--window) cannot tell "
+                "which rows are the last. Partition the table by day, or leave the window out."
             )

@@ -103,6 +103,25 @@ def same_rows(first: Scatter, second: Scatter) -> bool:
         return bool(means_agree.all() and (apart <= _SAME_ROWS * np.outer(roots, roots)).all())
 
 
+def may_hold(whole: Scatter, part: Scatter) -> bool:
+    """Tell whether `whole` can be the summary of the rows of `part` and of further rows."""
+    if whole.rows + whole.dropped <= part.rows + part.dropped:
+        return False
+    rest = whole.weight - part.weight
+    # Gaps are filled in from each summary's own rows, so then the products do not add up.
+    if rest <= 0 or whole.filled or not np.array_equal(whole.empty, part.empty):
+        return True
+    with np.errstate(all="ignore"):
+        apart = np.where(whole.empty, 0.0, (part.mean - whole.mean) / whole.unit)
+        factor = part.unit / whole.unit
+        # The products that the further rows would have. Those of real rows are semidefinite.
+        products = whole.products - part.products * factor * factor[:, None]
+        products -= np.outer(apart, apart * (part.weight * whole.weight / rest))
+        roots = np.sqrt(np.where(whole.squares > 0, whole.squares, 1.0))
+        products /= np.outer(roots, roots)
+    return not np.isfinite(products).all() or np.linalg.eigvalsh(products)[0] >= -_SAME_ROWS
+
+
 def moved_rows(
     state: State, gone: Sequence[Summarised], there: Sequence[Summarised]
 ) -> tuple[set[Summarised], set[Summarised]]:
@@ -164,18 +183,17 @@ def _runs_from_start(partitions: Sequence[Summarised]) -> list[_Group]:
 
 
 def _hold_same_rows(state: State, old: set[Summarised], new: set[Summarised]) -> bool:
-    before, now = _total(state, old), _total(state, new)
+    before, now = (total_of(state, [each.file for each in side]) for side in (old, new))
     if before is None or now is None or not same_rows(before, now):
         return False
     # Two days on which a sensor was stuck are alike, and still two days.
     return bool(before.squares.any()) or len(np.unique(before.mean)) >= _TELLING_VALUES
 
 
-def _total(state: State, partitions: set[Summarised]) -> Scatter | None:
-    """Return the sum of their summaries, or None if these cannot be of one table."""
-    files = sorted(partition.file for partition in partitions)
+def total_of(state: State, files: Sequence[str]) -> Scatter | None:
+    """Return the sum of some summaries, or None if these cannot be of one table."""
     try:
-        return reduce(operator.add, (state.read_summary(file).scatter for file in files))
+        return reduce(operator.add, (state.read_summary(file).scatter for file in sorted(files)))
     except InputError:
         raise
     except (BadCell, ValueError):  # gaps where others have values, or another width

@@ -1,7 +1,8 @@
 """Bringing the summaries up to date: read what is stale, and forget what has moved."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from streampca.data.options import Input
 from streampca.data.schema import Schema
@@ -16,10 +17,14 @@ from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.moved import Summarised, checksum_of, moved_rows
 from streampca.jobs.update.partitions import Partition, input_of
 from streampca.jobs.update.retention import Retention
+from streampca.jobs.update.search import Search
 from streampca.jobs.update.summaries import partitions_in_pass, summaries_kept, summarise
+from streampca.jobs.update.witnesses import from_origins
 from streampca.results.moments import Accumulated
 from streampca.store.manifest import Entry
 from streampca.store.state import State
+
+_TAKE_FOR_GAPS = 'To take what it lacks for gaps, set missing (--missing) to "mean" or "drop".'
 
 
 @dataclass(kw_only=True)
@@ -33,8 +38,8 @@ class Refresh:
     missing: str
     retention: Retention
     resources: Resources
-    # For each witness of a vanished partition that has turned up, the partition that it is in.
-    _found_in: dict[int, str] = field(default_factory=dict, init=False)
+    new_columns: dict[str, str] = field(default_factory=dict, init=False)  # and where each is first
+    _search: Search = field(init=False)
     _kept: dict[str, Accumulated] = field(default_factory=dict, init=False)
 
     def run(self) -> dict[str, Accumulated]:
@@ -42,6 +47,7 @@ class Refresh:
 
         Return, by file, as many of the new summaries as may stay in memory until they are merged.
         """
+        self._search = Search(self.state, self.ledger, self.retention)
         stale = self.ledger.stale()
         if not stale and callable(self.given.reading.preprocess):
             # Opening shows whether the function is still the same, even if nothing is new.
@@ -52,20 +58,47 @@ class Refresh:
             for first in range(0, len(stale), size):
                 self._read(stale[first : first + size])
             self._forget_moved()
-            self._settle_found_rows()
+            self._search.settle()
             # Forgetting a renamed partition can bring another into the window.
             stale = self.ledger.stale()
             if not stale:
+                self._report_new_columns()
                 return self._kept
 
     def _open(self, partition: Partition) -> Source:
+        """Open a partition with the state's features, whichever columns it has."""
         given = input_of(self.given, [partition])
-        return open_as_fitted(given, self.schema, given.reading.remembered(), to_fit=True)
+        opened = partial(
+            open_as_fitted,
+            given,
+            self.schema,
+            given.reading.remembered(),
+            to_fit=True,
+            passes_over_new_columns=True,
+        )
+        if self.missing != "error":
+            return opened(lacking_are_gaps=True)
+        try:
+            return opened()
+        except InputError as error:
+            if not isinstance(error.__cause__, ConnectionError) and _opens(opened):
+                raise InputError(f"{error} {_TAKE_FOR_GAPS}") from None
+            raise
+
+    def _report_new_columns(self) -> None:
+        if self.new_columns:
+            log.warning(
+                "%s: passing over the new numeric column %s, as %s keeps the features that it "
+                "began with. To use it, start a new state folder.",
+                listed(list(dict.fromkeys(self.new_columns.values()))),
+                listed([f'"{name}"' for name in self.new_columns]),
+                self.state.folder,
+            )
 
     def _read(self, partitions: Sequence[Partition]) -> None:
         """Summarise some partitions in one pass, and record them."""
         state, ledger = self.state, self.ledger
-        sought = self._sought_witnesses()
+        sought = self._search.sought()
         if partitions[0].band:  # bands share their array
             sources = [self._open(partitions[0])] * len(partitions)
         else:
@@ -73,6 +106,8 @@ class Refresh:
             sources = at_once(self._open, partitions, remote=remote)
         unread, entries, left = [], {}, []
         for partition, source in zip(partitions, sources, strict=True):
+            for column in source.new_columns:
+                self.new_columns.setdefault(column, partition.name)
             entries[partition.name] = ledger.new_entry(partition, source.provenance)
             if state.has(entries[partition.name].file) and not sought:
                 left.append(partition.name)  # by a run that was killed
@@ -90,7 +125,7 @@ class Refresh:
                 scatter=summary.scatter,
                 schema=self.schema,
                 reading=reading,
-                origins=frozenset(map(str, summary.witnesses)),
+                origins=summary.origins,
             )
             for summary in summaries
         }
@@ -98,20 +133,14 @@ class Refresh:
         for summary in summaries:
             entry = entries[summary.name]
             self._record(summary.name, entry, by_file[entry.file])
-            self._found_in.update(dict.fromkeys(summary.found, summary.name))
+            self._search.found[summary.name] = summary.found
 
     def _record(self, name: str, entry: Entry, moments: Accumulated) -> None:
         if len(self._kept) < summaries_kept(self.schema, self.missing, self.resources):
             self._kept[entry.file] = moments
-        witnesses = tuple(sorted(map(int, moments.origins)))
+        witnesses, _ = from_origins(moments.origins)
         checksum = checksum_of(moments.scatter)
         self.ledger.record(name, replace(entry, checksum=checksum, witnesses=witnesses))
-
-    def _sought_witnesses(self) -> list[int]:
-        if not self.retention.keep_deleted:
-            return []
-        vanished = (self.ledger.entries[name] for name in self.ledger.vanished())
-        return [witness for entry in vanished for witness in entry.witnesses]
 
     def _forget_moved(self) -> None:
         """Forget the vanished partitions whose rows are in others now."""
@@ -138,6 +167,7 @@ class Refresh:
             there = self._summarised(self._entries_of(set(there_names) - taken))
             moved, holders = moved_rows(self.state, gone + self._summarised(versions), there)
             taken |= {holder.name for holder in holders}
+            self._search.accounted_for |= {holder.name for holder in holders}
             for partition in moved.intersection(gone):
                 del ledger.entries[partition.name]
 
@@ -163,21 +193,11 @@ class Refresh:
             return entry
         return replace(entry, checksum=checksum_of(self.state.read_summary(entry.file).scatter))
 
-    def _settle_found_rows(self) -> None:
-        """Deal with vanished partitions whose rows have turned up, but do not add up."""
-        ledger = self.ledger
-        in_model = set(ledger.chosen())
-        for name in ledger.vanished():
-            witnesses = ledger.entries[name].witnesses
-            if not witnesses or not all(witness in self._found_in for witness in witnesses):
-                continue
-            holders = listed(sorted({self._found_in[witness] for witness in witnesses}))
-            if self.retention.prune or name not in in_model:
-                log.info("Forgetting %s, whose rows are in %s now.", name, holders)
-                del ledger.entries[name]
-            else:
-                raise InputError(
-                    f"{name} has vanished, and rows of it are now in {holders}, among others or "
-                    "with changes. With --keep-deleted they would count twice. Add --prune "
-                    "(prune=True) to forget the vanished partitions whose rows are found again."
-                )
+
+def _opens(opened: Callable[..., Source]) -> bool:
+    """Tell whether a partition can be opened if the features that it lacks are gaps."""
+    try:
+        opened(lacking_are_gaps=True)
+    except InputError:
+        return False
+    return True

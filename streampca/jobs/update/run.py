@@ -7,6 +7,7 @@ from typing import Any
 from streampca.core.model.axes import follow
 from streampca.core.model.options import Options
 from streampca.core.stats.scatter import Scatter
+from streampca.data.derived.rows import no_rows_left
 from streampca.data.options import Input
 from streampca.engine.resources import Resources, require
 from streampca.errors import InputError
@@ -31,7 +32,7 @@ from streampca.solvers.covariance import solving_bytes
 from streampca.solvers.select import require_one_pass
 from streampca.store import archive
 from streampca.store.manifest import Manifest
-from streampca.store.model import encode_options, read_model
+from streampca.store.model import encode_options
 from streampca.store.state import State, opened_state
 
 __all__ = ["Changes", "Retention", "estimate", "summary", "update"]
@@ -51,17 +52,19 @@ def update(
     with opened_state(folder, found) as state:
         copy = _output_file(output, overwrite, state, given.data) if output else None
         given = as_state_began(given, state)
-        settings = checked_settings(given, options.missing, state)
         ledger = Ledger(state, given, retention)
-        previous = _previous_model(state)
-        features = choose_features(state, ledger, given, previous)
-        schema, reading = features.schema, given.reading.remembered()
+        settings = checked_settings(given, options.missing, state, ledger)
+        previous = state.last_model
+        features = choose_features(state, ledger, given)
+        # An `exclude` that was added later changes no feature, so it makes no other model.
+        reading = replace(given.reading.remembered(), exclude=settings.get("exclude"))
+        schema = features.schema
         ledger.read_by(settings, features.version)
 
         if ledger.stale():
             what = f"An update of {schema.width:,} features"
             require(solving_bytes(schema.width, options), resources.memory, what)
-        fresh = Refresh(
+        refresh = Refresh(
             state=state,
             ledger=ledger,
             given=given,
@@ -69,10 +72,11 @@ def update(
             missing=options.missing,
             retention=retention,
             resources=resources,
-        ).run()
+        )
+        fresh = refresh.run()
         if copy:
             copy = copy.clear_of(ledger.further_locations())
-        changes = count_changes(state, ledger)
+        changes = replace(count_changes(state, ledger), new_columns=list(refresh.new_columns))
 
         files = {name: ledger.entries[name].file for name in ledger.chosen()}
         key = digest(list(files.items()), list(encode_options(options).items()))
@@ -83,6 +87,8 @@ def update(
             nothing = Accumulated(scatter=no_rows, schema=schema, reading=reading)
             size = partitions_in_pass(schema, options.missing, resources)
             moments, groups = merge_stored(state, files, nothing, fresh=fresh, most_held=size)
+            if given.reading.filters and not (moments.scatter.rows or moments.scatter.dropped):
+                raise no_rows_left(str(given.data.roots[0]))
             fitted = fit_moments(moments, options, resources, passes=int(changes.read > 0))
             if previous:
                 fitted, axes = _with_signs_of(previous, fitted)
@@ -117,7 +123,8 @@ def estimate(
     state = found or State(folder)
     given = as_state_began(given, state)
     ledger = Ledger(state, given, retention)
-    ledger.read_by(checked_settings(given, options.missing, state), state.manifest.features_version)
+    settings = checked_settings(given, options.missing, state, ledger)
+    ledger.read_by(settings, state.manifest.features_version)
     return count_changes(state, ledger)
 
 
@@ -145,11 +152,6 @@ def _input_and_state(
     ]
     at_once(OutputFile.check, files, remote=not folder.local)
     return given, state
-
-
-def _previous_model(state: State) -> FittedModel | None:
-    name = state.manifest.model
-    return read_model(state.file(name)) if state.has(name) else None
 
 
 def _with_signs_of(

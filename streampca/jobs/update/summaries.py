@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,8 +45,9 @@ class PartitionSummary:
 
     name: str
     scatter: Scatter
-    samples: tuple[Array, ...]  # rows of its first and last blocks, for witnesses
-    found: frozenset[int]  # the sought witnesses that are among its rows
+    # Of its first and last blocks: some rows for witnesses, and the hashes of some for samples.
+    samples: tuple[tuple[Array, Array], ...]
+    found: Counter[int]  # how many of its rows have each of the sought hashes
 
     def __add__(self, other: PartitionSummary) -> PartitionSummary:
         samples = self.samples + other.samples
@@ -53,13 +55,16 @@ class PartitionSummary:
             name=self.name,
             scatter=self.scatter + other.scatter,
             samples=samples[:1] + samples[1:][-1:],
-            found=self.found | other.found,
+            found=self.found + other.found,
         )
 
     @property
-    def witnesses(self) -> tuple[int, ...]:
-        """The hashes by which these rows can be found again."""
-        return witnesses.witnesses_of(np.vstack(self.samples)) if self.samples else ()
+    def origins(self) -> frozenset[str]:
+        """The hashes by which these rows can be found again, as a summary stores them."""
+        if not self.samples:
+            return frozenset()
+        rows, hashes = map(np.concatenate, zip(*self.samples, strict=True))
+        return witnesses.as_origins(witnesses.witnesses_of(rows), witnesses.samples_of(hashes))
 
 
 def partitions_in_pass(schema: Schema, missing: str, resources: Resources) -> int:
@@ -81,11 +86,11 @@ def summarise(
     resources: Resources,
     sought: Sequence[int],
 ) -> list[PartitionSummary]:
-    """Read these partitions in one pass, and look for the `sought` witnesses among their rows."""
+    """Read these partitions in one pass, and look for the `sought` hashes among their rows."""
     sources = [_tagged(source, partition) for partition, source in opened]
     source = replace(concatenate(sources), name=sources[0].name)
     step = accumulating(source, missing)
-    fold = partial(_fold_each, step.fold, np.array(sought, np.uint64))
+    fold = partial(_fold_each, step.fold, np.unique(np.array(sought, np.uint64)))
     with Run(source, resources) as run, named(source.schema):
         total = run.reduce(step.with_fold(label="partitions", fold=fold, summary=_InOrder))
     by_name = {summary.name: summary for summary in total.summaries}
@@ -133,21 +138,20 @@ def _fold_one(
     fold: Callable[[Sequence[Part]], Scatter], sought: Array, name: str, parts: Sequence[Part]
 ) -> PartitionSummary:
     """Fold parts of one partition, and look at its blocks as they go by."""
-    samples: list[Array] = []
-    found: set[int] = set()
+    samples: list[tuple[Array, Array]] = []
+    found: Counter[int] = Counter()
 
     def read_and_look(part: Part) -> Iterator[Block]:
         for block in part.read():
             if block.values.shape[0]:
-                samples[1:] = [witnesses.sample_of(block)]  # the first stays, and the latest
+                # The first stays, and the latest.
+                samples[1:] = [(witnesses.sample_of(block), witnesses.whole_rows_of(block))]
             if len(sought):
                 found.update(witnesses.found_in(block, sought))
             yield block
 
     scatter = fold([replace(part, read=partial(read_and_look, part)) for part in parts])
-    return PartitionSummary(
-        name=name, scatter=scatter, samples=tuple(samples), found=frozenset(found)
-    )
+    return PartitionSummary(name=name, scatter=scatter, samples=tuple(samples), found=found)
 
 
 def merge_stored(
