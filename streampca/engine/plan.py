@@ -26,6 +26,9 @@ _SCHEDULING_SECONDS = 2e-3  # what Dask spends on one task
 
 # Work of less than this many times the cost of a task is not worth splitting.
 _LEAST_WORTH_SPLITTING = 1.5
+# Short work gets a few tasks, and more only if each has this many times its own cost to do. That
+# cost is mostly Python's, so no other thread can begin or end a task meanwhile.
+_FEW_TASKS, _LEAST_WORK_PER_TASK_COST = 4, 32
 # Long work gets tasks of this many times their own cost, which loses half a percent ...
 _WORK_PER_TASK_COST = 200
 # ... until there are enough of them for any cluster.
@@ -36,6 +39,8 @@ _MOST_TASK_BYTES = 2 << 30
 _MOST_PARTS_IN_TASK = 4096
 # Several parts to a task keep tasks even, and a part's buffer small.
 _PARTS_PER_TASK = 8
+# Where neither matters, fewer parts take less of the interpreter, which the threads must share.
+_STREAMED_PARTS_PER_TASK = 2
 # For tasks that hold all their rows at once: enough to outweigh their scheduling.
 _HELD_TASK_BYTES = 16 << 20
 # One block may take an eighth of the limit, so that several tasks fit. Larger ones gain nothing.
@@ -75,6 +80,8 @@ class Step(Generic[Summary]):
     # A job whose passes are always the same needs none.
     identity: Mapping[str, Any] | None = None
     most_part_bytes: int = _MOST_TASK_BYTES
+    # Whether parts can end at any block, and a long one takes no more memory than a short one.
+    streams_parts: bool = False
     # Cuts the source into other parts than its own bands of rows.
     cut: Callable[[PartSizing], Iterator[Part]] | None = None
 
@@ -111,12 +118,15 @@ class Plan(Generic[Summary]):
             most = max(min(_HELD_TASK_BYTES, block_bytes), 2 * step.summary_bytes)
             task_bytes = most if source.nbytes is None else min(task_bytes, most)
             part_bytes = task_bytes
+        elif step.streams_parts:
+            part_bytes = task_bytes / _STREAMED_PARTS_PER_TASK
         else:
             part_bytes = task_bytes / _PARTS_PER_TASK
         sizing = PartSizing(
             part_bytes=int(max(min(part_bytes, step.most_part_bytes), 1)),
             block_rows=step.block_rows,
             room=block_room(limit),
+            keeps_pace=step.streams_parts,
         )
         return cls(
             source=source,
@@ -222,7 +232,8 @@ def _task_count(source: Source, step: Step[Summary]) -> int:
     worth = seconds / (_SCHEDULING_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;
     # a power of two divides evenly among the usual numbers of cores.
-    balanced = 1 if worth < _LEAST_WORTH_SPLITTING else max(1 << int(log2(sqrt(worth))), 2)
+    count = min(sqrt(worth), max(worth / _LEAST_WORK_PER_TASK_COST, _FEW_TASKS))
+    balanced = 1 if worth < _LEAST_WORTH_SPLITTING else max(1 << int(log2(count)), 2)
     for_long_work = min(int(worth / _WORK_PER_TASK_COST), _ENOUGH_TASKS)
     return max(balanced, for_long_work, ceil(nbytes / _MOST_TASK_BYTES))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from streampca.errors import InputError, MemoryLimitError
-from streampca.upstream import memory_present
+from streampca.upstream import cores_present, memory_present
 
 # Of the memory that there is. The rest is for libraries, the page cache and the user's own data.
 DEFAULT_SHARE = 0.5
@@ -38,11 +38,9 @@ class Resources:
         """The number of threads to compute with."""
         if self.n_jobs is not None and self.n_jobs > 0:
             return int(self.n_jobs)
-        from dask.system import CPU_COUNT
-
         if self.n_jobs is None:
-            return int(CPU_COUNT)
-        return max(int(CPU_COUNT + 1 + self.n_jobs), 1)  # -1 is all, as in scikit-learn
+            return cores_present()
+        return max(cores_present() + 1 + int(self.n_jobs), 1)  # -1 is all, as in scikit-learn
 
 
 def require(needed: float, limit: int, what: str, remedy: str = "") -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.cells import BadCell
 from streampca.core.kernels.accumulator import Accumulator, row_cost, scatter_bytes, working_bytes
 from streampca.core.kernels.compiled import block_rows, repays_compiling
 from streampca.core.kernels.precision import FastProducts
@@ -112,6 +113,7 @@ def accumulating(
         work_bytes=working_bytes(wanted, source.rows),
         flops_per_row=row_cost(wanted, kind),
         block_rows=block_rows(wanted, source.dtype),
+        streams_parts=dense_products and not source.schema.is_table,
         identity={"pass": "scatter", **vars(wanted), "fast": fast and vars(fast)},
     )
 
@@ -129,9 +131,12 @@ def accumulate(
     whole_blocks = gathering(blocks(parts)) if len(parts) > 1 else blocks(parts)
     for whole in whole_blocks:
         for block in whole.split(_CHANGED_ROWS) if change else [whole]:
-            with placed(block):
+            try:
                 values = change(block.values) if change else block.values
                 accumulator.add(values, block.weights, block.place)
+            except BadCell:
+                with placed(block):
+                    raise
     return accumulator.result()
 
 

@@ -138,3 +138,4 @@ def move_products(code: Code, work: Arrays, total: Memory) -> None:
     zero = code.constant(0, np.float64, 4)
     with code.loop(0, slots) as row, code.loop(row // 4 * 4, slots, 4) as column:
         work["products"][row * slots + column, 4] = zero
+    work["strips_in_products"][0] = code.index(0)

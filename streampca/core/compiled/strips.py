@@ -16,6 +16,7 @@ from streampca.core.compiled.workspace import (
     NO_LONGER_EMPTY,
     SHORT_SUM,
     STRIP_ROWS,
+    STRIPS_IN_PRODUCTS,
     UNUSABLE,
     WORD_ROWS,
     Variant,
@@ -40,7 +41,7 @@ class Loops:
     # leaves the reason in `stopped`.
     add_rows: Callable[..., int]
     multiply: Callable[..., int]  # (workspace, rows in the strip, shares, share)
-    move_products: Callable[..., int]  # (workspace, total)
+    move_products: Callable[..., int]  # (workspace)
 
 
 def loops_for(variant: Variant) -> Loops:
@@ -51,9 +52,9 @@ def loops_for(variant: Variant) -> Loops:
 
 @cache
 def _compile(variant: Variant) -> Loops:
-    moving = Code(2)
-    table, total = moving.arguments
-    move_products(moving, _arrays(moving, variant, table), moving.memory(total, np.float64))
+    moving = Code(1)
+    work = _arrays(moving, variant, moving.arguments[0])
+    move_products(moving, work, moving.memory(work["total"][0], np.float64))
     moving.finish(0)
     multiplying = Code(4)
     table, rows, shares, share = multiplying.arguments
@@ -91,6 +92,8 @@ class _AddRows:
     def write(self) -> Code:
         code, work, variant = self._code, self._work, self._variant
         with code.loop(0, self._rows, STRIP_ROWS) as start:
+            with code.when(~(work["strips_in_products"][0] < STRIPS_IN_PRODUCTS)):
+                code.call(work["move_products"][0], self._table)
             rows = code.math("smin", self._rows - start, STRIP_ROWS)
             strip = self._values + start * self._row_stride
             scale = self._next_scale()
@@ -210,6 +213,7 @@ class _AddRows:
         work = self._work
         work["weight"][0] += weight
         work["strips"][0] += 1
+        work["strips_in_products"][0] += 1
         with self._code.loop(0, self._slots, self._lanes) as first:
             panel = first, self._lanes
             squares = work["strip_squares"][panel]

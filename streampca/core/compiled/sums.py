@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core.compiled.machine import address_of
 from streampca.core.compiled.strips import loops_for
 from streampca.core.compiled.workspace import (
+    DONE,
     FAR_FROM_SHIFT,
     NO_LONGER_EMPTY,
     STRIP_ROWS,
@@ -20,9 +21,9 @@ from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.sums import ShiftedSums
 from streampca.core.tiles import Array, middle_values
 
-# Rounding grows along a running float64 sum, so these are its lengths in strips: of the products
-# in the workspace, of their total, and of the sums over gaps, which have no second level.
-_STRIPS_IN_WORKSPACE, _STRIPS_IN_TOTAL, _STRIPS_WITH_GAPS = 256, 16_384, 1024
+# Rounding grows along a running float64 sum, so these are its lengths in strips: of the total of
+# the workspace's products, and of the sums over gaps, which have no second level.
+_STRIPS_IN_TOTAL, _STRIPS_WITH_GAPS = 16_384, 1024
 # The error of a strip's float32 products, relative to its squares. Equal terms are the worst case:
 # their error has a standard deviation of 2e-7, and reaches 6e-7. The errors of different strips
 # are independent, and add as squares.
@@ -39,19 +40,21 @@ class StripSums:
     def __init__(self, variant: Variant, empty: Array) -> None:
         self._variant, self._loops = variant, loops_for(variant)
         self._work = Workspace(variant, empty)
-        self._stopped = self._work["stopped"]
+        self._work["move_products"][0] = address_of(self._loops.move_products)
+        self._why_stopped, self._stopped = self._work["stopped"].data, DONE
         self._running: ShiftedSums | None = None
         self._multiply = address_of(self._loops.multiply)
         self._has_shift = variant.exact
         if variant.exact and variant.stored.kind != "i":
             self._work["shift"][:] = 128  # so that every value is a signed byte
-        self._strips = self._strips_in_workspace = self._rows_of_shift = 0
+        self._most_strips = _STRIPS_WITH_GAPS if variant.fills_gaps else _STRIPS_IN_TOTAL
+        self._strips = self._rows_of_shift = 0
         self.rows = 0
 
     @property
     def has_found_values(self) -> bool:
         """Whether it has stopped at a value in a column that it takes to be empty."""
-        return bool(self._stopped[0] == NO_LONGER_EMPTY)
+        return self._stopped == NO_LONGER_EMPTY
 
     @property
     def full(self) -> bool:
@@ -59,27 +62,24 @@ class StripSums:
         if not self.rows:
             return False
         if self._variant.fills_gaps:  # the sums over gaps must all be about one shift
-            ended = self._strips >= _STRIPS_WITH_GAPS or self._stopped[0] == FAR_FROM_SHIFT
+            ended = self._stopped == FAR_FROM_SHIFT
         else:
-            ended = self._strips >= _STRIPS_IN_TOTAL or bool(self._running and self._running.full)
-        return ended or self.has_found_values
+            ended = bool(self._running and self._running.full)
+        return ended or self._strips >= self._most_strips or self.has_found_values
 
     def add(self, values: Array, weights: Array | None) -> int:
         """Add some of the first rows, and return how many. `weights` are contiguous float64."""
-        if self._strips_in_workspace >= _STRIPS_IN_WORKSPACE:
-            self.products()
+        self._running_sums()  # the loops add to their total
         if not self._has_shift:
             self._work["shift"][:] = middle_values(values)[self._work["columns"]]
-        rows = min(len(values), STRIP_ROWS * (_STRIPS_IN_WORKSPACE - self._strips_in_workspace))
+        rows = STRIP_ROWS * (self._most_strips - self._strips)
         for moves in range(_MOVES_FOR_A_STRIP + 1):
             taken = self._add_rows(values[:rows], weights, may_be_far=moves == _MOVES_FOR_A_STRIP)
-            if taken or self._stopped[0] != FAR_FROM_SHIFT or self.full:
+            if taken or self._stopped != FAR_FROM_SHIFT or self.full:
                 break
             self._move_shift()
-        strips = -(-taken // STRIP_ROWS)
         self._has_shift = self._has_shift or taken > 0
-        self._strips += strips
-        self._strips_in_workspace += strips
+        self._strips += -(-taken // STRIP_ROWS)
         self._rows_of_shift += taken
         self.rows += taken
         return taken
@@ -87,9 +87,8 @@ class StripSums:
     def products(self) -> Array:
         """Return the products of the shifted rows so far."""
         total = self._running_sums().total
-        if self._strips_in_workspace:
-            self._loops.move_products(self._work.address, total.ctypes.data)
-            self._strips_in_workspace = 0
+        if self._work["strips_in_products"][0]:
+            self._loops.move_products(self._work.address)
         return total
 
     def drain(self) -> Scatter:
@@ -110,7 +109,7 @@ class StripSums:
         else:
             scatter = running.centre(rounding)
         self._running, self.rows, self._strips = None, 0, 0
-        if self._stopped[0] == FAR_FROM_SHIFT:
+        if self._stopped == FAR_FROM_SHIFT:
             self._move_shift()
         if not variant.dithered:
             return scatter
@@ -136,11 +135,14 @@ class StripSums:
     ) -> int:
         block = (values.ctypes.data, len(values), *values.strides)
         weights_at = 0 if weights is None else weights.ctypes.data
-        return self._loops.add_rows(self._work.address, *block, weights_at, may_be_far, multiply)
+        taken = self._loops.add_rows(self._work.address, *block, weights_at, may_be_far, multiply)
+        self._stopped = self._why_stopped[0]
+        return taken
 
     def _running_sums(self) -> ShiftedSums:
         if self._running is None:
             self._running = ShiftedSums(len(self._work.live), diagonal=False)
+            self._work["total"][0] = self._running.total.ctypes.data
         return self._running
 
     def _end_shift(self) -> None:

@@ -18,6 +18,8 @@ STRIP_ROWS = 256
 # Products are added up this many at a time, and then those sums are. Rounding errors are then a
 # tenth of those of one long sum.
 SHORT_SUM = 16
+# Rounding grows along a running float64 sum, so the products go to a total after so many strips.
+STRIPS_IN_PRODUCTS = 256
 # Rows whose gaps are marked in one 64-bit word.
 WORD_ROWS = 64
 # Rows of bytes that share a 32-bit lane, where they are multiplied as integers.
@@ -69,6 +71,7 @@ def fields(variant: Variant, *, slots: int, empty: int) -> dict[str, tuple[np.dt
         "adjacent": (whole, slots // variant.lanes),  # whether a panel's columns are neighbours
         "slot_of": (whole, slots),  # each live column
         "empty_columns": (whole, empty),
+        "move_products": (whole, 1),  # the address of that function
         # Of the strip at hand.
         "factor": (real, 1),  # which undoes its scale in the products
         "weights": (real, STRIP_ROWS),
@@ -86,6 +89,8 @@ def fields(variant: Variant, *, slots: int, empty: int) -> dict[str, tuple[np.dt
         "seen": (real, slots),
         # Since the products were last added to a total. Only the upper triangle is complete.
         "products": (real, slots * slots),
+        "strips_in_products": (whole, 1),
+        "total": (whole, 1),  # its address
         # Since the last scatter was made.
         "squares": (real, slots),
         "squared_squares": (real, slots),  # the sum over strips of their squares, squared

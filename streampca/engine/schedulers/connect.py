@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from streampca.errors import ClusterError, InputError
+from streampca.upstream import cores_present
 
 # A scheduler that is there answers at once, so a wrong address can be reported soon.
 _CONNECT_SECONDS = 5
@@ -82,7 +83,6 @@ def _local_cluster(workers: int) -> Iterator[Any]:
 
 def _started(workers: int, scratch: str) -> Any:
     """Start a cluster. Dask replaces a worker that dies, but not while it is starting."""
-    from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
     for _ in range(_STARTS):
@@ -90,7 +90,7 @@ def _started(workers: int, scratch: str) -> Any:
             # The scheduler's web server listens on every interface unless it is told otherwise.
             return LocalCluster(
                 n_workers=workers,
-                threads_per_worker=max(CPU_COUNT // workers, 1),
+                threads_per_worker=max(cores_present() // workers, 1),
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 worker_dashboard_address="127.0.0.1:0",

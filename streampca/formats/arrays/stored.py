@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count, pairwise
 from math import prod
 from typing import Any
 
@@ -35,7 +36,7 @@ from streampca.fs.fetch.wanted import Wanted
 # A block of values that need no decoding is doubled while it stays under this share of the room.
 _SMALL_BLOCK_SHARE = 1 / 16
 # A band of chunks is shared among several parts if it is this many parts long, and this large.
-_SHARED_BAND_PARTS, _SHARED_BAND_BYTES = 12, 16 << 20
+_SHARED_BAND_PARTS, _SHARED_BAND_BYTES = 3, 16 << 20
 # This many bands keep cores busy by themselves, and so do this many chunks in one band.
 _SEVERAL = 4
 
@@ -143,11 +144,15 @@ class _Cutter:
         layer_bytes = self._layer_bytes(box)
         block_layers = self._block_layers(layer_bytes, sizing)
         part_layers = self._part_layers(box, block_layers, sizing)
+        pieces = self._cut(box, part_layers, sizing)
+        if sizing.keeps_pace:
+            blocks = max(sizing.part_bytes / (block_layers * layer_bytes), 1)
+            pieces = self._cut(box, block_layers, sizing, together=blocks)
         # Longer blocks spare the interpreter.
         is_small = 2 * block_layers * layer_bytes <= sizing.room * _SMALL_BLOCK_SHARE
         if is_small and not self.array.chunks:
             block_layers *= 2
-        for piece in self._cut(box, part_layers, sizing):
+        for piece in pieces:
             yield self._part(piece, self.array.reader.within(piece), block_layers)
 
     def _part_layers(self, box: Box, block_layers: int, sizing: PartSizing) -> int:
@@ -155,14 +160,20 @@ class _Cutter:
         block_bytes = block_layers * self._layer_bytes(box)
         return block_layers * max(round(sizing.part_bytes / block_bytes), 1)
 
-    def _cut(self, box: Box, layers: int, sizing: PartSizing) -> Iterator[Box]:
-        """Cut what a box shares with the span that is asked for into pieces of so many layers."""
+    def _cut(self, box: Box, layers: int, sizing: PartSizing, together: float = 1) -> Iterator[Box]:
+        """Cut what a box shares with the span that is asked for at multiples of so many layers.
+
+        On average, a piece has so many of those multiples `together`.
+        """
         axis = self.axes.row_axes[0]
         start, stop = box[axis].start, box[axis].stop if self.axes.rows else 0
         if sizing.span:
             start, stop = max(start, sizing.span.start), min(stop, sizing.span.stop)
-        for first in range(start, stop, layers):
-            yield with_side(box, axis, first, min(first + layers, stop))
+        edges = (start + layers * round(number * together) for number in count())
+        for first, last in pairwise(edges):
+            if first >= stop:
+                return
+            yield with_side(box, axis, first, min(last, stop))
 
     def _shares_bands(self, sizing: PartSizing) -> bool:
         """Tell whether a band of chunks fits in memory, and is too much work for one core."""

@@ -27,6 +27,7 @@ class Cover:
     grid: Box
     nbytes: int  # of their stack
     is_pile: bool  # whether that stack is itself an array that holds the box, with no copy
+    shape: tuple[int, ...] | None  # of the box, if the stack begins with its values in C order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,15 @@ class ChunkLayout:
         counts = shape_of(grid)
         total = prod(counts)
         is_pile = total <= 1 or (total == counts[0] and self.stored_axes[0] == 0)
-        return Cover(grid=grid, nbytes=total * self.chunk_bytes, is_pile=is_pile)
+        shape = shape_of(box)
+        is_in_order = is_pile and self._is_in_c_order and shape[1:] == self.chunks[1:]
+        begins_alike = total > 0 and bool(box) and box[0].start % self.chunks[0] == 0
+        return Cover(
+            grid=grid,
+            nbytes=total * self.chunk_bytes,
+            is_pile=is_pile,
+            shape=shape if is_in_order and begins_alike else None,
+        )
 
     def as_chunk(self, row: Array) -> Array:
         """Return a view of one row of a stack as a chunk."""
@@ -56,6 +65,8 @@ class ChunkLayout:
 
     def arrange(self, stack: Array, cover: Cover, box: Box, buffer: Buffer) -> Array:
         """Return a box's values out of the stack of a cover."""
+        if cover.shape:
+            return np.ndarray(cover.shape, self.dtype, stack)
         if not len(stack):
             return np.empty(shape_of(box), self.dtype)
         sides = zip(box, cover.grid, self.chunks, strict=True)
@@ -78,6 +89,10 @@ class ChunkLayout:
         values = buffer.take(chunks.shape, self.dtype)
         np.copyto(*_as_runs(values, chunks))
         return values.reshape(np.multiply(counts, values.shape[1::2]))[tuple(rest)]
+
+    @cached_property
+    def _is_in_c_order(self) -> bool:
+        return self.stored_axes == tuple(range(len(self.chunks)))
 
     @cached_property
     def _stored_shape(self) -> tuple[int, ...]:
