@@ -15,8 +15,8 @@ from streampca.errors import InputError
 from streampca.fs.atomic import create_on_disk
 from streampca.fs.failures import changed_while_read, without_credentials
 from streampca.fs.paths import normal_path, resolve
+from streampca.fs.seekable import OneBlock, seekable_file
 from streampca.fs.stores import protocol_of, store_of
-from streampca.fs.stores.remote_file import RemoteFile
 from streampca.fs.stores.store import Listed, Stat, Store
 from streampca.fs.walk import local_stat, walk_local
 
@@ -221,13 +221,13 @@ class Location:
         size, stamp = stat or self.stat()
         if size is None:  # a web server that does not tell it can only be read as a stream
             return cast(IO[bytes], self.fs.open(self.path, "rb"))
-        file = RemoteFile(
+        block = OneBlock(
             self.as_seen(size, stamp).download,
             size=size,
             block_bytes=_BLOCK_BYTES if cache else 0,
             start=start if stat else b"",
         )
-        return cast(IO[bytes], file)
+        return seekable_file(block.read_into, size)
 
 
 def _joined(folder: str, name: str) -> str:

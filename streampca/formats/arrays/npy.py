@@ -5,6 +5,7 @@ from typing import IO
 
 import numpy as np
 
+from streampca.data.npy_header import read_npy_header
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.source import Source
@@ -24,7 +25,7 @@ def open_npy(file: Location, reading: ReadOptions, listed: Dependency | None = N
     reading.refuse(file, "a .npy file", "key")
     dependency = listed or Dependency.on(file)
     with explain_read_errors(file), open_for_parsing(file, dependency.size) as stream:
-        raw, by_column = _read_header(file, stream)
+        raw, by_column = read_header(file, stream)
         check_real(raw.dtype, file)
         _check_length(raw, stream)
     stored = StoredArray(name=str(file), shape=raw.shape, dtype=raw.dtype, reader=raw)
@@ -34,12 +35,9 @@ def open_npy(file: Location, reading: ReadOptions, listed: Dependency | None = N
     return stored.source(axes, reading, provenance=Provenance.of_files([dependency]))
 
 
-def _read_header(file: Location, stream: IO[bytes]) -> tuple[RawArray, bool]:
+def read_header(file: Location, stream: IO[bytes]) -> tuple[RawArray, bool]:
     """Return the array as it lies in the file, and whether that is its transpose."""
-    if np.lib.format.read_magic(stream) == (1, 0):
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
-    else:
-        shape, by_column, dtype = np.lib.format.read_array_header_2_0(stream)
+    shape, by_column, dtype = read_npy_header(stream)
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
     offset = stream.tell()

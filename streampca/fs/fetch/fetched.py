@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from streampca.fs.locations import Location
+from streampca.fs.seekable import seekable_file
 
 
 class Fetched(ABC):
@@ -37,7 +38,7 @@ class Fetched(ABC):
 
     def as_file(self, size: int) -> IO[bytes]:
         """Return a seekable file of `size` bytes, for a library that reads by itself."""
-        return _File(self, size)  # type: ignore[return-value]
+        return seekable_file(self.read_into, size)
 
 
 class OnDisk(Fetched):
@@ -51,10 +52,12 @@ class OnDisk(Fetched):
         return int(self._file.seek(0, io.SEEK_END))
 
     def read_into(self, start: int, out: Any) -> None:
-        view = memoryview(out).cast("B")
+        left = memoryview(out).cast("B")
         self._file.seek(start)
-        if self._file.readinto(view) != len(view):
-            raise EOFError("it is truncated, or was cut short while being read")
+        while left:
+            if not (length := self._file.readinto(left)):
+                raise EOFError("it is truncated, or was cut short while being read")
+            left = left[length:]
 
 
 class Downloaded(Fetched):
@@ -114,25 +117,3 @@ class OnScratch(Fetched):
                 return
             self._disk.read_into(start, left[:length])
             left, start = left[length:], start + length
-
-
-class _File(io.RawIOBase):
-    def __init__(self, fetched: Fetched, size: int) -> None:
-        self._fetched, self._size, self._position = fetched, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
-        self._position = origin + offset
-        return self._position
-
-    def readinto(self, out: Any) -> int:
-        view = memoryview(out).cast("B")[: max(self._size - self._position, 0)]
-        self._fetched.read_into(self._position, view)
-        self._position += len(view)
-        return len(view)

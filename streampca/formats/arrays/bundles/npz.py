@@ -18,7 +18,7 @@ from streampca.errors import InputError
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.boxes import Box, shape_of
 from streampca.formats.arrays.groups.group import choose_key
-from streampca.formats.arrays.npy import _read_header as read_header
+from streampca.formats.arrays.npy import read_header
 from streampca.formats.arrays.readers.headers import open_for_parsing
 from streampca.formats.arrays.readers.raw import RawArray
 from streampca.formats.arrays.readers.reader import Reader

@@ -115,18 +115,22 @@ class ChunkReader(Reader):
     @contextmanager
     def filler(self, steps: Sequence[Sequence[Index]]) -> Iterator[Fill]:
         """Start fetching, and give what decodes the chunks of these steps, in their order."""
-        if self.layout.chunk_bytes <= SMALL_FILE_BYTES and self.places.are_files_on_disk:
+        if self.layout.chunk_bytes <= SMALL_FILE_BYTES and (path_of := self.places.path_on_disk):
             with explain_read_errors(self.name):
                 decoder = Decoder(self.codecs)
-            yield partial(self._fill_from_small_files, decoder)
+            yield partial(self._fill_from_small_files, decoder, path_of)
         else:
             with self._fetching(steps) as fill:
                 yield fill
 
     def _fill_from_small_files(
-        self, decoder: Decoder, stack: Array, indexes: Sequence[Index]
+        self,
+        decoder: Decoder,
+        path_of: Callable[[Index], str],
+        stack: Array,
+        indexes: Sequence[Index],
     ) -> list[Index]:
-        if try_to_fill(stack, self.places.paths(indexes), decoder):
+        if try_to_fill(stack, list(map(path_of, indexes)), decoder):
             return []
         with self._fetching([indexes]) as fill:
             return fill(stack, indexes)

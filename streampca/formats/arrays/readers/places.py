@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -27,13 +27,9 @@ class Places(ABC):
         """Name the bytes of each chunk, or None for one that is known to be absent."""
 
     @property
-    def are_files_on_disk(self) -> bool:
-        """Whether each chunk is a local file of its own."""
-        return False
-
-    def paths(self, indexes: Sequence[Index]) -> list[str]:
-        """Return the path of each chunk, where they are files of their own."""
-        raise NotImplementedError
+    def path_on_disk(self) -> Callable[[Index], str] | None:
+        """What gives the path of a chunk, where each is a local file of its own."""
+        return None
 
     def describe(self, index: Index) -> str:
         """Word a chunk for a message."""

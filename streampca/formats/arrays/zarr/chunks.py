@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,12 +88,9 @@ class _ChunkFiles(Places):
         return [self._wanted(self.files.key(index)) for index in indexes]
 
     @property
-    def are_files_on_disk(self) -> bool:
-        return self.files.folder.local
-
-    def paths(self, indexes: Sequence[Index]) -> list[str]:
-        folder, key = self.files.folder.path, self.files.key
-        return [f"{folder}/{key(index)}" for index in indexes]
+    def path_on_disk(self) -> Callable[[Index], str] | None:
+        folder, key = self.files.folder, self.files.key
+        return (lambda index: f"{folder.path}/{key(index)}") if folder.local else None
 
     def describe(self, index: Index) -> str:
         return f"chunk {self.files.key(index)}"
