@@ -39,11 +39,25 @@ class KeepingPlan:
 
 
 class Keeping:
-    """Makes the passes of a solver use the same parts, so that their blocks can be used again."""
+    """The stores in which a job keeps things from one pass to the next."""
 
-    def __init__(self, plan: KeepingPlan, stores: Sequence[Any], compact: Compact | None) -> None:
+    def __init__(self, plan: KeepingPlan, stores: Sequence[Any], *, downloads: bool) -> None:
         self.plan = plan
         self.stores = stores
+        self.downloads = downloads  # whether the bytes that come from a store are kept
+
+    def pinned(self, plan: Plan[Any]) -> Plan[Any]:
+        """Return the plan as it must be for what is kept. Bytes can be cut in any way."""
+        return plan
+
+
+class KeepingBlocks(Keeping):
+    """Makes the passes of a solver use the same parts, so that their blocks can be used again."""
+
+    def __init__(
+        self, plan: KeepingPlan, stores: Sequence[Any], compact: Compact | None, *, downloads: bool
+    ) -> None:
+        super().__init__(plan, stores, downloads=downloads)
         self._compact = compact
         self._first_plans: dict[bool, Plan[Any]] = {}  # one for slabs, and one for bands of rows
         self._parts: dict[bool, list[Part]] = {}

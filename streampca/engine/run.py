@@ -1,8 +1,7 @@
 """Passes over one source: each a reduce, in bounded waves, with checkpoints between them."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -12,7 +11,8 @@ from streampca.data.derived.kept import Compact
 from streampca.data.memory.buffers import release_buffers, reusing_large_buffers
 from streampca.data.source import Source
 from streampca.engine.budget import Budget
-from streampca.engine.keeping import Keeping, KeepingPlan
+from streampca.engine.keeping import Keeping, KeepingBlocks, KeepingPlan
+from streampca.engine.keys import run_key, step_key
 from streampca.engine.plan import CannotResumeError, Plan, Step, Task
 from streampca.engine.progress import Progress, log
 from streampca.engine.resources import Resources, format_bytes
@@ -31,6 +31,8 @@ Decision = TypeVar("Decision")
 _TASKS_LOOKED_AT = 16
 # A smaller task is done before a second thread has started.
 _WORTH_MORE_CORES_BYTES = 4 << 20
+# Of the memory limit, for kept downloads. The others go to scratch disk, which is fast enough.
+_DOWNLOADS_SHARE = 1 / 32
 
 
 class Run:
@@ -55,7 +57,7 @@ class Run:
         self._watched = source.provenance  # what is stamped again after a pass
         self._checkpoint = None
         if resources.checkpoint is not None:
-            self.key = _run_key(source, options)
+            self.key = run_key(source, options)
             folder = Location.of(resources.checkpoint, storage_options)
             inputs = source.provenance.locations
             probe = folder / "streampca-checkpoint"
@@ -87,18 +89,35 @@ class Run:
         `reserved_bytes` is what the caller itself holds meanwhile. Every block goes through
         `compact`, whether it is then kept or not.
         """
-        plan = self.keeping_plan(step=step, reserved_bytes=reserved_bytes)
-        if self.source.capabilities.in_memory and compact is None:
-            plan = KeepingPlan.of(self.source, 0, plan.processes)
         outer = self._keeping
-        with self.scheduler.stores(plan.bytes_per_process, plan.use_scratch) as stores:
-            try:
-                self._keeping = Keeping(plan, stores, compact)
+        with ExitStack() as stack:
+            if outer and outer.downloads:  # the blocks are decoded from those
+                plan, stores = outer.plan, outer.stores
+            else:
+                plan = self.keeping_plan(step=step, reserved_bytes=reserved_bytes)
+                if self.source.capabilities.in_memory and compact is None:
+                    plan = KeepingPlan.of(self.source, 0, plan.processes)
+                stores = stack.enter_context(
+                    self.scheduler.stores(plan.bytes_per_process, plan.use_scratch)
+                )
+            downloads = bool(outer and outer.downloads)
+            with self._using(KeepingBlocks(plan, stores, compact, downloads=downloads)):
                 self.plan(step)
                 yield
-            finally:
-                self._keeping = outer
-        self._watched.check_unchanged()
+
+    @contextmanager
+    def keeping_downloads(self) -> Iterator[None]:
+        """Let the passes in this block download each byte once, however they cut the source."""
+        source = self.source
+        if not source.provenance.remote or source.graph or not source.capabilities.rereadable:
+            yield
+            return
+        plan = KeepingPlan.of(source, int(_DOWNLOADS_SHARE * self.scheduler.memory), processes=1)
+        with (
+            self.scheduler.stores(plan.bytes_per_process, plan.use_scratch) as stores,
+            self._using(Keeping(plan, stores, downloads=True)),
+        ):
+            yield
 
     def keeping_plan(self, *, step: Step[Any], reserved_bytes: int = 0) -> KeepingPlan:
         """Return where `keeping_blocks` would keep the blocks."""
@@ -152,7 +171,7 @@ class Run:
         """Tell whether the checkpoint holds some of this step as the next pass."""
         if self._checkpoint is None:
             return False
-        return self._checkpoint.holds(self.passes + 1, _step_key(step))
+        return self._checkpoint.holds(self.passes + 1, step_key(step))
 
     def reduce(
         self, step: Step[Summary], usable: Callable[[Summary], bool] | None = None
@@ -179,13 +198,24 @@ class Run:
             self._watched.check_unchanged()
         return step.fold(()) if total is None else total
 
+    @contextmanager
+    def _using(self, keeping: Keeping) -> Iterator[None]:
+        """Make the passes in this block with `keeping`, and look for changes after the last."""
+        outer, self._keeping = self._keeping, keeping
+        try:
+            yield
+        finally:
+            self._keeping = outer
+        if outer is None:
+            self._watched.check_unchanged()
+
     def _starting_point(
         self, plan: Plan[Summary], usable: Callable[[Summary], bool] | None
     ) -> tuple[Reached[Summary], int]:
         """Return how far an interrupted run got in this pass, and that many bytes."""
         if self._checkpoint is None:
             return Reached(), 0
-        reached = self._checkpoint.load(self.passes, _step_key(plan.step), plan.step.summary)
+        reached = self._checkpoint.load(self.passes, step_key(plan.step), plan.step.summary)
         if not reached.boundary:
             return Reached(), 0
         if usable and (so_far := reached.tree.total()) and not usable(so_far):
@@ -222,7 +252,7 @@ class Run:
             del wave  # it may hold rows, which must go before the next wave is read
             if self._checkpoint:
                 with waves.saving():
-                    self._checkpoint.save(self.passes, _step_key(plan.step), reached)
+                    self._checkpoint.save(self.passes, step_key(plan.step), reached)
         return reached.tree.total()
 
     def _watch_only_unproved(self, tasks: Sequence[Task]) -> None:
@@ -261,7 +291,11 @@ class Run:
             first=first,
             stretch_length=length,
             at_once=budget.at_once,
-            allowance=Allowance(fetch_room=budget.fetch_room, cores=self._cores_for_each(tasks)),
+            allowance=Allowance(
+                fetch_room=budget.fetch_room,
+                cores=self._cores_for_each(tasks),
+                keeps_downloads=bool(self._keeping and self._keeping.downloads),
+            ),
             stores=self._keeping.stores if self._keeping else (),
         )
         on_finished = count_finished if progress.shown else None
@@ -282,29 +316,6 @@ class Run:
             limit = max(
                 limit - self._keeping.plan.bytes_per_process, min(plan.memory(tasks, 1), limit)
             )
-        # One task needs no count of the cores, which costs an import.
+        # One task needs no count of the cores, which takes longer than a small fit.
         slots = scheduler.threads_in_a_process if len(tasks) > 1 or self.source.graph else 1
         return Budget.of(plan, tasks, limit=limit, slots=slots)
-
-
-def _run_key(source: Source, options: object) -> str:
-    """Return a digest of all that the summaries of every pass depend on."""
-    stamp = source.provenance.stamp()
-    if stamp is None:
-        raise InputError(
-            f"checkpoint cannot be used with {source.name}: there is no telling whether its data "
-            "has changed since the last run. Pass the path of the data, on a disk or a server that "
-            "tells when it was written, or leave out checkpoint."
-        )
-    preprocessed = source.schema.preprocessed
-    signature = preprocessed.signature if preprocessed else None
-    return _json_digest({"stamp": stamp, "options": options, "preprocess": signature})
-
-
-def _step_key(step: Step[Summary]) -> str:
-    """Return what tells this step from another that the same job could make as the same pass."""
-    return _json_digest(step.identity)
-
-
-def _json_digest(value: object) -> str:
-    return digest(json.dumps(value, sort_keys=True))

@@ -18,6 +18,7 @@ from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import Part
 from streampca.engine.plan import Task
 from streampca.fs.fetch.ahead import reading_ahead
+from streampca.fs.locations import Location
 
 Fold = Callable[[Sequence[Part]], Any]
 
@@ -31,6 +32,7 @@ class Allowance:
 
     fetch_room: int = 0  # the bytes that it may fetch ahead
     cores: int = 1  # more than one where there are fewer stretches than cores
+    keeps_downloads: bool = False  # whether its bytes go through its store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +84,14 @@ def run_stretch(
     """Fold each task and merge the summaries. `chunks` are the values of the parts' `needs`."""
     values = iter(chunks)
     parts = [part for task in tasks for part in task] if allowance.fetch_room else []
+    download = (
+        store.downloads.download if store and allowance.keeps_downloads else Location.download
+    )
     tree: Tree[Any] = Tree()
     with (
         one_blas_thread(),
         keeping_in(store),
-        reading_ahead((part.wanted() for part in parts), allowance.fetch_room),
+        reading_ahead((part.wanted() for part in parts), allowance.fetch_room, download),
         lending_cores(allowance.cores),
     ):
         for task in tasks:

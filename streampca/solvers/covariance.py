@@ -1,21 +1,25 @@
 """The covariance solver: one pass, and more where that leaves a component unresolved."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from streampca.core.kernels.accumulator import scatter_bytes
+from streampca.core.cells import BadCell
+from streampca.core.kernels.accumulator import Accumulator, scatter_bytes
 from streampca.core.kernels.precision import FastProducts
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
+from streampca.data.derived.kept import keep_downloads_only_if
 from streampca.data.schema import Schema
-from streampca.data.source import Source
+from streampca.data.source import Block, Part, Source
 from streampca.engine.plan import FLOP_RATE, Step
 from streampca.engine.run import Run
-from streampca.errors import ConvergenceError
+from streampca.errors import ConvergenceError, StreamPCAError
 from streampca.solvers import costs
 from streampca.solvers.protocol import Estimate, Problem, Solution
 from streampca.solvers.refine import (
@@ -26,6 +30,16 @@ from streampca.solvers.refine import (
     rotated_covariance,
 )
 from streampca.solvers.steps import accumulating
+
+# Most fits take one pass, and keeping their downloads would only slow them. So that is done for a
+# source up to this size, and for one whose first rows show that another pass is coming.
+_ALWAYS_KEPT_BYTES = 32 << 20
+_FORETELLING_ROWS = 4096
+# Keeping ties each task to a worker. A longer pass gains more by workers that can come and go.
+_MOST_KEPT_ON_WORKERS_BYTES = 4 << 30
+# Of the time of reading and of the memory, the most that solving those rows may take. With more
+# features the products take far longer than a second download.
+_FORETELLING_SHARE = 0.1
 
 
 class CovarianceSolver:
@@ -53,17 +67,23 @@ class CovarianceSolver:
     def fit(self, run: Run, problem: Problem) -> Solution:
         """Return the model, with the scatter that partial_fit can go on from."""
         source, options = problem.source, problem.options
+        is_small = (source.nbytes or 0) <= _ALWAYS_KEPT_BYTES
+        keeps = source.provenance.remote and (is_small or _can_foretell(problem))
 
         def measure(fast: FastProducts | None) -> Measurement:
-            scatter = run.reduce(accumulating(source, options.missing, fast=fast))
-            return _measurement(scatter, options, source.schema)
+            step = accumulating(source, options.missing, fast=fast)
+            if keeps and not is_small:
+                foretell = partial(_needs_rotating, options, source.schema, is_tight(source))
+                step = replace(step, fold=partial(_fold_foretelling, step.fold, foretell))
+            return _measurement(run.reduce(step), options, source.schema)
 
-        scaling, spectrum = resolve(
-            source,
-            fast=_fast_products(source, options),
-            measure=measure,
-            measure_rotated=partial(rotated_covariance, run),
-        )
+        with run.keeping_downloads() if keeps else nullcontext():
+            scaling, spectrum = resolve(
+                source,
+                fast=_fast_products(source, options),
+                measure=measure,
+                measure_rotated=partial(rotated_covariance, run),
+            )
         model = Model.finish(scaling, spectrum, solver=self.name, passes=run.passes)
         return Solution(model=model, scatter=scaling.scatter)
 
@@ -90,6 +110,41 @@ def solving_bytes(width: int, options: Options) -> int:
 def largest_step(source: Source, options: Options) -> Step[Scatter]:
     """Return the first pass, which is usually the only one."""
     return accumulating(source, options.missing, fast=_fast_products(source, options))
+
+
+def _can_foretell(problem: Problem) -> bool:
+    """Say whether solving some rows, to see if a second pass is coming, costs next to nothing."""
+    width, options = problem.source.schema.width, problem.options
+    if not problem.local and (problem.source.nbytes or 0) > _MOST_KEPT_ON_WORKERS_BYTES:
+        return False
+    seconds = costs.eigen_seconds(width, options.count)
+    is_quick = seconds <= _FORETELLING_SHARE * costs.reading_seconds(problem)
+    return is_quick and solving_bytes(width, options) <= _FORETELLING_SHARE * problem.memory
+
+
+def _fold_foretelling(
+    fold: Callable[[Sequence[Part]], Scatter],
+    needs_more_passes: Callable[[Block], bool],
+    parts: Sequence[Part],
+) -> Scatter:
+    """Fold the parts. The first block in a process settles whether the downloads are kept."""
+
+    def read(part: Part) -> Iterator[Block]:
+        for block in part.read():
+            keep_downloads_only_if(partial(needs_more_passes, block))
+            yield block
+
+    return fold([replace(part, read=partial(read, part)) for part in parts])
+
+
+def _needs_rotating(options: Options, schema: Schema, tight: bool, block: Block) -> bool:
+    """Say whether one pass would miss the promise, if all the rows were like these."""
+    sample = block.rows(0, _FORETELLING_ROWS)
+    accumulator = Accumulator(schema.width, options.missing)
+    with suppress(BadCell, StreamPCAError):  # what is wrong with the data, the pass will say
+        accumulator.add(sample.values, sample.weights)
+        return not _measurement(accumulator.result(), options, schema).solve().keeps_promise(tight)
+    return False
 
 
 def _measurement(scatter: Scatter, options: Options, schema: Schema) -> Measurement:

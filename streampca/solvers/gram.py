@@ -77,16 +77,22 @@ class GramSolver:
         multiplying = rows * width * (_CELL_SECONDS + operations_per_cell / FLOP_RATE)
         solving = costs.eigen_seconds(rows, count)
         readings = passes - _SLAB_PASSES + _SLAB_PASSES * _readings(problem, rows)
+        keeps = source.provenance.remote or _keeps_slabs(problem, rows)
         return Estimate(
             seconds=readings * costs.reading_seconds(problem) + multiplying + solving,
             passes=passes,
             steps=steps,
             solving_bytes=_solving_bytes(problem, rows),
-            kept_bytes=(source.nbytes or 0) if _keeps_slabs(problem, rows) else 0,
+            kept_bytes=(source.nbytes or 0) if keeps else 0,
         )
 
     def fit(self, run: Run, problem: Problem) -> Solution:
         """Return the model."""
+        # Passes over bands of rows may have to come first, whose blocks are of no use to slabs.
+        with nullcontext() if problem.every_row_counts else run.keeping_downloads():
+            return self._fit(run, problem)
+
+    def _fit(self, run: Run, problem: Problem) -> Solution:
         source, options = problem.source, problem.options
         passes = _Passes(run, problem)
         fast = None
@@ -230,7 +236,8 @@ class _Passes:
 def _keeps_slabs(problem: Problem, rows: int) -> bool:
     """Say whether reading the slabs again would cost more than keeping them."""
     source = problem.source
-    is_dear = source.provenance.remote or source.slow_to_decode or bool(source.graph)
+    is_downloaded_again = source.provenance.remote and problem.every_row_counts
+    is_dear = is_downloaded_again or source.slow_to_decode or bool(source.graph)
     return is_dear or problem.preprocessed or _readings(problem, rows) > 1
 
 

@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from streampca.data.memory.block_store import BlockStore
 from streampca.fs.fetch.ahead import fetch_each, fetch_present, reading_ahead
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
@@ -128,3 +130,22 @@ def test_a_request_that_fails_once_is_tried_again(bucket, relay, fault):
     relay.interfere = lambda request: faults.pop() if faults else None
     assert_gives_the_bytes([Wanted.of(bucket / "large", (7, 1_000_000))])
     assert [request.fault for request in relay.requests] == [fault, None]
+
+
+@pytest.mark.parametrize("memory_bytes", [0, 300_000, 10_000_000])
+def test_kept_downloads_give_any_range_and_ask_for_each_byte_once(memory_bytes, monkeypatch):
+    rng, asked = np.random.default_rng(0), []
+    data, file = rng.bytes(1_000_000), Location.of("memory://kept/x")
+    file.write_bytes(data)
+
+    def download(location, start, stop, real=Location.download):
+        asked.append(stop - start)
+        return real(location, start, stop)
+
+    monkeypatch.setattr(Location, "download", download)
+    with closing(BlockStore(memory_bytes, use_scratch=True)) as store:
+        for start in rng.integers(0, 950_000, 40).tolist():
+            stop = start + int(rng.integers(1, 50_000))
+            assert store.downloads.download(file, start, stop) == data[start:stop]
+        assert store.downloads.download(file, 0, len(data)) == data
+    assert sum(asked) == len(data)

@@ -1,7 +1,6 @@
 """Solvers that make many passes download each byte once, and give the bits of a local fit."""
 
 from contextlib import nullcontext
-from pathlib import Path
 
 import anndata
 import numpy as np
@@ -12,7 +11,8 @@ from scipy import sparse
 
 import streampca
 from streampca import PCA
-from tests.reference import assert_same, correlated, save_zarr
+from streampca.solvers import covariance
+from tests.reference import assert_same, correlated, save_zarr, with_singular_values
 from tests.relay import relayed
 from tests.servers import s3_server
 
@@ -25,10 +25,15 @@ def write_sparse(path):
     anndata.AnnData(sparse.csr_matrix(rows)).write_zarr(path)
 
 
+GRADED = with_singular_values(np.logspace(0, -9, 20), rows=20_000)
+WIDE_WITH_GAPS = correlated(60, 8000)
+WIDE_WITH_GAPS[::7, 5] = np.nan
 WRITERS = {
     "tall": lambda path: save_zarr(path, correlated(4000, 300, dtype=np.float32), (500, 300)),
     "wide": lambda path: save_zarr(path, correlated(150, 8000, dtype=np.float32), (150, 1000)),
     "sparse": write_sparse,
+    "graded": lambda path: save_zarr(path, GRADED, (2500, 20)),
+    "gaps": lambda path: save_zarr(path, WIDE_WITH_GAPS, (20, 4000)),
 }
 
 
@@ -62,7 +67,50 @@ def test_each_byte_is_downloaded_once(uploaded, name, solver, where, request, mo
         requests.clear()
         found = PCA(3, solver=solver).fit(remote)
     assert_same(found, expected, rtol=0)
-    files = [path for path in Path(folder, f"{name}.zarr").rglob("*") if path.is_file()]
-    downloaded = sum(each.reply_bytes for each in requests if "?" not in each.path)
     assert found.n_passes_ > 1
-    assert downloaded < 1.3 * sum(path.stat().st_size for path in files)
+    assert times_downloaded(folder / f"{name}.zarr", requests) < 1.3
+
+
+@pytest.mark.parametrize("where", ["memory", "scratch", "foretold", "workers"])
+def test_a_pass_for_very_weak_components_downloads_nothing(uploaded, where, request, monkeypatch):
+    folder, options, requests = uploaded
+    expected = PCA().fit(str(folder / "graded.zarr"))
+    if where == "scratch":
+        monkeypatch.setattr("streampca.engine.keeping.KEPT_SHARE_OF_SPARE", 0)
+    if where == "foretold":
+        monkeypatch.setattr(covariance, "_ALWAYS_KEPT_BYTES", 0)
+    remote = streampca.open("s3://bucket/graded.zarr", storage_options=options)
+    with Client(request.getfixturevalue("cluster")) if where == "workers" else nullcontext():
+        requests.clear()
+        found = PCA().fit(remote)
+    assert_same(found, expected, rtol=0)
+    assert found.n_passes_ == 2
+    assert times_downloaded(folder / "graded.zarr", requests) < 1.1
+
+
+def test_a_large_fit_of_one_pass_keeps_no_downloads(uploaded, monkeypatch):
+    monkeypatch.setattr(covariance, "_ALWAYS_KEPT_BYTES", 0)
+    verdicts, judge = [], covariance._needs_rotating
+    monkeypatch.setattr(
+        covariance, "_needs_rotating", lambda *given: verdicts.append(judge(*given))
+    )
+    found = PCA(2).fit(streampca.open("s3://bucket/graded.zarr", storage_options=uploaded[1]))
+    assert (found.n_passes_, verdicts) == (1, [False])
+
+
+@pytest.mark.parametrize("limit", ["1GB", "40MB"])
+def test_the_gram_solver_downloads_once_for_its_rows_and_its_slabs(uploaded, limit):
+    folder, options, requests = uploaded
+    settings = {"solver": "gram", "missing": "drop", "memory_limit": limit}
+    expected = PCA(3, **settings).fit(str(folder / "gaps.zarr"))
+    requests.clear()
+    remote = streampca.open("s3://bucket/gaps.zarr", storage_options=options)
+    found = PCA(3, **settings).fit(remote)
+    assert_same(found, expected, rtol=0)
+    assert found.n_passes_ == 4
+    assert times_downloaded(folder / "gaps.zarr", requests) < 1.1
+
+
+def times_downloaded(store, requests):
+    downloaded = sum(each.reply_bytes for each in requests if "?" not in each.path)
+    return downloaded / sum(path.stat().st_size for path in store.rglob("*") if path.is_file())

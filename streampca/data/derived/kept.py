@@ -39,6 +39,12 @@ def kept(part: Part, key: Hashable, compact: Compact | None = None) -> Part:
     )
 
 
+def keep_downloads_only_if(is_worthwhile: Callable[[], bool]) -> None:
+    """Settle whether this process goes on keeping downloads, unless another task has."""
+    if (store := _store.get()) is not None:
+        store.downloads.stop_unless(is_worthwhile)
+
+
 def copied_to_scratch(source: Source, store: BlockStore, sizing: PartSizing) -> Source:
     """Read a source that can be read only once into `store`, and return one that reads that."""
     parts = []

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-import errno
 import pickle
-import shutil
-import tempfile
 import threading
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from streampca.core.tiles import Buffer
+from streampca.data.memory.downloads import Downloads
+from streampca.data.memory.scratch import Scratch
 from streampca.data.source import Block
 
-# Other programs need the disk too, so it counts as full when no more than this is free.
-_LEFT_FREE_BYTES = 256 << 20
 _ALIGNMENT = 64  # of each array that is read back, as BLAS likes it
 
 
 class BlockStore:
-    """Keeps the blocks of parts, each part whole or not at all. Threads can share it.
-
-    The scratch file has no name, so only this process can read it, and no exit leaves it behind.
-    """
+    """Keeps the blocks of parts, each part whole or not at all. Threads can share it."""
 
     def __init__(self, memory_bytes: int, use_scratch: bool) -> None:
         self._memory_bytes, self._use_scratch = memory_bytes, use_scratch
         self._parts: dict[Hashable, list[Block | _OnScratch]] = {}
         self._used_bytes = 0
-        self._scratch: IO[bytes] | None = None
+        self._scratch = Scratch()
         self._lock = threading.Lock()
-        self.scratch_error: OSError | None = None  # why the disk took no more
+        self.downloads = Downloads(self._reserve, self._scratch)  # they share the room
+
+    @property
+    def scratch_error(self) -> OSError | None:
+        """Why the disk took no more."""
+        return self._scratch.error
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send an empty store. Reading a part again costs less than moving all of them."""
@@ -74,19 +73,13 @@ class BlockStore:
     def close(self) -> None:
         """Give back the memory and the disk."""
         self._parts.clear()
-        if self._scratch:
-            self._scratch.close()
+        self.downloads.stop()
+        self._scratch.close()
 
     def _store(self, block: Block, copy: bool) -> Block | _OnScratch | None:
         if self._reserve(_nbytes(block)):
             return _copied(block) if copy else block
-        if not self._use_scratch or self.scratch_error:
-            return None
-        try:
-            return self._write(block)
-        except OSError as error:
-            self.scratch_error = error
-            return None
+        return self._write(block) if self._use_scratch else None
 
     def _reserve(self, nbytes: int) -> bool:
         with self._lock:
@@ -95,22 +88,14 @@ class BlockStore:
                 self._used_bytes += nbytes
             return fits
 
-    def _write(self, block: Block) -> _OnScratch:
-        if shutil.disk_usage(tempfile.gettempdir()).free < _LEFT_FREE_BYTES + _nbytes(block):
-            raise OSError(errno.ENOSPC, "The disk is nearly full")
+    def _write(self, block: Block) -> _OnScratch | None:
         # Only the arrays' bare bytes go to the file. What they mean stays in memory.
         arrays: list[pickle.PickleBuffer] = []
         values = _contiguous(block.values)
         outline = pickle.dumps((values, block.weights), 5, buffer_callback=arrays.append)
-        with self._lock:
-            if self._scratch is None:
-                # With a buffer, bytes that a full disk refused would fail every later read too.
-                self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            start = self._scratch.seek(0, 2)
-            for array in arrays:
-                left = array.raw()
-                while left:
-                    left = left[self._scratch.write(left) :]
+        start = self._scratch.append([array.raw() for array in arrays])
+        if start is None:
+            return None
         return _OnScratch(
             block=replace(block, values=None, weights=None),
             outline=outline,
@@ -122,15 +107,7 @@ class BlockStore:
         starts = np.cumsum([0, *(length + -length % _ALIGNMENT for length in kept.lengths)])
         memory = buffer.take((starts[-1],), np.uint8)
         arrays = [memory[start:][:size] for start, size in zip(starts, kept.lengths, strict=False)]
-        scratch: Any = self._scratch
-        with self._lock:
-            scratch.seek(kept.start)
-            for array in arrays:
-                left = array
-                while len(left):
-                    if not (length := scratch.readinto(left)):
-                        raise EOFError("the scratch file was cut short")
-                    left = left[length:]
+        self._scratch.read_into(kept.start, arrays)
         values, weights = pickle.loads(kept.outline, buffers=arrays)
         return replace(kept.block, values=values, weights=weights)
 

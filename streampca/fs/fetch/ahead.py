@@ -7,17 +7,21 @@ read, so that small files are fetched side by side.
 
 from __future__ import annotations
 
+import io
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 from streampca.fs.failures import changed_while_read
 from streampca.fs.fetch.fetched import Downloaded, Fetched, OnDisk, OnScratch
-from streampca.fs.fetch.requests import REQUEST_BYTES, Request
+from streampca.fs.fetch.requests import REQUEST_BYTES, Download, Request
 from streampca.fs.fetch.wanted import Wanted
+from streampca.fs.locations import Location
 from streampca.fs.pool import REQUESTS_AT_ONCE
 
 # Ranges this close are fetched as one. The bytes between them cost less than a request would.
@@ -25,6 +29,7 @@ _NEIGHBOUR_BYTES = 128 << 10
 # For a reader outside a task, such as one that fetches footers, or in one with no room set.
 _DEFAULT_ROOM = 32 << 20
 
+_path_of = attrgetter("location.path")
 _active: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
 
 
@@ -41,7 +46,8 @@ def fetch_each(wanted: Sequence[Wanted], *, absent_ok: bool = False) -> Iterator
         ahead = _active.get()
         if ahead is None or not ahead.expects(wanted):
             room = ahead.room if ahead and ahead.room else _DEFAULT_ROOM
-            ahead = stack.enter_context(closing(ReadAhead([wanted], room)))
+            download = ahead.download if ahead else Location.download
+            ahead = stack.enter_context(closing(ReadAhead([wanted], room, download)))
         for each in wanted:
             with ahead.take(each, absent_ok) as fetched:
                 yield fetched
@@ -53,10 +59,12 @@ def fetch_present(wanted: Sequence[Wanted]) -> Iterator[Fetched]:
 
 
 @contextmanager
-def reading_ahead(lists: Iterable[Sequence[Wanted]], room: int) -> Iterator[None]:
+def reading_ahead(
+    lists: Iterable[Sequence[Wanted]], room: int, download: Download = Location.download
+) -> Iterator[None]:
     """Start fetching what the readers in this block will ask for, holding at most `room` bytes."""
     remote = [wanted for wanted in lists if wanted and not wanted[0].location.local]
-    with closing(ReadAhead(remote, room)) as ahead:
+    with closing(ReadAhead(remote, room, download)) as ahead:
         token = _active.set(ahead)
         try:
             yield
@@ -76,8 +84,8 @@ class _Read:
 class ReadAhead:
     """Sends the requests for some lists of Wanted, in order, as far ahead as `room` allows."""
 
-    def __init__(self, lists: Iterable[Sequence[Wanted]], room: int) -> None:
-        self.room = room
+    def __init__(self, lists: Iterable[Sequence[Wanted]], room: int, download: Download) -> None:
+        self.room, self.download = room, download
         # Several requests must fit, or none could be under way while another is decoded.
         self._request_bytes = max(min(REQUEST_BYTES, room // 4), 1)
         self._unsent: deque[Request] = deque()
@@ -176,7 +184,7 @@ class ReadAhead:
 
     def _send(self, request: Request) -> None:
         if not request.reply:
-            request.send()
+            request.send(self.download)
             self._sent.add(request)
             self._sent_bytes += request.nbytes
 
@@ -237,16 +245,15 @@ class ReadAhead:
 
 def _open_each(wanted: Sequence[Wanted], absent_ok: bool) -> Iterator[Fetched | None]:
     """Open local files in turn, each once for all its neighbours in the list."""
-    with ExitStack() as stack:
-        path, fetched = None, None
-        for each in wanted:
-            if each.location.path != path:
-                stack.close()
-                path = each.location.path
-                try:
-                    fetched = OnDisk(stack.enter_context(open(path, "rb")))
-                except FileNotFoundError:
-                    if not absent_ok:
-                        raise
-                    fetched = None
-            yield fetched
+    for path, neighbours in groupby(wanted, _path_of):
+        try:
+            file = io.FileIO(path)
+        except FileNotFoundError:
+            if not absent_ok:
+                raise
+            yield from (None for _ in neighbours)
+            continue
+        with file:
+            fetched = OnDisk(file)
+            for _ in neighbours:
+                yield fetched

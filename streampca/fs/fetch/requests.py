@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +12,9 @@ from streampca.fs.pool import Begun
 # Signing a request and parsing its reply cost the client as much as receiving 3 MB. At a store's
 # 80 MB/s for each connection, a longer one would keep the decoders waiting.
 REQUEST_BYTES = 8 << 20
+
+# `Location.download`, or what stands in for it.
+Download = Callable[[Location, int, int | None], bytes]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,8 +32,8 @@ class Request:
     def nbytes(self) -> int:
         return self.stop - self.start
 
-    def send(self) -> Begun[bytes]:
+    def send(self, download: Download) -> Begun[bytes]:
         """Start the request in the background."""
         stop = None if self.whole else self.stop
-        self.reply = Begun(partial(self.location.download, self.start, stop))
+        self.reply = Begun(partial(download, self.location, self.start, stop))
         return self.reply
