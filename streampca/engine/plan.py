@@ -232,7 +232,9 @@ def _task_count(source: Source, step: Step[Summary]) -> int:
     worth = seconds / (_SCHEDULING_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;
     # a power of two divides evenly among the usual numbers of cores.
-    count = min(sqrt(worth), max(worth / _LEAST_WORK_PER_TASK_COST, _FEW_TASKS))
+    count = sqrt(worth)
+    if step.streams_parts:  # other parts may be too coarse to share evenly among a few tasks
+        count = min(count, max(worth / _LEAST_WORK_PER_TASK_COST, _FEW_TASKS))
     balanced = 1 if worth < _LEAST_WORTH_SPLITTING else max(1 << int(log2(count)), 2)
     for_long_work = min(int(worth / _WORK_PER_TASK_COST), _ENOUGH_TASKS)
     return max(balanced, for_long_work, ceil(nbytes / _MOST_TASK_BYTES))
