@@ -165,5 +165,5 @@ def test_an_update_follows_a_store_that_grows(cli):
     FIELDS.isel(time=slice(30)).to_zarr("x.zarr", encoding=chunks)
     cli("update", "state", "x.zarr", "--key", "sst,slp", "-k", "3", "-o", "m.npz")
     FIELDS.isel(time=slice(30, None)).to_zarr("x.zarr", append_dim="time")
-    cli("update", "state", "x.zarr", "-o", "m.npz")
+    cli("update", "state", "x.zarr", "--key", "sst,slp", "-k", "3", "-o", "m.npz")
     assert_same(streampca.load("m.npz"), PCA(3).fit(streampca.open(FIELDS, key="sst,slp")))
