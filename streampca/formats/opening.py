@@ -232,7 +232,12 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     remote = not files[0].location.local
     sources = at_once(lambda file: open_file(file, request), files, remote=remote)
     sources = list(with_every_variable(sources, request.reading))
-    if sources[0].schema.names:  # each may have further names of its own
+    first = sources[0]
+    if first.labels.dims and all(each.schema.names == first.schema.names for each in sources):
+        joined = concatenate(sources)
+        if joined.labels.dims:  # the coordinates fit together, and have one type in all the files
+            return array_features(joined, request)
+    if first.schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
     # Each file applies its own row labels, which may not fit together with those of the others.
     opened = [

@@ -15,8 +15,8 @@ from streampca.data.schema import Schema
 from streampca.errors import OutputError, listed
 from streampca.formats.arrays.boxes import Box, Index, chunks_in, shape_of, whole_box
 from streampca.formats.arrays.groups.group import SCORES
-from streampca.formats.arrays.labelled.attributes import LINKS, plain_attributes
-from streampca.formats.arrays.labelled.frames import Frame, lazy_if_long, spread_over
+from streampca.formats.arrays.labelled.attributes import LINKS, as_texts, plain_attributes
+from streampca.formats.arrays.labelled.frames import Frame, lazy_if_long, spread_over, without_index
 from streampca.formats.arrays.labelled.results import (
     ResultVariable,
     feature_variables,
@@ -161,9 +161,12 @@ class Contents:
 
 def storable(variable: Any) -> Any:
     """Return a Variable with nothing in it that a file cannot hold, or that leads nowhere."""
-    stored = lazy_if_long(variable.to_base_variable()).copy(deep=False)
-    if stored.dtype.kind in "UT":  # text of a fixed width is no type of Zarr 3
-        stored = stored.copy(data=np.array(stored.values.tolist(), object))
+    stored = lazy_if_long(without_index(variable)).copy(deep=False)
+    kind = stored.dtype.kind
+    has_dates = kind == "O" and stored.size and hasattr(stored.values.flat[0], "calendar")
+    if kind in "OSUT" and not has_dates:  # text of a fixed width is no type of Zarr 3
+        texts = [text or "" for text in as_texts(stored.values).flat]
+        stored = xarray.Variable(stored.dims, np.array(texts, object).reshape(stored.shape))
     attrs = plain_attributes(variable.attrs)
     stored.attrs = {key: value for key, value in attrs.items() if key not in LINKS}
     stored.encoding = {"_FillValue": None} if stored.dtype.kind == "f" else {}

@@ -135,3 +135,38 @@ def test_a_scalar_that_differs_among_files_labels_their_rows():
     pca = PCA(2).fit("*.nc")
     assert "member" not in pca.component_maps().coords
     np.testing.assert_array_equal(pca.transform("*.nc").member, np.repeat([1, 2], 48))
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time")
+def test_a_run_whose_later_files_lie_past_the_dates_of_numpy(cli):
+    times = xr.date_range("2260", periods=48, freq="MS", use_cftime=True)
+    run = SLP.drop_vars("month").assign_coords(time=times)
+    run[:24].assign_coords(version=("time", [1] * 24)).to_netcdf("a.nc")
+    run[24:].to_netcdf("b.nc")
+    cli("fit", "?.nc", "-k", "2", "-o", "m.npz")
+    for name in ("out.csv", "out.nc"):
+        cli("transform", "m.npz", "?.nc", "--where", "time>=2261-01-01", "-o", name)
+    assert list(pd.read_csv("out.csv").time) == list(map(str, times[12:]))
+    xr.testing.assert_equal(xr.load_dataset("out.nc").time, run.time[12:])
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [
+        (pd.interval_range(0, 2), ["(0, 1]", "(1, 2]"]),
+        (pd.CategoricalIndex(["=a", "b"]), ["=a", "b"]),
+        (np.array([b"a", b"bc"]), ["a", "bc"]),
+        (pd.to_timedelta([1, 2], "h"), pd.to_timedelta([1, 2], "h")),
+        (
+            pd.date_range("2000-01-01T01", periods=2, tz="Europe/Oslo"),
+            pd.date_range("2000-01-01", periods=2),
+        ),
+    ],
+)
+def test_labels_of_any_type_are_written(labels, written):
+    data = xr.DataArray(correlated(2, 3), {"row": labels}, ("row", "z"))
+    pca = PCA(1).fit(data)
+    for name in ("s.nc", "s.zarr", "s.parquet"):
+        pca.write_scores(data, name)
+        back = pd.read_parquet(name) if name == "s.parquet" else xr.load_dataset(name)
+        np.testing.assert_array_equal(back["row"], written)

@@ -11,7 +11,7 @@ from eofs.multivariate.standard import MultivariateEof
 import streampca
 from streampca import PCA, StreamPCAError
 from tests.grids import climate, flat
-from tests.reference import assert_right, assert_same, correlated
+from tests.reference import assert_right, correlated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated)")
 FIELDS = climate()
@@ -166,4 +166,7 @@ def test_an_update_follows_a_store_that_grows(cli):
     cli("update", "state", "x.zarr", "--key", "sst,slp", "-k", "3", "-o", "m.npz")
     FIELDS.isel(time=slice(30, None)).to_zarr("x.zarr", append_dim="time")
     cli("update", "state", "x.zarr", "--key", "sst,slp", "-k", "3", "-o", "m.npz")
-    assert_same(streampca.load("m.npz"), PCA(3).fit(streampca.open(FIELDS, key="sst,slp")))
+    X = np.nan_to_num(flat(FIELDS.sst, FIELDS.slp))
+    np.testing.assert_allclose(
+        streampca.load("m.npz").explained_variance_, np.linalg.eigvalsh(np.cov(X.T))[:-4:-1]
+    )

@@ -14,13 +14,16 @@ _RASTERIO = "rasterio"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A folder of these is far more often a picture for each row than one raster, whose rows are pixels.
 _PICTURES = (".png", ".jpg", ".jpeg")
+# These often lie beside data, and loading the engines to ask about them takes a second.
+_DESCRIPTIONS = (".json", ".xml")
 
 
 def has_engine(sample: Sample) -> bool:
     """Tell whether an installed engine opens a file. A TIFF is taken even if none does."""
     if sample.has_signature(*_TIFF_SIGNATURES):
         return True
-    return not sample.location.name.lower().endswith(_PICTURES) and bool(_engine_of(sample))
+    is_left_out = sample.location.name.lower().endswith(_PICTURES + _DESCRIPTIONS)
+    return not is_left_out and _engine_of(sample) is not None
 
 
 def open_with_engine(file: File, request: Request) -> Source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import rasterio
 from rasterio.abc import FileContainer
 
+from streampca.data.provenance import Provenance
 from streampca.errors import InputError
 from streampca.formats.format import File
 from streampca.fs.locations import Location
@@ -47,11 +49,13 @@ class RasterFiles:
             return rasterio.open(self.main.path)
         return rasterio.open(f"store/{self.main.name}", opener=_InStore(self.files))
 
-    def behind(self, raster: Any) -> list[Dependency]:
+    def provenance(self, raster: Any) -> Provenance:
         """Return all that the open raster depends on, which for a mosaic is its tiles too."""
         known = {file.location.path for file in self.files}
         further = [path for path in raster.files if self.main.local and path not in known]
-        return [*self.files, *(Dependency.on(Location.of(path)) for path in further)]
+        on_disk = [Dependency.on(Location.of(path)) for path in further if os.path.exists(path)]
+        # GDAL reaches any others in its own ways, and their changes cannot be seen.
+        return Provenance(complete=len(on_disk) == len(further), files=[*self.files, *on_disk])
 
 
 def _sidecar(location: Location) -> Dependency | None:

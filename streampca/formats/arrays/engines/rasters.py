@@ -16,8 +16,8 @@ from rasterio.windows import Window
 
 from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
+from streampca.data.memory.buffers import borrowed
 from streampca.data.options import ReadOptions
-from streampca.data.provenance import Provenance
 from streampca.data.source import Source
 from streampca.errors import InputError
 from streampca.formats.arrays.boxes import Box, shape_of
@@ -51,7 +51,7 @@ def open_raster(file: File, request: Request) -> Source:
         with files.open() as raster:
             _refuse_several_images(raster, name)
             stored, coding = _stored(raster, files, reading)
-            provenance = Provenance.of_files(files.behind(raster))
+            provenance = files.provenance(raster)
             descriptions = raster.descriptions
             # The coordinates of a rotated raster would take two numbers for each pixel.
             is_upright = raster.transform.b == raster.transform.d == 0
@@ -138,19 +138,18 @@ class _Windows(Reader):
     band_codings: tuple[Coding, ...]  # empty if the bands share one, which is applied later
 
     def read(self, boxes: Sequence[Box]) -> Iterator[Array]:
-        buffer = np.empty(max((prod(shape_of(box)) for box in boxes), default=0), self.dtype)
-        for box in boxes:
-            bands, height, width = shape_of(box)
-            # A pixel's bands lie together, so that making rows of pixels copies nothing.
-            values = (
-                buffer[: bands * height * width].reshape(height, width, bands).transpose(2, 0, 1)
-            )
-            with explain_read_errors(self.files.main):
-                values = self._filled(values, box)
-            if self.band_codings:
-                pairs = zip(self.band_codings[box[0]], values, strict=True)
-                values = np.stack([coding.decode(band) for coding, band in pairs], dtype=np.float64)
-            yield values
+        with borrowed() as buffer:
+            for box in boxes:
+                bands, height, width = shape_of(box)
+                # A pixel's bands lie together, so that making rows of pixels copies nothing.
+                values = buffer.take((height, width, bands), self.dtype).transpose(2, 0, 1)
+                with explain_read_errors(self.files.main):
+                    values = self._filled(values, box)
+                if self.band_codings:
+                    pairs = zip(self.band_codings[box[0]], values, strict=True)
+                    decoded = [coding.decode(band) for coding, band in pairs]
+                    values = np.stack(decoded, dtype=np.float64)
+                yield values
 
     def memory(self, box: Box) -> int:
         bands, _, width = shape = shape_of(box)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.tiles import Array
 from streampca.formats.arrays.groups.cf import CODING_ATTRIBUTES, Attributes, text_of
 
 # A scalar coordinate with any of these is a grid mapping. The last two are GDAL's.
@@ -41,6 +42,12 @@ def variable_attributes(attributes: Attributes) -> dict[str, Any]:
         if key not in CODING_ATTRIBUTES and key not in LINKS
         if not _OF_STORED_VALUES.fullmatch(key)
     }
+
+
+def as_texts(labels: Array) -> Array:
+    """Return labels of any kind as Python's text, with None for those that are missing."""
+    texts = [None if label is None or label != label else text_of(label) for label in labels.flat]
+    return np.array(texts, object).reshape(labels.shape)
 
 
 def is_grid_mapping(coordinate: Any) -> bool:

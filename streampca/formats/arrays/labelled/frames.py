@@ -138,7 +138,7 @@ def joined(frames: Sequence[Frame]) -> Frame:
     for name, coordinate in first.coords.items():
         if not all(name in frame.coords for frame in frames):
             continue
-        several = [lazy_if_long(frame.coords[name]) for frame in frames]
+        several = _in_one_calendar([lazy_if_long(frame.coords[name]) for frame in frames])
         if dim in coordinate.dims or not all(map(several[0].equals, several)):
             stretched = [
                 each.set_dims({dim: frame.sizes[dim], **each.sizes})
@@ -152,6 +152,27 @@ def joined(frames: Sequence[Frame]) -> Frame:
         coords=coords,
         present=None if are_full else ChosenRows.of(_flags_in_turn(frames)),
     )
+
+
+def _in_one_calendar(several: list[Any]) -> list[Any]:
+    """Return NumPy's dates as cftime's if some are those, as they are in files from after 2262."""
+    other = next((each for each in several if each.dtype.kind == "O" and each.size), None)
+    if other is None or not hasattr(sample := other.values.flat[0], "calendar"):
+        return several
+    convert = np.frompyfunc(lambda date: type(sample)(*date.timetuple()[:6]), 1, 1)
+    return [
+        xarray.Variable(each.dims, convert(each.values.astype("M8[s]")), each.attrs)
+        if each.dtype.kind == "M"
+        else each
+        for each in several
+    ]
+
+
+def without_index(coordinate: Any) -> Any:
+    """Return a coordinate as a plain Variable, with any times of a zone in UTC."""
+    if getattr(coordinate.dtype, "tz", None):
+        return xarray.Variable(coordinate.dims, coordinate.to_index().tz_convert(None).values)
+    return coordinate.to_base_variable()
 
 
 def is_same(here: Any, there: Any) -> bool:

@@ -14,14 +14,14 @@ import xarray
 from streampca.core.tiles import Array
 from streampca.data.labels import NO_LABELS, ChosenRows, Recipe, RowLabels
 from streampca.data.schema import Schema
-from streampca.formats.arrays.groups.cf import text_of
-from streampca.formats.arrays.labelled.attributes import is_grid_mapping
+from streampca.formats.arrays.labelled.attributes import as_texts, is_grid_mapping
 from streampca.formats.arrays.labelled.frames import (
     CELLS_AT_ONCE,
     Frame,
     fit_together,
     is_same,
     joined,
+    without_index,
 )
 from streampca.formats.arrays.labelled.results import (
     ResultVariable,
@@ -64,7 +64,7 @@ class RowCoordinates(RowLabels):
 
     @cached_property
     def own(self) -> Sequence[str]:
-        varying = {str(name) for name, each in self._frames[0].coords.items() if each.dims}
+        varying = {str(name) for name, each in self.whole.coords.items() if each.dims}
         return [name for name in self.fields if name in varying]
 
     def recipe(self, names: Sequence[str], start: int, stop: int) -> Recipe:
@@ -161,6 +161,7 @@ class RowCoordinates(RowLabels):
 
 def _chosen_among(present: ChosenRows, chosen: ChosenRows) -> ChosenRows:
     """Return the cells of those rows that are chosen, out of the rows that are present."""
+    row = 0
 
     def narrowed(start: int) -> Array:
         nonlocal row
@@ -170,7 +171,6 @@ def _chosen_among(present: ChosenRows, chosen: ChosenRows) -> ChosenRows:
         row += len(cells)
         return flags
 
-    row = 0
     return ChosenRows.of(map(narrowed, range(0, present.length, CELLS_AT_ONCE)))
 
 
@@ -187,7 +187,7 @@ def _table(
     columns = {}
     for name in names:
         if name in labels:
-            label = labels[name].to_base_variable().compute(scheduler="synchronous")
+            label = without_index(labels[name]).compute(scheduler="synchronous")
         else:
             dim = next(dim for dim in spans if str(dim) == name)
             label = xarray.Variable([dim], np.arange(spans[dim].start, spans[dim].stop))
@@ -211,5 +211,4 @@ def _as_arrow_holds(values: Array) -> Array:
     """Return numbers and times in this machine's byte order, and anything else as text."""
     if values.dtype.kind in "biufmM":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
-    texts = [None if value is None or value != value else text_of(value) for value in values.flat]
-    return np.array(texts, object).reshape(values.shape)
+    return as_texts(values)
