@@ -63,7 +63,8 @@ def delta_table_of_a_year(folder, rows):
     for day in range(365):
         os.makedirs(f"{folder}/events/day={day}")
         os.link(f"{folder}/day.parquet", f"{folder}/events/day={day}/part.parquet")
-    convert_to_deltalake(f"{folder}/events", partition_by=Schema([Field("day", "long")]))
+    keys = Schema([Field("day", "long")])
+    convert_to_deltalake(f"{folder}/events", partition_by=keys, partition_strategy="hive")
     return table
 
 

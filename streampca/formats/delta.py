@@ -1,5 +1,6 @@
 """Delta tables: the live files of one version, as deltalake reads them from the log."""
 
+import itertools
 import json
 import re
 import tempfile
@@ -65,9 +66,8 @@ def snapshot_of(table: Any, folder: Location) -> Snapshot:
     import pyarrow as pa
 
     _refuse_features(table, folder)
-    actions = pa.table(table.get_add_actions())
-    # Names are random, so within a partition the files come in the order of their writing.
-    actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
+    # `pa.table` would import pandas, which takes longer than reading the log.
+    actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()
     paths = actions["path"].to_pylist()
     if elsewhere := next(filter(_OUTSIDE_THE_TABLE.match, paths), None):
         raise InputError(
@@ -79,10 +79,12 @@ def snapshot_of(table: Any, folder: Location) -> Snapshot:
         LiveFile(path=unquote(path), folder=keys, problem=problem)
         for path, keys, problem in zip(paths, folders, _problems(table, actions), strict=True)
     ]
+    # Names are random, so within a partition the files come in the order of their writing.
+    order = sorted(zip(actions["modification_time"].to_pylist(), paths, itertools.count()))
     return Snapshot(
         name=f"version {table.version()} of the Delta table",
         columns=pa.schema(table.schema().to_arrow()),
-        files=files,
+        files=[files[position] for _, _, position in order],
     )
 
 

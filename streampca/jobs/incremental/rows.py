@@ -27,8 +27,11 @@ class Rows:
         self._maps: dict[Any, RowMap] = {}  # one for each type of those, as a function is large
 
     def folder_of(self, partition: Partition) -> str:
-        """Return what its parts carry as their folder: a name of its own, and then its keys."""
-        return f"{digest(partition.name)}/{Place.of(partition, self._given.data).folder}".strip("/")
+        """Return what its parts carry as their folder: its keys, and what tells it from others."""
+        folder = Place.of(partition, self._given.data).folder
+        return (
+            folder if folder == partition.name else f"{digest(partition.name)}/{folder}".strip("/")
+        )
 
     def opened_alone(self, partitions: Sequence[Partition]) -> list[Source]:
         """Return a source for each partition. None is opened twice."""
