@@ -24,6 +24,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from fsspec.implementations.dirfs import DirFileSystem
+from zarr.buffer import cpu
 
 from tests.reference import correlated, save_zarr
 from tests.relay import relayed
@@ -34,7 +35,9 @@ FOREIGN = ("out/notes.txt", "out/state/notes.txt", "out/checkpoint/notes.txt")
 ERRORS, ERROR_SHARE = ("503", "reset", "short"), 0.02  # of the requests to the store
 STORE_SHARE, CLUSTER_SHARE = 0.25, 0.2  # of the kills
 PRELOADED = [
-    "tests.proof.kills",
+    "tests.reference",
+    "tests.servers",
+    "pandas",
     "streampca.cli.invocation",
     "streampca.jobs.fit",
     "streampca.jobs.write",
@@ -54,7 +57,7 @@ def read_zarr(files, path):
     if not files.exists(f"{path}/zarr.json"):
         return None
     store = {
-        name.removeprefix(f"{path}/"): zarr.buffer.cpu.Buffer.from_bytes(files.cat(name))
+        name.removeprefix(f"{path}/"): cpu.Buffer.from_bytes(files.cat(name))
         for name in files.find(path)
     }
     return zarr.open_array(zarr.storage.MemoryStore(store, read_only=True), mode="r")[:]
