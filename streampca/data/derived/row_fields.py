@@ -65,9 +65,17 @@ def _weight_field(source: Source, reading: ReadOptions) -> str | None:
 def _kept_fields(source: Source, reading: ReadOptions) -> list[str]:
     """Return the labels that go beside the scores."""
     fields = source.labels.fields
-    asked = match(reading.keep or (), fields, len(fields), source.name, reading.given("keep"))
-    own = source.labels.own if reading.labelled else ()
-    return list(dict.fromkeys([*own, *(fields[position] for position in asked)]))
+    kept = list(source.labels.own) if reading.labelled else []
+    for selector in reading.keep or ():
+        # Labels lie beside the columns, so they have no positions.
+        found = match([selector], fields, width=0, subject=source.name, required=False)
+        if not found and reading.given("keep"):
+            raise InputError(
+                f'{source.name}: keep (--keep) names "{selector}", which is no label of its rows. '
+                f"The labels are: {listed(fields, 40)}."
+            )
+        kept += [fields[position] for position in found]
+    return list(dict.fromkeys(kept))
 
 
 @dataclass(frozen=True, kw_only=True)
