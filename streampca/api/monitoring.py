@@ -45,7 +45,8 @@ def update(
     Returns
     -------
     PCA
-        `pca` itself, whose `changes_` counts the partitions and lists the axes that moved.
+        `pca` itself, whose `changes_` counts and names the partitions that changed, and lists
+        the new columns that were passed over and the axes that moved.
 
     Examples
     --------

@@ -202,7 +202,7 @@ def _incremental(result: Result) -> list[str]:
 
 def _changed_partitions(result: Result) -> list[str]:
     """Name the partitions that were added, replaced and removed."""
-    changes = result.get("partitions", {}).items()
+    changes = result["partitions"].items()
     return [f"  {change}: {listed(names, _MOST_PARTITIONS)}" for change, names in changes if names]
 
 

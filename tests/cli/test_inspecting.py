@@ -137,6 +137,19 @@ def test_refusals_change_nothing(cli, pca, words, message):
     assert len(pd.read_csv("mine.csv")) == len(TABLE)
 
 
+def test_the_partitions_that_changed_are_named(cli):
+    nights = [
+        ("update", "state", "events", "-k", 2, "-o", "latest.npz"),
+        ("transform", "model.npz", "events", "--incremental", "-o", "scores.parquet"),
+    ]
+    PCA(2).fit(TABLE).save("model.npz")
+    for day in (1, 2):
+        (TABLE * day).assign(day=day).to_parquet("events", partition_cols="day")
+        for words in nights:
+            assert f"{day - 1} unchanged" in (printed := cli(*words).stdout)
+            assert f"\n  added: day={day}\n" in printed
+
+
 @pytest.mark.parametrize("name", main.commands)
 def test_help_lists_every_flag_under_a_heading_and_ends_with_a_valid_example(cli, name):
     command, printed = main.commands[name], cli(name, "--help").stdout
