@@ -7,6 +7,7 @@ from streampca.api.arguments import as_input, resources_of
 from streampca.api.fitted_state import FittedState
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
+from streampca.formats.opening import is_frame
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs.annotate import annotate
 from streampca.jobs.write import WriteOptions, write
@@ -74,7 +75,8 @@ class Writing(FittedState):
             incremental=incremental,
             verbatim=verbatim,
         )
-        self._write(self._checked(X), path, request, storage_options)
+        checked = self._checked(X)  # of a frame this may leave the values alone, without the index
+        self._write(Input.of(X) if is_frame(X) else checked, path, request, storage_options)
 
     def write_inverse(
         self,
