@@ -12,12 +12,12 @@ from streampca.data.options import Input, ReadOptions
 from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.errors import InputError, listed
+from streampca.formats.arrays.groups.row_dims import COMPONENT
 from streampca.formats.format import Request
-from streampca.formats.objects import is_frame, is_lazy
+from streampca.formats.objects import is_frame
 from streampca.formats.opening import open_input
 
 _SCORE = re.compile(r"\s*pc([1-9]\d*)\s*", re.IGNORECASE)
-_COMPONENT = "component"  # the dimension of labelled scores
 
 
 def open_scores(given: Input, names: Sequence[str]) -> Source:
@@ -28,9 +28,12 @@ def open_scores(given: Input, names: Sequence[str]) -> Source:
     data, reading = given.data, replace(given.reading, preprocess=None)
     if is_frame(data) and reading.columns is None and not _names_its_scores(data):
         data = data.to_numpy()
-    if is_lazy(data) and _COMPONENT in getattr(data, "dims", ()) and reading.sample_dims is None:
-        reading = replace(reading, sample_dims=[dim for dim in data.dims if dim != _COMPONENT])
-    request = Request(reading=reading, is_scored=True, default_columns=_score_columns)
+    request = Request(
+        reading=reading,
+        expected=Schema(width=len(names)),
+        is_scored=True,
+        default_columns=_score_columns,
+    )
     source = open_input(Input(data), request)
     found = _score_names(source, reading)
     if found is None and source.schema.width > len(names):
@@ -72,8 +75,8 @@ def _score_names(source: Source, reading: ReadOptions) -> tuple[str, ...] | None
     """Return the features' names in our spelling, or None if the scores go by position."""
     names: Sequence[Any] = source.schema.names or ()
     grid = source.schema.grid
-    if grid and _COMPONENT in grid.coords:
-        names = grid.at_each_cell(_COMPONENT).tolist()
+    if grid and COMPONENT in grid.coords:
+        names = grid.at_each_cell(COMPONENT).tolist()
     if any(_SCORE.fullmatch(str(name)) for name in names):
         return tuple(name.strip().lower() for name in names)
     are_one_vector = all(str(name).endswith(f"[{index}]") for index, name in enumerate(names))

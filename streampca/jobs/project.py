@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
@@ -26,6 +27,8 @@ from streampca.formats.scores import open_scores
 from streampca.jobs.map_rows import RowMap, apply, apply_if_small
 from streampca.jobs.prepared import Prepared, prepared_for
 from streampca.results.model import FittedModel
+
+_USED_UP = "There are no batches left. The results can be read only once."
 
 
 class Batches:
@@ -51,14 +54,19 @@ class Batches:
     def _is_read_once(self) -> bool:
         return not can_start_again(self._given.data)
 
-    def compute(self) -> Array:
-        """Return the results of all the batches, or of those that are left, as one array."""
+    def compute(self) -> Any:
+        """Return the results of all the batches, or of those that are left, as one array.
+
+        With `keep` they are one data frame.
+        """
+        if self._given.reading.given("keep"):
+            return _joined_frames(list(self))
         batches = self._batches if self._is_read_once else _each_input(self._given)
         if self._narrow_width:  # then joining the batches copies less than joining their results
             batches = _with_matrices_joined(batches, self._narrow_width)
         results = [np.asarray(self._result_of(batch)) for batch in batches]
         if not results:
-            raise InputError("There are no batches left. The results can be read only once.")
+            raise InputError(_USED_UP)
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -122,7 +130,7 @@ def _scores_of(
         project = prepared.projection(score_dtype(given.data.dtype))
         if (scores := apply_if_small(project, given.data, prepared.matrix_cells)) is not None:
             return scores
-    if is_stream(given.data):
+    if _is_scored_by_batch(given):
         return Batches(given, partial(_scores_of, prepared, resources, is_batch=True))
     keeps = given.reading.given("keep")
     if keeps and library_of(given.data) not in ("pandas", "dask"):  # those bring their own index
@@ -137,6 +145,11 @@ def _scores_of(
     return labelled(row_map, resources)
 
 
+def _is_scored_by_batch(given: Input) -> bool:
+    """Tell whether each batch gets a result of its own. A mask runs over all of them."""
+    return is_stream(given.data) and not given.reading.mask
+
+
 def _attaches_itself(labels: RowLabels) -> bool:
     """Tell whether the input's own library can hold results together with their labels."""
     return type(labels).attach is not RowLabels.attach
@@ -148,7 +161,7 @@ def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
         rebuild = prepared.reconstruction(score_dtype(given.data.dtype))
         if (rows := apply_if_small(rebuild, given.data, prepared.matrix_cells)) is not None:
             return rows
-    if is_stream(given.data):
+    if _is_scored_by_batch(given):
         narrow_width = count if 2 * count <= prepared.schema.width else None
         return Batches(given, partial(_rows_of, prepared, resources), narrow_width=narrow_width)
     return labelled(_reconstructing(prepared, given), resources, prepared.schema)
@@ -234,6 +247,17 @@ def _each_input(given: Input) -> Iterator[Input]:
     """Yield each batch with the options of the whole. Nothing is read before the first."""
     for batch in each_batch(given.data):
         yield Input(batch, given.reading)
+
+
+def _joined_frames(frames: list[Any]) -> Any:
+    """Return results that have kept columns as one frame of the same library."""
+    if not frames:
+        raise InputError(_USED_UP)
+    frames = [each.compute() if library_of(each) == "dask" else each for each in frames]
+    library = import_module(library_of(frames[0]) or "numpy")
+    if library.__name__ == "pyarrow":
+        return library.concat_tables(frames, promote_options="permissive")
+    return library.concat(frames)
 
 
 def _with_matrices_joined(batches: Iterator[Input], width: int) -> Iterator[Input]:

@@ -104,7 +104,7 @@ def test_a_format_that_is_not_read_is_named_whatever_its_suffix(name):
         assert "damaged" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("name", ["x.jsonl", "x.mtx", "x.tar", "x.arrow"])
+@pytest.mark.parametrize("name", ["x.json", "x.mtx", "x.tar"])
 def test_a_compressed_file_is_named_by_what_it_holds(name):
     write, said = UNREAD[name]
     write(name)

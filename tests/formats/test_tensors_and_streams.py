@@ -126,3 +126,15 @@ def test_bfloat16_is_widened_exactly():
         found, expected = PCA(3).fit(data), PCA(3).fit(wide)
         np.testing.assert_allclose(found.explained_variance_, expected.explained_variance_, 1e-6)
     np.testing.assert_allclose(MODEL.transform(short), MODEL.transform(wide), atol=1e-5)
+
+
+def test_a_mask_runs_over_all_the_batches():
+    mask = X[:, 0] > 5
+    scores = MODEL.transform(streampca.open(dict_batches(), where=mask))
+    np.testing.assert_allclose(scores, SCORES[mask], atol=1e-11)
+
+
+def test_the_scores_of_batches_keep_their_ids():
+    scores = MODEL.transform(streampca.open(dict_batches(), keep="doc_id")).compute()
+    assert scores["doc_id"].to_pylist() == IDS
+    np.testing.assert_allclose(scores["pc2"], SCORES[:, 1], atol=1e-11)

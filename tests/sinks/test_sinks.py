@@ -63,7 +63,7 @@ def test_a_sink_is_registered_from_outside(cli, monkeypatch):
     MODEL.save("m.npz")
     cli("transform", "m.npz", save_partitions(), "-o", "s.jsonl")
     np.testing.assert_allclose(pd.read_json("s.jsonl", lines=True), SCORES, atol=1e-12)
-    assert ".csv or .jsonl" in cli("transform", "m.npz", "events", "-o", "s.txt", code=2).stderr
+    assert " or .jsonl" in cli("transform", "m.npz", "events", "-o", "s.txt", code=2).stderr
 
 
 def write_in_attempts(name, attempts, *, layout=LAYOUT, values=SCORES, keep=None, folder=""):

@@ -12,6 +12,8 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.data.derived.gaps import AS_STORED, Coding
+from streampca.data.label_columns import LabelColumns
+from streampca.data.labels import NO_LABELS, RowLabels
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema, Table
@@ -59,11 +61,13 @@ def in_memory(values: Array, name: str, pages: mmap.mmap | None = None) -> Store
 def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
     """Open a pandas or Polars frame by scikit-learn's rules: every column is a feature.
 
-    Of `reading`, only `na_values` applies, as a model remembers it.
+    Of `reading`, only `na_values` applies, as a model remembers it, and `labelled`.
     """
     markers = ReadOptions(na_values=reading.na_values if reading else None)
     names = list(frame.columns)
     source = open_array(frame_values(frame), markers)
+    if reading and reading.labelled and hasattr(frame, "iloc"):
+        source = replace(source, labels=_index_labels(frame))
     if not all(isinstance(name, str) for name in names):
         return replace(source, schema=replace(source.schema, layout=Table()))
     if len(set(names)) < len(names):
@@ -76,6 +80,32 @@ def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
 def frame_values(frame: Any) -> Array:
     """Return every column of a pandas or Polars frame as numbers, with NaN for a gap."""
     return _pandas_values(frame) if hasattr(frame, "iloc") else _polars_values(frame)
+
+
+def _index_labels(frame: Any) -> RowLabels:
+    """Return the levels of a pandas index, unless it only counts the rows."""
+    from streampca.formats.tables.frames.conversion import from_pandas
+    from streampca.formats.tables.index import counts_rows, is_unnamed_level, plain_names
+
+    table, levels = from_pandas(frame.iloc[:, :0])
+    if len(levels) == 1 and is_unnamed_level(levels[0]) and counts_rows(table[0]):
+        return NO_LABELS
+    names = list(plain_names(levels, frame.columns))
+    return LabelColumns(
+        lambda name: _storable(table[names.index(name)].combine_chunks()), fields=names, own=names
+    )
+
+
+def _storable(level: Any) -> Any:
+    """Return labels as any table can hold them: periods, intervals and tuples become text."""
+    import pyarrow as pa
+
+    from streampca.formats.tables.columns import is_period_or_interval, plain_kind
+
+    kind = plain_kind(level.type)
+    if is_period_or_interval(kind) or kind.num_fields:
+        return pa.array(level.to_pandas().map(str, na_action="ignore"), pa.string())
+    return level
 
 
 def _open_short_floats(tensor: Any, reading: ReadOptions, name: str, coding: Coding) -> Source:
@@ -131,7 +161,21 @@ def _polars_values(frame: Any) -> Array:
             if str(dtype) in ("Int64", "UInt64"):
                 column = frame.to_series(position).fill_null(0).to_numpy()
                 values = _with_exact_column(values, position, column)
+            elif dtype.is_decimal() or str(dtype).endswith("Int128"):
+                values = _with_exact_decimals(values, position, frame[:, [position]])
     return np.asarray(values)
+
+
+def _with_exact_decimals(values: Array, position: int, column: Any) -> Array:
+    """Return a frame's floats with one column of decimals as any other table would read it."""
+    from streampca.formats.tables import cells
+    from streampca.formats.tables.frames.conversion import from_polars
+
+    decimals = from_polars(column).column(0).combine_chunks()
+    exact = cells.as_numbers(decimals, AS_STORED, f'X: column "{column.columns[0]}"')
+    values = np.require(values, np.result_type(values, exact), "W")
+    values[:, position] = exact
+    return values
 
 
 def _with_exact_column(values: Array, position: int, integers: Array) -> Array:

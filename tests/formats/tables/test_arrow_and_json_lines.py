@@ -162,7 +162,7 @@ def test_a_new_key_with_numbers_needs_a_decision():
     path = with_line(2900, f'{{"doc_id": "7", "embedding": {VECTOR}, "price": 2}}')
     with pytest.raises(StreamPCAError, match='line 2,900: has the numeric column "price"'):
         PCA(2).fit(path)
-    for choice in ({"columns": "embedding"}, {"exclude": "pri*"}):
+    for choice in ({"columns": "embedding"}, {"exclude": "price"}):
         assert PCA(2).fit(streampca.open(path, **choice)).n_samples_ == 2999
 
 

@@ -37,38 +37,16 @@ class Reader:
     piece_bytes: int
 
     def wanted(self) -> list[Wanted]:
-        """Name what must come from a store. The last line ends a little after the span."""
-        if self.file.local:
-            return []
-        stop = min(self.span.stop + text_bytes.USUAL_ROW, self.file_size)
-        return in_steps(self.file, max(self.span.start - 1, 0), stop)
+        """Name what must come from a store."""
+        return _wanted(self.file, self.file_size, self.span)
 
     def __call__(self) -> Iterator[Block]:
-        for position, piece in self._pieces():
+        for position, piece in pieces(self.file, self.file_size, self.span, self.piece_bytes):
             if piece.isspace():
                 continue
             place = partial(line_place, self.file, range(position, position + len(piece)))
             for batch in self._table(piece, place).combine_chunks().to_batches():
                 yield from decode(self.selection, self.keys.columns(batch, self.names), place)
-
-    def _pieces(self) -> Iterator[tuple[int, bytes]]:
-        """Yield runs of whole lines, each with its position in the decompressed file."""
-        with (
-            text_bytes.fetching(self.file, self.file_size, self.wanted()) as opener,
-            text_bytes.opened(self.file, opener) as stream,
-        ):
-            position = self.span.start
-            stop = _ENDLESS if text_bytes.compression(self.file) else self.span.stop
-            if position:
-                stream.seek(position - 1)
-            lines = io.BufferedReader(stream)
-            if position:  # the part before has the line that reaches into this one
-                position += len(lines.readline()) - 1
-            while position < stop and (piece := lines.read(min(self.piece_bytes, stop - position))):
-                if not piece.endswith(b"\n"):
-                    piece += lines.readline()
-                yield position, piece
-                position += len(piece)
 
     def _table(self, piece: bytes, place: Place) -> Any:
         """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
@@ -89,7 +67,8 @@ class Reader:
             pass
         objects = objects_in(piece, place)
         columns = [column_of(objects, field, place) for field in self.schema]
-        for name in self._new_numbers(schema_of(objects)) if minds_others else ():
+        if minds_others and (new := self._new_numbers(schema_of(objects))):
+            name = new[0]
             row = next(
                 row
                 for row, each in enumerate(objects)
@@ -105,9 +84,37 @@ class Reader:
         return self.selection.unsettled(header, header.default_features())
 
 
+def pieces(
+    file: Location, file_size: int, span: range, piece_bytes: int
+) -> Iterator[tuple[int, bytes]]:
+    """Yield runs of whole lines, each with its position in the decompressed file."""
+    with (
+        text_bytes.fetching(file, file_size, _wanted(file, file_size, span)) as opener,
+        text_bytes.opened(file, opener) as stream,
+    ):
+        position = span.start
+        stop = _ENDLESS if text_bytes.compression(file) else span.stop
+        if position:
+            stream.seek(position - 1)
+        lines = io.BufferedReader(stream)
+        if position:  # the part before has the line that reaches into this one
+            position += len(lines.readline()) - 1
+        while position < stop and (piece := lines.read(min(piece_bytes, stop - position))):
+            if not piece.endswith(b"\n"):
+                piece += lines.readline()
+            yield position, piece
+            position += len(piece)
+
+
 def line_place(file: Location, piece: range, row: int) -> str:
     """Word the place of a row of a piece. The file is read again, to count its lines."""
     before = sum(data.count(b"\n") for data in text_bytes.between(file, "utf-8", 0, piece.start))
     lines = b"".join(text_bytes.between(file, "utf-8", piece.start, piece.stop)).split(b"\n")
     filled = [number for number, line in enumerate(lines, before + 1) if line.strip()]
     return f"{file}, line {filled[min(row, len(filled) - 1)]:,}"
+
+
+def _wanted(file: Location, file_size: int, span: range) -> list[Wanted]:
+    """Name the bytes of a span in a store. Its last line ends a little after it."""
+    stop = min(span.stop + text_bytes.USUAL_ROW, file_size)
+    return [] if file.local else in_steps(file, max(span.start - 1, 0), stop)

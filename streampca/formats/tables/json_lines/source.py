@@ -1,5 +1,7 @@
 """Opening files of JSON Lines. A plain one is cut into byte ranges that are parsed in parallel."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.data.options import TEXT_OPTIONS
+from streampca.data.options import TEXT_OPTIONS, ReadOptions
 from streampca.data.provenance import Provenance
 from streampca.data.source import IN_FILES, Part, PartSizing, Place, Source
 from streampca.errors import InputError
@@ -17,15 +19,16 @@ from streampca.formats.tables.cells import FIRST_ROUNDED
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.csv import text_bytes
 from streampca.formats.tables.frames.batched import Frame
-from streampca.formats.tables.header import Header, Inspect
+from streampca.formats.tables.header import Header, Inspect, folded
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.json_lines.objects import Objects, column_of, objects_in, schema_of
-from streampca.formats.tables.json_lines.reader import Reader, line_place
+from streampca.formats.tables.json_lines.reader import Reader, line_place, pieces
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
 _LONGEST_PIECE, _SHORTEST_PIECE = 2 << 20, 1 << 18
 # A piece with the parser's index of it, its short numbers as float64, or as Python objects.
 _GROWTH = 20
+_NO_NAME = re.compile(r"[*?]|^[-\d:]+$")
 
 
 def open_json_lines(files: Sequence[File], request: Request) -> Source:
@@ -36,6 +39,8 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     request.reading.refuse(files[0].location, "JSON Lines", *TEXT_OPTIONS)
     keys = Keys.of_each(files)
     position, objects, place = _first_lines(files)
+    for name in _named_but_unseen(request.reading, [*schema_of(objects).names, *keys[0].kinds]):
+        objects = [*objects, *_first_with(name, files)]
     shown = schema_of(objects)
 
     def column(name: str) -> Any:
@@ -102,6 +107,28 @@ def _first_lines(files: Sequence[File]) -> tuple[int, Objects, Place]:
         if objects := objects_in(data, place):
             return position, objects, place
     raise InputError(f"{files[0].location}: has no rows of data.")
+
+
+def _named_but_unseen(reading: ReadOptions, seen: Sequence[str]) -> list[str]:
+    """Return the keys that options name, but not by a pattern or a position, and that are new."""
+    options = filter(reading.given, ("columns", "exclude", "keep"))
+    names = [str(name) for option in options for name in getattr(reading, option)]
+    known = set(map(folded, seen))
+    return [name for name in names if folded(name) not in known and not _NO_NAME.search(name)]
+
+
+def _first_with(name: str, files: Sequence[File]) -> Objects:
+    """Go down the files, and return a key's first value as an object, if it has any."""
+    spellings = {json.dumps(name, ensure_ascii=plain).encode() for plain in (True, False)}
+    for file in files:
+        for start, piece in pieces(file.location, file.size, range(file.size), _LONGEST_PIECE):
+            if not any(spelling in piece for spelling in spellings):
+                continue
+            place = partial(line_place, file.location, range(start, start + len(piece)))
+            for each in objects_in(piece, place):
+                if each.get(name) is not None:
+                    return [{name: each[name]}]
+    return []
 
 
 def _readable(objects: Objects, field: Any) -> Any:
