@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from itertools import groupby
 from statistics import geometric_mean
 
@@ -54,9 +55,9 @@ def main():
     arguments, results = common_arguments(parser), {}
     with ExitStack() as stack:
         for store, workloads in groupby(MATRIX, lambda workload: workload.store):
-            if store not in (arguments.only or STORES) or (
-                store == "s3" and not shutil.which("minio")
-            ):
+            if store not in (arguments.only or STORES) or not find_spec(STORES[store].needs):
+                continue
+            if store == "s3" and not shutil.which("minio"):
                 continue
             if store == "s3":
                 stack.enter_context(object_store(slow_link=False))

@@ -75,6 +75,25 @@ def _write_npy(workload, X, path):
     np.save(path, X)
 
 
+def _write_arrow(workload, X, path):
+    """As a stream, which is what Hugging Face's datasets are."""
+    from pyarrow import ipc
+
+    table = _table(workload, X)
+    with ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, 8192)
+
+
+def _write_json_lines(workload, X, path):
+    _call("polars:from_arrow")(_table(workload, X)).write_ndjson(path)
+
+
+def _write_safetensors(workload, X, path):
+    from safetensors.numpy import save_file
+
+    save_file({"X": X}, path)
+
+
 def _call(name, **options):
     """A library's function, imported when it is first used."""
     from pkgutil import resolve_name
@@ -115,6 +134,29 @@ class Batches:
 
     def __iter__(self):
         return slices(self.rows, 1000)
+
+
+class Tensor:
+    """An array that shows itself through DLPack alone."""
+
+    def __init__(self, path):
+        self.values = np.load(path)
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+
+def _columns(path):
+    table = _call("pyarrow.parquet:read_table")(path)
+    return {name: table[name].to_numpy() for name in table.column_names}
+
+
+def _arrow_pieces(reader):
+    return (np.asarray(batch.to_tensor()) for batch in reader)
+
+
+def _arrow_matrix(table):
+    return np.column_stack(table.columns)
 
 
 def slices(array, rows=PIECE_ROWS):
@@ -168,6 +210,7 @@ class Store:
     load: Callable = _unchanged  # all of it, as a peer takes it
     pieces: Callable | None = None
     on_workers: bool = True  # whether a cluster would be used
+    needs: str = "numpy"  # a module without which the matrix leaves it out
 
     @property
     def is_remote(self):
@@ -207,6 +250,43 @@ STORES = {
     "hdf5": Store("h5", _write_hdf5, **_HDF5),
     "netcdf": Store("nc", _write_netcdf, **_HDF5),
     "h5ad": Store("h5ad", _write_h5ad, str, lambda path: _read_h5ad(path).X, _h5ad_pieces),
+    "arrow": Store(
+        "arrow",
+        _write_arrow,
+        load=lambda path: _call("polars:read_ipc_stream")(path).to_numpy(),
+        pieces=lambda path: _arrow_pieces(_call("pyarrow.ipc:open_stream")(path)),
+    ),
+    "jsonl": Store("jsonl", _write_json_lines, **_polars("ndjson")),
+    "npz": Store("npz", lambda _, X, path: np.savez(path, X=X), load=lambda p: np.load(p)["X"]),
+    "safetensors": Store(
+        "safetensors",
+        _write_safetensors,
+        load=lambda path: _call("safetensors.numpy:load_file")(path)["X"],
+    ),
+    "duckdb": Store(
+        "parquet",
+        _write_parquet,
+        given=lambda path: _call("duckdb:read_parquet")(f"{path}/*.parquet"),
+        load=lambda query: _arrow_matrix(query.to_arrow_table()),
+        pieces=lambda query: _arrow_pieces(query.to_arrow_reader(PIECE_ROWS)),
+        on_workers=False,
+    ),
+    "hugging-face": Store(
+        "arrow",
+        _write_arrow,
+        given=lambda path: _call("datasets:Dataset.from_file")(str(path)),
+        load=lambda dataset: _arrow_matrix(dataset.with_format("arrow")[:]),
+        on_workers=False,
+        needs="datasets",
+    ),
+    "dict": Store(
+        "parquet",
+        _write_parquet,
+        given=_columns,
+        load=lambda columns: np.column_stack(list(columns.values())),
+        on_workers=False,
+    ),
+    "tensor": Store("npy", _write_npy, given=Tensor, load=np.from_dlpack, on_workers=False),
     "dask-array": Store(
         "zarr",
         _write_zarr,
