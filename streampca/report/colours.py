@@ -57,7 +57,7 @@ def coloured_points(ax: Any, x: Array, y: Array, labels: Any, title: str) -> Non
     bar = style.colour_bar(ax, drawn, style.short(title))
     if is_date:
         bar.locator = dates.AutoDateLocator()
-        bar.formatter = dates.ConciseDateFormatter(bar.locator)
+        bar.formatter = dates.AutoDateFormatter(bar.locator)
 
 
 def _as_scale(labels: Any) -> Any:

@@ -125,7 +125,9 @@ def _draw_map(ax: Any, panel: Panel, y: _Side, label: str) -> None:
     style.label_axes(ax, panel.x.label, y.label)
     scale = style.diverging(ax, panel.reach)
     if panel.values.ndim == 1:
-        drawn = ax.scatter(panel.x.places, y.places, c=panel.values, s=24, linewidths=0, **scale)
+        drawn = ax.scatter(
+            panel.x.places, y.places, c=panel.values, edgecolors=style.GREY, linewidths=0.3, **scale
+        )
     else:
         drawn = ax.pcolormesh(
             panel.x.places, y.places, panel.values, shading="nearest", rasterized=True, **scale

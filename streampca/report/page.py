@@ -40,6 +40,7 @@ h1 { font-size: 1.6rem; margin-bottom: 0 }
 h2 { font-size: 1.2rem; margin-top: 2rem; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #eee; white-space: nowrap }
+@media (max-width: 40rem) { table { font-size: 12px } th, td { padding: .2rem .3rem } }
 @media (min-width: 40rem) { td:last-child { white-space: normal; overflow-wrap: normal } }
 img { width: 100%; height: auto; max-width: 42rem }
 .pictures, .beside { display: grid; gap: 1rem 1.5rem; align-items: start }

@@ -1,6 +1,7 @@
 """Pictures of rows: their scores, as points, a series or an image, and how unusual they are."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _ARROW_DEVIATIONS = 2.5  # the longest arrow reaches the edge of the cloud of sc
 _ROOM_FOR_NAMES = 0.1  # the margin around points that are named, as a share of their range
 _IMAGE_PERCENTILE = 99  # colours end here, or a few pixels would leave the rest pale
 _FAR_OUT = 5  # with rows at so many times a limit, the axis turns logarithmic beyond it
-_MOST_TICKS = 6
+_MOST_TICKS = 5  # more would touch
 _DENSITY = LinearSegmentedColormap.from_list("density", [style.LIGHT_BLUE, style.BLUE, "#0b2545"])
 
 
@@ -97,7 +98,7 @@ def series(ax: Any, fitted: FittedModel, survey: Survey, component: int) -> Any:
     has_line = len(y) == drawn.scored == len(np.unique(x))
     if has_line:
         order = np.argsort(x)
-        ax.plot(x[order], y[order], color=style.BLUE, linewidth=1.2)
+        ax.plot(x[order], y[order], color=style.BLUE, linewidth=1.2, zorder=0.5)
     colours = None if survey.colour_name == name else survey.colours  # the axis shows as much
     if colours is not None or not has_line:
         coloured_points(ax, x, y, colours, survey.colour_name)
@@ -137,25 +138,34 @@ def outliers(ax: Any, survey: Survey) -> Any:
     A sample with the worst rows laid over it would show a gap between the two that is not there.
     """
     drawn, worst = survey.sample, flagged_rows(survey.sample)
-    limits = [drawn.fields[name].limit for name in ("t2", "q")]
-    if len(drawn.even) == drawn.scored:
-        even, flagged = drawn.even, drawn.even["outlier"] > 0
-        points(ax, even["t2"][~flagged], even["q"][~flagged], color=style.BLUE)
-        points(ax, even["t2"][flagged], even["q"][flagged], color=style.ORANGE)
+    even, limits = drawn.even, [drawn.fields[name].limit for name in ("t2", "q")]
+    has_all = len(even) == drawn.scored
+    # Components that leave no variance make every Q zero, and points are then spread by their row.
+    has_q = bool(even["q"].any() or worst["q"].any())
+    by_row = has_all and not has_q
+    places, worst_places = (
+        np.column_stack([rows["t2"], rows.positions if by_row else rows["q"]])
+        for rows in (even, worst)
+    )
+    if has_all:
+        points(ax, *places[even["outlier"] == 0].T, color=style.BLUE)
+        points(ax, *places[even["outlier"] > 0].T, color=style.ORANGE)
     else:
         _draw_counts(ax, drawn, limits)
-        points(ax, worst["t2"], worst["q"], color=style.ORANGE)
+        points(ax, *worst_places.T, color=style.ORANGE)
     ax.use_sticky_edges = False
-    for axis, limit, reach in zip("xy", limits, ax.dataLim.max, strict=True):
-        _mark_limit(ax, axis, limit, reach)
-    style.label_axes(ax, "T² (far along the components)", "Q (far from the components)")
+    _mark_limit(ax, "x", limits[0], ax.dataLim.xmax)
+    if has_q:
+        _mark_limit(ax, "y", limits[1], ax.dataLim.ymax)
+    elif not by_row:
+        ax.set(ylim=np.array([-10, 10]) * ax.dataLim.ymax, yticks=[0])
+    y_label = "row (every Q is 0)" if by_row else "Q (far from the components)"
+    style.label_axes(ax, "T² (far along the components)", y_label)
     style.caption(ax, f"{drawn.flagged['outlier']:,} of {drawn.scored:,} rows past a limit")
     if len(worst):
-        places = np.column_stack([worst["t2"], worst["q"]])
         names = survey.names(worst) or [f"row {position:,}" for position in worst.positions]
-        others = np.column_stack([drawn.even["t2"], drawn.even["q"]])
-        namer = Namer(ax, np.vstack([places, others]))
-        namer.write(names, places, fontsize="x-small", color=style.BLACK)
+        namer = Namer(ax, np.vstack([worst_places, places]))
+        namer.write(names, worst_places, fontsize="x-small", color=style.BLACK)
     return ax
 
 
@@ -172,9 +182,8 @@ def _draw_counts(ax: Any, drawn: Sample, limits: Sequence[float | None]) -> None
         for axis, limit in zip((bins.x, bins.y), limits, strict=True)
     )
     counts = np.ma.masked_equal(bins.sums[0], 0)
-    if len(y) == 2:  # every Q is the same, as when no variance is left, and the cells would vanish
-        y = y[0] + np.array([0, 0.02 * unit_of(limits[1])])
-        ax.update_datalim([(0, unit_of(limits[1]))])
+    if len(y) == 2:  # every Q is the same, and cells of the finest height could not be seen
+        y = y[0] + np.array([-0.02, 0.02]) * unit_of(limits[1])
     scale = LogNorm(1, max(counts.max(), 10))
     mesh = ax.pcolormesh(x, y, counts, cmap=_DENSITY, norm=scale, rasterized=True)
     style.colour_bar(ax, mesh, "rows").ax.yaxis.set_major_formatter("{x:,.0f}")
@@ -202,7 +211,7 @@ def _round_numbers(low: float, high: float) -> Array:
         ticks = candidates[(low <= candidates) & (candidates <= high)]
         if len(ticks) <= _MOST_TICKS:
             break
-    return ticks[:: -(-len(ticks) // _MOST_TICKS)]
+    return ticks[:: -ceil(len(ticks) / _MOST_TICKS)]  # from the top, to keep clear of the 0
 
 
 def _draw_scores(ax: Any, fitted: FittedModel, survey: Survey, components: Sequence[int]) -> Array:

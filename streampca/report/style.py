@@ -47,5 +47,5 @@ def diverging(ax: Any, reach: float) -> dict[str, Any]:
     ax.set_facecolor(_BLANK)
     ax.spines[:].set_visible(True)
     ax.ticklabel_format(useOffset=False, style="plain")
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
     return {"cmap": "RdBu_r", "vmin": -(reach or 1.0), "vmax": reach or 1.0}

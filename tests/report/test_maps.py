@@ -47,6 +47,15 @@ def test_each_variable_has_a_panel():
     np.testing.assert_array_equal(second.lines[0].get_ydata(), pca.components_[0, :-4:-1])
 
 
+def test_variables_are_matched_by_name_and_each_by_its_coordinates():
+    both = xr.Dataset({"sst": FIELD, "zonal": FIELD.mean("lon")})
+    pca = PCA(2).fit(streampca.open(both, key=["sst", "zonal"]))
+    turned = streampca.open(both.sortby("lat"), key=["zonal", "sst"])
+    np.testing.assert_allclose(pca.transform(turned), pca.transform(both), atol=1e-12)
+    with pytest.raises(streampca.StreamPCAError, match="holds the variables sst, zonal"):
+        pca.transform(streampca.open(both, key="sst"))
+
+
 def test_wavelengths_make_a_line():
     values, wavelengths = RNG.normal(size=(20, 15)), np.arange(400, 700, 20)
     labelled = xr.DataArray(values, {"wavelength": wavelengths}, ("sample", "wavelength"))

@@ -82,6 +82,12 @@ def test_few_points_are_named_and_no_name_covers_another():
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
+def test_where_no_variance_is_left_outliers_are_spread_by_their_row():
+    rows = TABLE[12_000:12_400].to_numpy()
+    flagged = plot.outliers(PCA().fit(rows), rows, ax=axes()).collections[1].get_offsets()
+    assert flagged[flagged[:, 0].argmax(), 1] == 345
+
+
 def report_text(cli, *words):
     cli("report", "m.npz", *words, "-o", "report.html", "--overwrite")
     return re.sub(r'base64,[^"]*', "", Path("report.html").read_text())
