@@ -18,7 +18,8 @@ _MOST_LAYERS = 4  # of one variable, such as its levels
 _MOST_CELLS = 1000  # along a side of a map; a page has no pixels for more
 _MOST_MARKERS = 30  # on a line; more would merge into it
 _MOST_STRETCH = 3.0  # of a degree of latitude against one of longitude, which near a pole is more
-_PANEL_WIDTH, _PANEL_MARGIN, _MAP_WIDTH = 5.6, 0.95, 3.9  # inches
+# In inches. A map gets height to spare: one that is short of it pushes its labels off the sides.
+_PANEL_WIDTH, _PANEL_MARGIN, _MAP_WIDTH = 5.6, 0.9, 4.4
 _FLATTEST, _TALLEST, _USUAL = 0.35, 1.1, 0.55  # a panel's height over its width
 
 

@@ -1,6 +1,7 @@
 """Names beside points, each where it covers nothing. One that finds no room is left out."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,11 @@ class Namer:
             (name, place, self._half_size(name, font))
             for name, place in zip(map(style.short, names), places, strict=True)
         ]
-        for distance in _DISTANCES:
+        # At last a line may cross another name, which is better than a point without its own.
+        for may_cross, distance in product((False, True), _DISTANCES):
             left_over = []
             for name, place, half in waiting:
-                offset = self._claim(place, half, distance, outwards)
+                offset = self._claim(place, half, distance, outwards=outwards, may_cross=may_cross)
                 if offset is None:
                     left_over.append((name, place, half))
                     continue
@@ -60,7 +62,9 @@ class Namer:
         trial.remove()
         return np.asarray((size + self._pixels_per_point) / 2)
 
-    def _claim(self, place: Array, half: Array, distance: float, outwards: bool) -> Array | None:
+    def _claim(
+        self, place: Array, half: Array, distance: float, *, outwards: bool, may_cross: bool
+    ) -> Array | None:
         """Take any room for a name at this distance, and return its offset in points."""
         anchor, origin = self._ax.transData.transform([place, (0, 0)])
         units = _DIRECTIONS / np.hypot(*_DIRECTIONS.T)[:, None]
@@ -73,7 +77,8 @@ class Namer:
             if not (frame.contains(*box[0, :2]) and frame.contains(*box[0, 2:])):
                 continue
             line = _boxes(np.linspace(anchor, anchor + gap, _LINE_STEPS), 0.0)
-            if _overlap(box, self._dots) or _overlap(np.vstack([box, line]), self._names):
+            clear_of_names = box if may_cross else np.vstack([box, line])
+            if _overlap(box, self._dots) or _overlap(clear_of_names, self._names):
                 continue
             self._names, self._dots = np.vstack([self._names, box]), np.vstack([self._dots, line])
             return np.asarray(offset / self._pixels_per_point)

@@ -30,7 +30,7 @@ _LOADINGS_DRAWN = 15
 _ARROWS_DRAWN = 8
 # A feature with no name is blamed by its position only if it stands out with this share.
 _LEAST_SHARE_UNNAMED = 0.15
-_SERIES_SIZE, _IMAGE_SIZE = (5.6, 2.8), (5.6, 3.9)  # inches
+_SERIES_SIZE = (5.6, 2.8)  # inches
 _DOTS_PER_INCH = 170  # sharp on a screen of double density
 
 _STYLE = """
@@ -44,6 +44,7 @@ th, td { padding: .2rem .6rem; border-bottom: 1px solid #eee; white-space: nowra
 @media (min-width: 40rem) { td:last-child { white-space: normal; overflow-wrap: normal } }
 img { width: 100%; height: auto; max-width: 42rem }
 .pictures, .beside { display: grid; gap: 1rem 1.5rem; align-items: start }
+.pictures { margin-bottom: 1rem }
 .pictures { grid-template-columns: repeat(auto-fit, minmax(min(100%, 25rem), 1fr)) }
 .beside > * { min-width: 0 }
 @media (min-width: 60rem) { .beside { grid-template-columns: minmax(24rem, 2fr) 3fr } }
@@ -114,14 +115,14 @@ def _score_section(fitted: FittedModel, survey: Survey) -> str:
     """Return pairs of scores as points, and single ones along the rows' time or as an image."""
     numbers, singles, pairs = _first(fitted, _COMPONENTS_SCORED), {}, {}
     axis = rows.row_axis(survey)
-    has_series = axis is not None and (axis[1].dtype.kind == "M" or not fitted.schema.is_table)
+    has_series = axis is not None and (axis[1].dtype.kind == "M" or bool(survey.dims))
     for layer, number in enumerate(numbers):
         if "image" in survey.sample.planes:
             if layer < _IMAGES_DRAWN:
                 draw = partial(
                     rows.image, fitted=fitted, survey=survey, component=number, layer=layer
                 )
-                singles[f"Scores on pc{number}"] = Picture(draw=draw, size=_IMAGE_SIZE)
+                singles[f"Scores on pc{number}"] = Picture(draw=draw)
         elif (has_series and layer < _IMAGES_DRAWN) or len(numbers) == 1:
             draw = partial(rows.series, fitted=fitted, survey=survey, component=number)
             singles[f"Scores on pc{number}"] = Picture(draw=draw, size=_SERIES_SIZE)
@@ -206,6 +207,6 @@ def _image(description: str, picture: Picture) -> str:
     ax = picture.draw(figure.subplots())
     if (legend := ax.get_legend()) and (box := legend.get_window_extent()).y1 < ax.bbox.y0:
         figure.set_figheight(picture.size[1] + box.height / figure.dpi)  # it lies below
-    figure.savefig(png, format="png", dpi="figure")
+    figure.savefig(png, format="png", dpi="figure", bbox_inches="tight", pad_inches=0.05)
     encoded = b64encode(png.getvalue()).decode()
     return f'<img alt="{description}" src="data:image/png;base64,{encoded}">'

@@ -20,11 +20,12 @@ from streampca.results.model import FittedModel
 
 OUTLIERS_NAMED = 10  # in the picture and in the report's table
 _MOST_NAMED_POINTS = 60  # more names than this hide the points
-_ARROW_DEVIATIONS = 2.5  # the longest arrow reaches the edge of the cloud of scores
+_ARROW_DEVIATIONS = 2.0  # the longest arrow reaches the edge of the cloud of scores
 _ROOM_FOR_NAMES = 0.1  # the margin around points that are named, as a share of their range
 _IMAGE_PERCENTILE = 99  # colours end here, or a few pixels would leave the rest pale
 _FAR_OUT = 5  # with rows at so many times a limit, the axis turns logarithmic beyond it
 _MOST_TICKS = 5  # more would touch
+_BACKING = {"facecolor": "white", "alpha": 0.75, "edgecolor": "none", "pad": 0.5}  # of a name
 _DENSITY = LinearSegmentedColormap.from_list("density", [style.LIGHT_BLUE, style.BLUE, "#0b2545"])
 
 
@@ -51,7 +52,7 @@ def biplot(
     # One factor for both axes, so that an arrow's direction is true of the standardised scores.
     stretch = _ARROW_DEVIATIONS / (np.abs(arrows[shown]).max(initial=0) or 1.0)
     tips = arrows[shown] * stretch * (1.0 if fitted.options.whiten else deviations)
-    ax.update_datalim(np.vstack([1.35 * tips, [[0, 0]]]))  # with room for the names
+    ax.update_datalim(np.vstack([1.45 * tips, [[0, 0]]]))  # with room for the names
     ax.autoscale_view()
     for tip in tips:
         ax.annotate(
@@ -67,7 +68,7 @@ def biplot(
         fontsize="small",
         fontweight="bold",
         color=style.BLACK,
-        bbox={"facecolor": "white", "alpha": 0.7, "edgecolor": "none", "pad": 0.5},
+        bbox=_BACKING,
     )
     if names:
         namer.write(names, places, fontsize="x-small", color=style.GREY)
@@ -123,6 +124,7 @@ def image(ax: Any, fitted: FittedModel, survey: Survey, component: int, *, layer
         x, y, x_name, y_name, means = y, x, y_name, x_name, means.T
     style.label_axes(ax, style.short(x_name), style.short(y_name))
     scale = style.diverging(ax, np.nanpercentile(np.abs(means), _IMAGE_PERCENTILE))
+    ax.locator_params(axis="x", nbins=4)  # eastings in metres are long
     mesh = ax.pcolormesh(x, y, means, shading="nearest", rasterized=True, **scale)
     if y_name not in survey.own:  # the lines of an image are counted from its top
         ax.invert_yaxis()
@@ -165,7 +167,7 @@ def outliers(ax: Any, survey: Survey) -> Any:
     if len(worst):
         names = survey.names(worst) or [f"row {position:,}" for position in worst.positions]
         namer = Namer(ax, np.vstack([worst_places, places]))
-        namer.write(names, worst_places, fontsize="x-small", color=style.BLACK)
+        namer.write(names, worst_places, fontsize="x-small", color=style.BLACK, bbox=_BACKING)
     return ax
 
 
