@@ -15,7 +15,7 @@ from streampca.fs.failures import extra
 from streampca.fs.outputs.ownership import SIGNATURE, ZARR_MARKER
 from streampca.fs.outputs.publishing import Result
 from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results, Sink
+from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout, Results, Sink
 
 _CHECKSUM_BYTES = 4
 # A reader holds a whole chunk, so longer parts are cut up.
@@ -122,7 +122,12 @@ class ZarrSink(Sink):
                 {"name": "crc32c"},
             ],
             # n_samples shows later whether someone has appended rows.
-            "attributes": {**SIGNATURE, "columns": self.layout.names, "n_samples": rows},
+            "attributes": {
+                **SIGNATURE,
+                MODEL_KEY: self.layout.model_id,
+                "columns": self.layout.names,
+                "n_samples": rows,
+            },
         }
 
 

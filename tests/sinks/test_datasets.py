@@ -17,6 +17,7 @@ import streampca
 from streampca import PCA, StreamPCAError
 from tests.engine.test_survival import Counted
 from tests.grids import CRS, climate, write_scene
+from tests.memory import peak_bytes
 from tests.reference import correlated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated)")
@@ -140,3 +141,17 @@ def test_what_a_dataset_cannot_hold_is_refused_before_any_work():
     with pytest.raises(StreamPCAError, match="need the name scores"):
         PCA(1).fit(FIELDS.slp).write_scores(FIELDS.slp.rename(month="scores"), "s.zarr")
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("job", ["x.nc -o out.zarr", "s.nc --inverse -o out.nc"])
+def test_variables_are_scored_and_rebuilt_within_the_memory_limit(job):
+    rng, dims = np.random.default_rng(0), ("time", "y", "x")
+    fields = xr.Dataset({key: (dims, rng.random((1200, 90, 100), "f4")) for key in "ab"})
+    fields.to_netcdf("x.nc")
+    fields.isel(time=slice(9)).to_netcdf("few-x.nc")
+    pca = PCA(2).fit(streampca.open("few-x.nc", key="a,b"))
+    pca.save("m.npz")
+    pca.write_scores("x.nc", "s.nc")
+    pca.write_scores("few-x.nc", "few-s.nc")
+    warm_up = f"transform m.npz few-{job.replace('out.', 'warm.')}"
+    assert peak_bytes(f"transform m.npz {job} --memory-limit 48MB", warm_up=warm_up) < 48e6

@@ -15,11 +15,15 @@ import zarr
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.data.source import WHOLE
+from streampca.formats.opening import open_source
 from tests.grids import CRS, TRANSFORM, write_scene
 from tests.reference import assert_right, assert_same, correlated
 from tests.servers import s3_server
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated|differ across bands)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(zarr|Zarr|Consolidated|differ across bands|matmul)"
+)
 TILED = {"tiled": True, "blockxsize": 16, "blockysize": 16}
 
 
@@ -118,6 +122,10 @@ def test_a_raster_in_a_store_goes_to_a_cube_there_on_a_cluster(tmp_path_factory,
         store.invalidate_cache()
         for name in ("cube.zarr", "cube.nc"):
             store.get(f"bucket/{name}", name, recursive=True)
+        source = open_source(given)
+        store.rm("bucket/scene.tif.aux.xml")
+        with pytest.raises(StreamPCAError, match="scene.tif: cannot be read"):
+            [list(part.read()) for part in source.parts(WHOLE)]
         store.pipe("bucket/short.tif", Path("scene.tif").read_bytes()[:-3000])
         with pytest.raises(StreamPCAError, match="short.tif: cannot be read"):
             PCA(2).fit(streampca.open("s3://bucket/short.tif", storage_options=options))

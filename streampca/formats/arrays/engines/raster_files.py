@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import rasterio
@@ -16,8 +18,8 @@ from streampca.errors import InputError
 from streampca.formats.format import File
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
+from streampca.fs.seekable import OneBlock, seekable_file
 from streampca.fs.stamps import Dependency
-from streampca.fs.stores.remote_file import RemoteFile
 
 # What can give a raster its nodata, its scales, its mask or its place on the map.
 _SIDECARS = ("{name}.aux.xml", "{name}.msk", "{stem}.tfw")
@@ -43,11 +45,20 @@ class RasterFiles:
         sidecars = at_once(_sidecar, places, remote=not main.local)
         return cls(main=main, files=[file.dependency, *filter(None, sidecars)])
 
-    def open(self) -> Any:
+    @contextmanager
+    def open(self) -> Iterator[Any]:
         """Open the raster with rasterio."""
         if self.main.local:
-            return rasterio.open(self.main.path)
-        return rasterio.open(f"store/{self.main.name}", opener=_InStore(self.files))
+            with rasterio.open(self.main.path) as raster:
+                yield raster
+            return
+        store = _InStore(self.files)
+        try:
+            with rasterio.open(f"store/{self.main.name}", opener=store) as raster:
+                yield raster
+        finally:
+            if store.failures:  # GDAL would go on without a sidecar that it could not read
+                raise store.failures[0]
 
     def provenance(self, raster: Any) -> Provenance:
         """Return all that the open raster depends on, which for a mosaic is its tiles too."""
@@ -73,11 +84,13 @@ class _InStore(FileContainer):  # type: ignore[misc]
 
     def __init__(self, files: Sequence[Dependency]) -> None:
         self._files = {file.location.name: file for file in files if file.size}
+        self.failures: list[BaseException] = []
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         file, size = self._file(path), self.size(path)
-        download = file.location.as_seen(size, file.stamp).download
-        return RemoteFile(download, size=size, block_bytes=_REQUEST_BYTES, start=b"")
+        download = partial(self._download, file.location.as_seen(size, file.stamp))
+        block = OneBlock(download, size=size, block_bytes=_REQUEST_BYTES, start=b"")
+        return seekable_file(block.read_into, size)
 
     def isfile(self, path: str) -> bool:
         return posixpath.basename(path) in self._files
@@ -96,6 +109,15 @@ class _InStore(FileContainer):  # type: ignore[misc]
 
     def rm(self, path: str) -> None:
         raise PermissionError(path)
+
+    def _download(self, file: Location, start: int, stop: int) -> bytes:
+        """Return some bytes, or note why not: no exception can pass through GDAL."""
+        if not self.failures:
+            try:
+                return file.download(start, stop)
+            except BaseException as error:
+                self.failures.append(error)
+        return bytes(stop - start)
 
     def _file(self, path: str) -> Dependency:
         if not self.isfile(path):

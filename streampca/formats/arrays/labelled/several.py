@@ -55,7 +55,7 @@ def with_every_variable(sources: Sequence[Source], reading: ReadOptions) -> Sequ
         if lacking and (set(wanted) - set(found) or len(set(found)) < len(found)):
             raise InputError(
                 f'{first.name}: has no array "{lacking[0]}" (key, --key). Each variable must be '
-                "in every file, or in files of its own."
+                "in every file, or in files of its own. For update, each partition needs them all."
             )
     if len(holding) == 1:
         return sources
