@@ -67,6 +67,7 @@ def _encode_scatter(scatter: Scatter) -> dict[str, Any]:
         "empty": scatter.empty,
         "gap_cells": scatter.gap_cells,
         "gap_weight": scatter.gap_weight,
+        "seen_weight": scatter.seen_weight,
         "missing": scatter.missing,
         "dropped": scatter.dropped,
         "first_row": scatter.first_row,
@@ -91,6 +92,10 @@ def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter
     if "gap_cross" in arrays or (missing == "mean" and columns_with_gaps):
         gap_cross = arrays.read("gap_cross", (width, columns_with_gaps), "f")
         gap_pairs = arrays.read("gap_pairs", (columns_with_gaps, columns_with_gaps), "f")
+    gap_weight = arrays.read("gap_weight", (width,), "f")
+    seen_weight = weight - gap_weight  # all that versions 1 and 2 can tell
+    if "seen_weight" in arrays:
+        seen_weight = arrays.read("seen_weight", (width,), "f")
     return Scatter(
         weight=weight,
         rows=arrays.count("rows"),
@@ -102,7 +107,8 @@ def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter
         measured_error=arrays.read("measured_error", (width,), "f"),
         empty=arrays.read("empty", (width,), "b"),
         gap_cells=gap_cells,
-        gap_weight=arrays.read("gap_weight", (width,), "f"),
+        gap_weight=gap_weight,
+        seen_weight=seen_weight,
         missing=missing,
         dropped=arrays.count("dropped"),
         first_row=arrays.text("first_row"),

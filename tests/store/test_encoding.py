@@ -29,7 +29,8 @@ FIELDS = {
         column_spread empty residual next_variance variance_error n_samples n_rows most_components
         rows_dropped cells_filled solver passes bounds unclipped_mean""",
     Scatter: """weight rows mean mean_rest products unit noise measured_error empty gap_cells
-        gap_weight missing dropped first_row gap_cross gap_pairs in_float32 unshifted""",
+        gap_weight seen_weight missing dropped first_row gap_cross gap_pairs in_float32
+        unshifted""",
     Options: "n_components center standardize whiten missing solver clip",
     ReadOptions: """columns exclude keep key sample_dims weights feature_weights preprocess
         na_values absent storage_options sep decimal encoding skip_rows header totals_over_chosen

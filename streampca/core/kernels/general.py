@@ -148,5 +148,10 @@ class GeneralKernel:
         if not filled:
             return scatter
         return replace(
-            scatter, gap_cells=gap_cells, gap_weight=gap_weight, gap_cross=cross, gap_pairs=pairs
+            scatter,
+            gap_cells=gap_cells,
+            gap_weight=gap_weight,
+            seen_weight=np.where(gap_cells > 0, seen, weight),
+            gap_cross=cross,
+            gap_pairs=pairs,
         )

@@ -147,7 +147,7 @@ def _either_way(reach: Array) -> Array:
 def _observed_scale(scaling: Scaling) -> Array:
     """Return the scale of each feature's observed cells, given that of the filled-in ones."""
     scatter = scaling.scatter
-    seen = np.where(scatter.empty, scatter.weight, scatter.weight - scatter.gap_weight)
+    seen = np.where(scatter.empty, scatter.weight, scatter.seen_weight)
     squares_root = scaling.scale * np.sqrt(scatter.weight - 1)
     if not scaling.options.center:  # a filled cell then adds the square of the mean
         spread_root = scaling.spread * np.sqrt(scatter.weight - 1)

@@ -39,8 +39,10 @@ def merge(a: Scatter, b: Scatter) -> Scatter:
 
     noise = a.noise + b.noise + ROUNDING * between**2
     for side, offset in ((a, off_a), (b, off_b)):
-        # The weight of a column's values is a difference, which cancels if its gaps are heavy.
-        noise += ROUNDING * (np.sqrt(side.gap_weight) * (offset / unit)) ** 2
+        # The weight that two columns share is a difference, which cancels if their gaps are heavy.
+        # A column's own sums are still right, so the doubt must not make it seem constant.
+        doubt = np.minimum(ROUNDING * side.gap_weight, _observed(side) / 2)
+        noise += (np.sqrt(doubt) * (offset / unit)) ** 2
 
     cross = pairs = None
     products: Array
@@ -71,6 +73,7 @@ def merge(a: Scatter, b: Scatter) -> Scatter:
         unshifted=a.unshifted or b.unshifted,
         gap_cells=gap_cells,
         gap_weight=a.gap_weight + b.gap_weight,
+        seen_weight=seen_a + seen_b,
         gap_cross=cross,
         gap_pairs=pairs,
     )
@@ -84,20 +87,26 @@ def _refill(
     The changes go to the merged `products`, `cross` and `pairs`, whose gaps are in `gappy`.
     """
     own = np.flatnonzero(side.gap_cells)  # the columns in which this side has gaps
-    slots = np.searchsorted(gappy, own)
+    slots, seen = np.searchsorted(gappy, own), _observed(side)
     # Where every column has gaps, slices are several times faster than positions.
     columns, in_slots = (slice(None),) * 2 if len(own) == len(offset) else (own, slots)
     for rows in bands(len(offset)):  # so that the temporaries are small
-        together = np.subtract.outer(side.weight - side.gap_weight[rows], side.gap_weight)
+        # The weight of the rows in which both columns have a value, if either has no gaps.
+        together = np.minimum.outer(seen[rows], seen)
         if side.gap_cross is not None and side.gap_pairs is not None:
             among_own = slice(*np.searchsorted(own, [rows.start, rows.stop]))
             in_band = own[among_own] - rows.start
             band_pairs = np.zeros((len(together), len(own)))
             band_pairs[in_band] = side.gap_pairs[among_own]
-            together[:, columns] += band_pairs
+            # The rows that have a value in the band's column and a gap in the other. The bounds
+            # keep heavy gaps from spoiling a column's own sums.
+            seen_at_gap = np.clip(side.gap_weight[columns] - band_pairs, 0.0, seen[rows, None])
+            seen_at_gap[in_band, np.arange(among_own.start, among_own.stop)] = 0.0
+            both_gappy = np.ix_(in_band, own)
+            shared = seen[own[among_own], None] - seen_at_gap[in_band]
+            together[both_gappy] = np.minimum(together[both_gappy], shared)
             products[rows, columns] -= side.gap_cross[rows] * offset[columns]
             products[own[among_own]] -= (side.gap_cross[:, among_own] * offset[own[among_own]]).T
-            seen_at_gap = side.gap_weight[columns] - band_pairs
             cross[rows, in_slots] += side.gap_cross[rows] + offset[rows, None] * seen_at_gap
             pair_rows = pairs[slots[among_own]]
             pair_rows[:, in_slots] += side.gap_pairs[among_own]
@@ -123,4 +132,4 @@ def _in_units(side: Scatter, unit: Array) -> Scatter:
 
 def _observed(side: Scatter) -> Array:
     """Return the weight of each column's values that are not gaps."""
-    return np.where(side.empty, 0.0, side.weight - side.gap_weight)
+    return np.where(side.empty, 0.0, side.seen_weight)

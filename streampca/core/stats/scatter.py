@@ -41,6 +41,8 @@ class Scatter:
     empty: Array
     gap_cells: Array
     gap_weight: Array
+    # Of each column's values. As weight - gap_weight it would cancel where the gaps are heavy.
+    seen_weight: Array
     missing: str = "error"
     dropped: int = 0
     first_row: str = ""  # its place, for the error if an empty column turns out to have values
@@ -72,6 +74,7 @@ class Scatter:
             empty=np.full(width, rows == 0),
             gap_cells=np.zeros(width, np.int64),
             gap_weight=zeros,
+            seen_weight=np.full(width, float(weight)),
         )
 
     @classmethod
@@ -191,6 +194,7 @@ _PER_COLUMN = (
     "empty",
     "gap_cells",
     "gap_weight",
+    "seen_weight",
 )
 
 

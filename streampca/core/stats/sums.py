@@ -117,6 +117,7 @@ class ShiftedSums:
             empty=cells == self.rows,
             gap_cells=cells,
             gap_weight=gap_weight,
+            seen_weight=np.where(gappy, seen, self.weight),
             gap_cross=cross,
             gap_pairs=pairs,
         )
