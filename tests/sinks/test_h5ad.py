@@ -57,6 +57,15 @@ def test_several_files_pool_their_categories():
     pd.testing.assert_frame_equal(found.astype(object), expected.astype(object))
 
 
+def test_fields_that_hdf5_cannot_hold_become_text():
+    cells = raw_cells()
+    cells.obs["band"], cells.obs["mixed"] = pd.cut(cells.obs.n, [0, 2, 4]), [1, "x"] * 250
+    PCA(2).fit(cells).write_scores(cells, "pcs.h5ad")
+    obs = anndata.read_h5ad("pcs.h5ad").obs
+    assert list(obs.band) == list(cells.obs.band.astype(str))
+    assert list(obs.mixed[:2]) == ["1", "x"]
+
+
 def test_outlier_fields_join_obs_and_replace_nothing():
     cells = raw_cells()
     cells.obs["outlier"] = cells.obs.pct_mito > 20

@@ -1,6 +1,7 @@
 """AnnData's `obs` and `var` as labels. A field is read only when it is asked for."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -118,11 +119,12 @@ def _as_text(index: Any) -> Any:
 
 
 def _frame_field(frame: Any, frame_names: dict[str, Any], label: str) -> Any:
-    if frame_names[label] is None:
+    name = frame_names[label]
+    if name is None:
         return as_arrow(np.asarray(frame.index, object))
-    column = frame[frame_names[label]]
-    if hasattr(column, "to_series"):  # that of a lazy AnnData is a DataArray
-        column = column.compute().to_series()
+    if hasattr(frame, "to_memory"):  # that of a lazy AnnData
+        frame = frame[[name]].to_memory()
+    column = frame[name]
     if column.dtype.name != "category":
         return _pandas_values(column)
     categories = _pandas_values(column.cat.categories)
@@ -130,13 +132,11 @@ def _frame_field(frame: Any, frame_names: dict[str, Any], label: str) -> Any:
 
 
 def _pandas_values(column: Any) -> Any:
-    """Convert a Series or an Index. Objects that are not all of one kind become text."""
+    """Convert a Series or an Index. Intervals, lists and objects of several kinds become text."""
     import pyarrow as pa
 
-    try:
-        values = pa.array(column)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return as_arrow(np.asarray(column, object), np.asarray(column.isna()))
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    return _as_text(values) if pa.types.is_string(values.type) else values
+    with suppress(pa.ArrowException):
+        values = pa.table({"values": column}).column(0).combine_chunks()
+        if not (isinstance(values.type, pa.ExtensionType) or pa.types.is_nested(values.type)):
+            return _as_text(values) if pa.types.is_string(values.type) else values
+    return as_arrow(np.asarray(column, object), np.asarray(column.isna()))
