@@ -94,7 +94,7 @@ class H5adSink(Sink):
         """Write `var`, and what the model says about it."""
         fitted = self.layout.model
         labels, loadings = self.layout.feature_labels, None
-        if labels.own and self.layout.features is None:
+        if isinstance(labels, LabelColumns) and self.layout.features is None:
             length = len(labels.column(labels.own[0]))
             loadings = annotations.loadings_of_genes(fitted, labels, length)
         if loadings is None:  # the model's own features stand for the genes

@@ -62,7 +62,7 @@ def open_counts(group: Group, reading: ReadOptions) -> Source:
     )
     if "feature_types" not in gene_paths or reading.key == _MATRIX:
         return source
-    kinds = {
+    kinds: dict[str, Array] = {
         field: np.array([text_of(value) for value in group.label_values(root[gene_paths[field]])])
         for field in ("feature_types", "genome")
         if field in gene_paths
