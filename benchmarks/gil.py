@@ -30,6 +30,7 @@ INPUTS = [
 ]
 _SEARCHED_WORDS = 128  # of _PyRuntime, which has the GIL near its start
 _RUNS = 3
+_TARGET = 0.03
 
 
 @njit(nogil=True)
@@ -88,7 +89,7 @@ def main():
         seconds, share, taken = min(measure(fit) for _ in range(_RUNS))
         print(
             f"{workload.name}: GIL held for {share:.1%} of {seconds:.3f} s "
-            f"({1000 * share * seconds:.1f} ms), taken {taken:,} times",
+            f"(target {_TARGET:.0%}; {1000 * share * seconds:.1f} ms), taken {taken:,} times",
             flush=True,
         )
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from streampca.engine.plan import Plan, Task
 
-# Covers a tenth of a second, the life of a request, at the speed that one core decodes.
-_FETCH_ROOM = 64 << 20
+# Covers a sixth of a second, the life of a request, at the speed that one core decodes.
+_FETCH_ROOM = 128 << 20
 # Less would make requests too short to repay their delay.
 _LEAST_FETCH_ROOM = 1 << 20
 # A client holds a reply twice while it joins the pieces.

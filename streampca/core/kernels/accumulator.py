@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from math import inf
 from typing import Any
 
@@ -60,6 +61,8 @@ class Accumulator:
             may_be_empty=may_be_empty,
             compiled=compiled,
         )
+        if compiled:  # now, while the first block may still be on its way from a store
+            import_module("streampca.core.compiled.sums")
         self._kernel_types = kernels or registered_kernels()
         self._kernels: dict[tuple[type[Kernel], np.dtype, bool], Kernel] = {}
         self._for_dense: dict[np.dtype, list[type[Kernel]]] = {}
