@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.npy_header import read_npy_header
 from streampca.errors import InputError, OutputError, PathError, StreamPCAError
 from streampca.fs.failures import explain_read_errors, explain_write_errors
 from streampca.fs.locations import Location
@@ -53,10 +54,7 @@ class Arrays:
             raise ValueError(f'it lacks the array "{name}"')
         info = self._members.getinfo(f"{name}.npy")
         with self._members.open(info) as member:
-            if np.lib.format.read_magic(member) == (1, 0):
-                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-            else:
-                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+            shape, _, dtype = read_npy_header(member)
         if math.prod(shape) * dtype.itemsize > min(info.file_size, self._most_bytes):
             raise ValueError(f'its array "{name}" declares the shape {shape}, but holds less')
         return shape, dtype

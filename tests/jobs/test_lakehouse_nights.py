@@ -37,6 +37,7 @@ runpy.run_module("streampca", run_name="__main__")
 KILLS = {
     3: (UPDATE, "state/files", 3),  # between a summary and the model
     5: (SCORE, "/pieces/", 2),  # while scores are staged
+    7: (SCORE, "/publishing", 1),  # while the journal is written
     9: (SCORE, "/result", 6),  # while the folder of a new model is put together
     13: (UPDATE, "latest.npz", 1),  # after the commit, before the model is copied
     16: (SCORE, f"/{SCORES}/day", 1),  # with the marker gone

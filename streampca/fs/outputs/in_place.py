@@ -1,12 +1,10 @@
 """Changing a target file by file. Its marker goes first and comes back last, so it marks no mix."""
 
 import os
-import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
 
 from streampca.errors import OutputError, listed
-from streampca.fs.entries import folders_above
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
     FOLDER_MARKER,
@@ -14,6 +12,7 @@ from streampca.fs.outputs.ownership import (
     ZARR_MARKER,
     Sizes,
     files_in,
+    remove_empty_folders,
     remove_files,
 )
 from streampca.fs.outputs.staging import Staging
@@ -87,10 +86,8 @@ def _carry_out(
         target.remove()
     sizes = {name: size for name, size in journal.new.items() if name != last}
     at_once(place, sizes, remote=not target.local)
-    if target.local:
-        for folder in (folder for name in journal.old for folder in folders_above(name)):
-            with suppress(OSError):  # unless it is empty
-                os.rmdir(posixpath.join(target.path, folder))
+    if journal.old.keys() - MARKERS or staging.has_journal:
+        remove_empty_folders(target)
     if wrong := {name for name, _ in files_in(target).items() ^ {**kept, **sizes}.items()}:
         raise FileExistsError(f"something else has written or removed {listed(sorted(wrong))}")
     place(last)

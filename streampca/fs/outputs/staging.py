@@ -34,6 +34,7 @@ from streampca.fs.outputs.ownership import (
 
 _RUN = "[0-9a-f]{32}"
 _SCRATCH = re.compile(rf"{_RUN}/((pieces|finished)/(.*/)?\d+|result|(.*/)?{DRAFT_NAME})")
+_JOURNAL_DRAFT = re.compile(rf"(?=\.publishing\.){DRAFT_NAME}")
 _OUTPUT_FOLDER = re.compile(rf"(previous|{_RUN}/result)/")
 
 
@@ -65,6 +66,7 @@ class Staging:
     def clear(self, *, files: Sizes, keep_pieces: bool) -> None:
         """Remove streampca's `files`, but not those that an unfinished publishing still needs."""
         ours = {name for name in files if _SCRATCH.fullmatch(name) or name == "previous"}
+        ours.update(filter(_JOURNAL_DRAFT.fullmatch, files))
         for prefix in {found[0] for found in map(_OUTPUT_FOLDER.match, files) if found}:
             inside = {
                 name.removeprefix(prefix): size

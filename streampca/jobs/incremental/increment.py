@@ -121,6 +121,7 @@ def plan_increment(
     }
     # A partition that is being written again keeps its results meanwhile, if they are of this kind.
     held = {Place.of(partition, listing) for partition in waiting}
+    held -= {Place.of(partition, listing) for partition in ready}  # several inputs may share one
     staying = [*current.values(), *(each for each in contents.whole if each.place in held)]
     return Increment(
         row_map=row_map,
