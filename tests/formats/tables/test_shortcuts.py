@@ -1,8 +1,11 @@
 """What saves time on tables changes no result: spare cores, footers taken as alike, late gaps."""
 
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,10 +13,11 @@ import pytest
 from streampca import PCA, StreamPCAError
 from streampca.core.cores import lending_cores
 from streampca.data.options import ReadOptions
-from streampca.data.source import PartSizing
+from streampca.data.source import WHOLE, PartSizing
 from streampca.formats.format import Request
 from streampca.formats.listing import list_inputs
 from streampca.formats.tables.parquet import open_parquet
+from streampca.formats.tables.parquet.small_files import SmallFiles
 from tests.reference import assert_right, correlated
 
 X = correlated(40_000, 5)
@@ -76,3 +80,57 @@ def test_a_bad_value_among_small_files_is_named_by_its_own_file_and_row():
         pq.write_table(pa.table(list(values.T), names=list("abcde")), f"data/{number}.parquet")
     with pytest.raises(StreamPCAError, match=r'33\.parquet, row 7.*"b"'):
         PCA().fit("data")
+
+
+def write_with_duckdb(table, path):
+    import duckdb
+
+    duckdb.from_arrow(table).to_parquet(path)
+
+
+WRITERS = {
+    "arrow": pq.write_table,
+    "plain": partial(pq.write_table, use_dictionary=False, compression="none"),
+    "groups": partial(pq.write_table, row_group_size=70, write_page_checksum=True),
+    "version 2": partial(pq.write_table, data_page_version="2.0", write_page_index=True),
+    "polars": lambda table, path: pl.from_arrow(table).write_parquet(path),
+    "duckdb": write_with_duckdb,
+}
+
+
+def write_small_files(write):
+    """Write files of several lengths with a vector, gaps and text, and return their features."""
+    values = X[:1000].copy()
+    values[::7, 0] = np.nan
+    columns = {"a": pa.array(values[:, 0], from_pandas=True), "v": list(values[:, 1:])}
+    table = pa.table({"note": [f"row {row}" for row in range(1000)], **columns})
+    Path("data").mkdir()
+    for number, (start, stop) in enumerate(pairwise([0, 1, 200, 210, 700, 1000])):
+        write(table[start:stop], f"data/{number}.parquet")
+    return values
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_small_files_of_any_writer_are_read_as_one(writer, monkeypatch):
+    values = write_small_files(WRITERS[writer])
+    monkeypatch.delattr(SmallFiles, "_alone")
+    source = open_parquet(list_inputs(["data"], None).files, Request(reading=ReadOptions()))
+    (part,) = source.parts(WHOLE)
+    np.testing.assert_array_equal(next(part.read()).values, values)
+
+
+def test_damage_among_small_files_is_named_by_its_own_file():
+    write_small_files(WRITERS["groups"])
+    data = bytearray(Path("data/3.parquet").read_bytes())
+    data[pq.read_metadata("data/3.parquet").row_group(1).column(1).data_page_offset - 9] ^= 1
+    Path("data/3.parquet").write_bytes(data)
+    with pytest.raises(StreamPCAError, match=r"3\.parquet: cannot be read"):
+        PCA(missing="drop").fit("data")
+
+
+@pytest.mark.parametrize("length", [300, 700_000])
+def test_quoted_lines_across_the_blocks_of_a_piece(length):
+    notes = ["1,2\n" * (length // 4 if row % 5 == 0 and row < 12 else 75) for row in range(5000)]
+    frame = TABLE[:5000].to_pandas().assign(note=notes)[::-1]
+    frame.to_csv("x.csv", index=False)
+    assert_right(PCA(2).fit("x.csv"), X[:5000])

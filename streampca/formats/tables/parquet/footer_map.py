@@ -141,6 +141,8 @@ class FooterMapper:
             elements, leaves = 1, int(physical_type is not None)
             while unread > 0:
                 _, children, physical_type = self._read_element()
+                if physical_type == _INT96:
+                    self.int96.add(name)
                 unread += children - 1
                 elements += 1
                 leaves += physical_type is not None
@@ -190,11 +192,12 @@ class Pattern:
 
     start: bytes  # the schema, and all else before the number of rows
     end: bytes  # what follows the row groups, such as Arrow's and pandas' schemas
+    created_by: bytes
 
     @classmethod
     def of(cls, footer: bytes) -> "Pattern":
         """Cut the number of rows and the row groups out of a footer."""
-        cursor, start, stop = Cursor(footer), len(footer), 0
+        cursor, start, stop, created_by = Cursor(footer), len(footer), 0, b""
         for field_id in cursor.fields():
             if field_id == _FILE_ROWS:
                 start = cursor.position
@@ -202,7 +205,9 @@ class Pattern:
                 for _ in range(cursor.list_length()):
                     cursor.skip_struct()
                 stop = cursor.position
-        return cls(start=footer[:start], end=footer[stop:])
+            elif field_id == _CREATED_BY:
+                created_by = cursor.binary()
+        return cls(start=footer[:start], end=footer[stop:], created_by=created_by)
 
     def rows_if_alike(self, footer: bytes) -> int | None:
         """Return the rows of a file that fits the pattern and has one row group."""

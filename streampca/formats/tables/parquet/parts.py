@@ -28,6 +28,7 @@ _BATCH_BYTES = 4 << 20  # long enough that the work for each column does not sho
 _EMPTY_READER_BYTES = 4096
 # Arrow takes about a kilobyte for each column of each small file that it holds.
 _MOST_JOINED_CHUNKS, _CHUNK_BYTES = 2000, 1024
+_MOST_JOINED_BYTES = 6 << 20  # as stored, with the columns that are not read
 # A row group is shared among parts if it is a third of the input, and large enough to repay that.
 _MOST_SHARED_GROUPS, _LEAST_SHARED_BYTES = 3, 16 << 20
 # Each share parses the footer, and from a store it waits for a round trip.
@@ -60,23 +61,26 @@ class Cutter:
         A part ends after `cut_after` rows, if a row group does.
         """
         most_rows = min(self._batch_rows, self._part_rows)
+        most_bytes = min(_MOST_JOINED_BYTES, self.sizing.room // 2)
         run: list[Member] = []
-        run_rows = run_chunks = 0
+        run_rows = run_chunks = run_bytes = 0
         for member in members:
             footer = member.footer
             rows, chunks = footer.rows_to_read, len(footer.rows) * len(self.names)
             if not rows:
                 continue
             fits = run_rows + rows <= most_rows and run_chunks + chunks <= _MOST_JOINED_CHUNKS
+            fits = fits and run_bytes + footer.file_size <= most_bytes
             is_whole = not footer.ruled_out and not 0 < cut_after < rows
             joins = is_whole and rows <= most_rows and chunks <= _MOST_JOINED_CHUNKS
             joins = joins and self._can_join and footer.file_size <= SMALL_FILE_BYTES
             if run and not (joins and fits and cut_after and member.folder == run[0].folder):
                 yield self._joined(run, run_rows)
-                run, run_rows, run_chunks = [], 0, 0
+                run, run_rows, run_chunks, run_bytes = [], 0, 0, 0
             if joins:
                 run.append(member)
                 run_rows, run_chunks = run_rows + rows, run_chunks + chunks
+                run_bytes += footer.file_size
             else:
                 yield from self._row_groups(member, cut_after)
             cut_after -= rows
@@ -90,12 +94,13 @@ class Cutter:
             footers=footers, selection=self.selection, names=self.names, leaves=leaves
         )
         nbytes = rows * self.selection.row_bytes
-        one_file = max(footer.file_size + footer.memory + sum(footer.sizes) for footer in footers)
+        stored = sum(footer.file_size + footer.memory for footer in footers)
+        one_file = max(sum(footer.sizes) for footer in footers)
         return Part(
             read=read,
             wanted=read.wanted,
             nbytes=nbytes,
-            memory=4 * nbytes + one_file + _CHUNK_BYTES * len(leaves) * len(run),
+            memory=4 * nbytes + stored + one_file + _CHUNK_BYTES * len(leaves) * len(run),
             rows=rows,
             folder=run[0].folder,
         )

@@ -108,7 +108,12 @@ def field(step: int, code: int) -> bytes:
 
 def integer_field(step: int, code: int, value: int) -> bytes:
     """Encode a field that holds an integer of zero or more."""
-    return field(step, code) + _varint(value << 1)
+    return field(step, code) + integer(value)
+
+
+def integer(value: int) -> bytes:
+    """Encode an integer of zero or more."""
+    return _varint(value << 1)
 
 
 def binary_field(step: int, value: bytes) -> bytes:
