@@ -25,6 +25,9 @@ from streampca.formats.tables.selection import Selection
 
 # Arrow takes some ten kilobytes for each column of each piece, however few its rows.
 _MOST_COLUMNS_FOR_ARROW = 4000
+# Arrow splits a block into cells, and then goes through them once for each column. That is a third
+# faster while they stay in the cache. In a wide table, the work for each column would outweigh it.
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 512 << 10, 4 << 10
 # As Python strings, this many cells take a few megabytes.
 _CELLS_AT_ONCE = 65_536
 
@@ -51,6 +54,7 @@ class Parser:
             yield from self._parse_cells(piece)
         elif len(table):
             (batch,) = table.combine_chunks().to_batches()
+            del table
             columns = self.keys.columns(batch, self.names)
             yield from decode(self.selection, columns, piece.place, self.dialect.notation)
 
@@ -92,9 +96,10 @@ class Parser:
         if self.dialect.separator == ALIGNED:
             data = _single_spaced(data)
         try:
-            table = self._read_csv(data, self._kinds)
+            table = self._read_csv(data, self._kinds, piece.may_have_quotes)
             if rounded := [name for name in self._maybe_long if _may_be_rounded(table[name])]:
-                table = self._read_csv(data, self._kinds | dict.fromkeys(rounded, pa.string()))
+                kinds = self._kinds | dict.fromkeys(rounded, pa.string())
+                table = self._read_csv(data, kinds, piece.may_have_quotes)
         except pa.ArrowInvalid:
             if self.expects_gaps:
                 return None
@@ -102,18 +107,21 @@ class Parser:
             return self._parse_with_arrow(piece)
         return table
 
-    def _read_csv(self, data: Any, kinds: dict[str, Any]) -> Any:
+    def _read_csv(self, data: Any, kinds: dict[str, Any], has_quotes: bool) -> Any:
         dialect, width = self.dialect, len(self.dialect.names)
         by_position = {str(self._positions[name]): kind for name, kind in kinds.items()}
         table = csv.read_csv(
             pa.py_buffer(data),
             csv.ReadOptions(
                 use_threads=False,
-                block_size=len(data) + 1,
+                block_size=max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * width),
                 column_names=[str(position) for position in range(width)],
             ),
             csv.ParseOptions(
-                delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=width > 1
+                delimiter=dialect.separator,
+                quote_char='"' if has_quotes else False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=width > 1,
             ),
             csv.ConvertOptions(
                 column_types=by_position,

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -55,6 +55,11 @@ class Piece:
         """The Place of its rows. That reads them again, so a block need not keep them alive."""
         return partial(_place, self.file, self.dialect, self.offset, len(self.raw))
 
+    @cached_property
+    def may_have_quotes(self) -> bool:
+        """Whether its buffer holds a quote. A view of part of that cannot be searched quickly."""
+        return b'"' in getattr(self.raw, "obj", self.raw)
+
     def line(self, within: int) -> str:
         """Name the line of the file that is so many lines into this piece."""
         earlier = text_bytes.between(self.file, self.dialect.encoding, 0, self.offset)
@@ -70,7 +75,7 @@ class Piece:
 
     def refuse_runaway_quote(self, rows_found: int = 0) -> None:
         """Refuse a quote that is never closed, and so takes in the rows that follow."""
-        if b'"' not in getattr(self.raw, "obj", self.raw):  # a view cannot be searched quickly
+        if not self.may_have_quotes:
             return
         letters = np.frombuffer(self.raw, np.uint8)
         quotes = np.count_nonzero(letters == ord('"'))
