@@ -1,6 +1,6 @@
 """`where` chooses the same rows of every kind of table, and reads little else."""
 
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -252,3 +252,16 @@ def test_a_pass_can_resume_where_another_cut_of_it_stopped(table):
     boundary = 120 * 3 * 8
     sizing = PartSizing(part_bytes=1 << 30, block_rows=1, room=1 << 30, boundary=boundary)
     assert next(source.parts(sizing)).extent == boundary
+
+
+@pytest.mark.parametrize("largest_unmapped", [0, 1 << 20])
+def test_spark_times_beyond_nanoseconds_are_compared_and_kept(largest_unmapped, monkeypatch):
+    monkeypatch.setattr(footer, "_LARGEST_UNMAPPED_FOOTER", largest_unmapped)
+    ends = [datetime(9999, 12, 31), datetime(2020, 1, 1)] * 150
+    table = pa.table([*X.T, ends, [[end] for end in ends]], names=[*"abc", "end", "ends"])
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(table, "x.parquet", **options)
+    pca = PCA(2).fit(streampca.open("x.parquet", where="end>2025-01-01"))
+    assert_right(pca, X[::2])
+    pca.write_scores(streampca.open("x.parquet", keep="ends"), "scores.parquet")
+    assert pq.read_table("scores.parquet")["ends"].to_pylist() == table["ends"].to_pylist()

@@ -39,7 +39,7 @@ class Columns:
     kinds: list[Any]
     labels: set[str]
     index: list[str]
-    int96: set[str]  # timestamps of the old kind, which reach further than nanoseconds can
+    int96: set[str]  # with timestamps of the old kind, which reach further than nanoseconds can
     leaves: dict[str, list[int]]  # see `leaves_by_column`; empty if the footer is mapped
 
     def positions(self, names: Iterable[str]) -> list[int]:
@@ -185,16 +185,21 @@ def leaves_by_column(reader: Any) -> dict[str, list[int]]:
 
 def _columns_of(reader: Any, arrow_schema: Any) -> Columns:
     metadata = reader.metadata
-    kinds = arrow_schema.types
-    has_times = any(map(pa.types.is_timestamp, kinds))
-    leaves = map(metadata.schema.column, range(metadata.num_columns)) if has_times else ()
+    kinds, leaves = arrow_schema.types, leaves_by_column(reader)
+    pairs = zip(arrow_schema.names, kinds, strict=True)
+    may_be_times = (name for name, kind in pairs if pa.types.is_timestamp(kind) or kind.num_fields)
     return Columns(
         names=arrow_schema.names,
         kinds=kinds,
         labels=declared_labels(arrow_schema),
         index=stored_index(arrow_schema),
-        int96={leaf.path for leaf in leaves if leaf.physical_type == "INT96"},
-        leaves=leaves_by_column(reader),
+        int96={
+            name
+            for name in may_be_times
+            for leaf in leaves.get(name, ())
+            if metadata.schema.column(leaf).physical_type == "INT96"
+        },
+        leaves=leaves,
     )
 
 

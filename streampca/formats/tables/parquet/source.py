@@ -57,11 +57,10 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
         kept = names[len(selection.numeric) :][: len(selection.kept)]
         kept_kinds.append([header.kind_of.get(name, pa.null()) for name in kept])
     keep = _widest(selection, kept_kinds, files[0].location) if selection.keep else None
-    distant = _distant_times(keep, members) if keep else set()
-    if keep and distant:
-        keep = pa.schema(
-            _in_microseconds(field) if field.name in distant else field for field in keep
-        )
+    distant = _distant_times(selection.wanted[len(selection.numeric) :], members)
+    if keep:
+        pairs = zip(selection.kept, keep, strict=True)
+        keep = pa.schema(field.with_type(distant.get(name, field.type)) for name, field in pairs)
     selection = replace(selection, keep=keep, dtype=np.result_type(*dtypes))
 
     rows = sum(member.footer.rows_to_read for member in members)
@@ -201,18 +200,28 @@ def _widest(selection: Selection, kinds_in_each: list[list[Any]], subject: objec
     )
 
 
-def _distant_times(keep: Any, members: Sequence[Member]) -> set[str]:
-    """Return the kept INT96 columns with dates, such as 9999-12-31, that nanoseconds would wrap."""
-    distant: set[str] = set()
-    for member in members:
-        for name in member.footer.columns.int96.intersection(keep.names) - distant:
+def _distant_times(names: Sequence[str], members: Sequence[Member]) -> dict[str, Any]:
+    """Find the INT96 columns with dates, such as 9999-12-31, that nanoseconds would wrap.
+
+    Return the kind that each has when it is read in microseconds.
+    """
+    distant: dict[str, Any] = {}
+    for member in members if names else ():
+        for name in member.footer.columns.int96.intersection(names).difference(distant):
             for batch in _batches(member.footer, [name], _SCAN_ROWS, int96_unit="us"):
-                furthest = pc.max(pc.abs(batch.column(0).cast(pa.int64()))).as_py()
-                if (furthest or 0) > _LAST_MICROSECOND:
-                    distant.add(name)
+                if _is_distant(batch.column(0)):
+                    distant[name] = batch.schema.types[0]
                     break
     return distant
 
 
-def _in_microseconds(field: Any) -> Any:
-    return field.with_type(pa.timestamp("us", field.type.tz))
+def _is_distant(column: Any) -> bool:
+    """Tell whether a time in microseconds, at any depth of a column, is beyond nanoseconds."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        return any(map(_is_distant, column.flatten()))
+    if kind.num_fields:  # a list or a map
+        return _is_distant(column.values)
+    if not (pa.types.is_timestamp(kind) and kind.unit == "us"):
+        return False
+    return bool((pc.max(pc.abs(column.cast(pa.int64()))).as_py() or 0) > _LAST_MICROSECOND)
