@@ -232,7 +232,13 @@ def _fill_columns(
 ) -> None:
     """Decode some float columns of a row group into the rows of a contiguous array."""
     names, columns = share
-    step = max(_AT_ONE_CALL_BYTES // columns[0].nbytes, 1)
+    step = _AT_ONE_CALL_BYTES // columns[0].nbytes
+    if step < 2:  # each column empties the cache, after which every line of Python is slow
+        for name, out in zip(names, columns, strict=True):
+            values = as_floats(parquet.floats(name, group))
+            out[:] = coding.decode(values) if coding.markers else values
+            del values
+        return
     for first in range(0, len(names), step):
         table = parquet.table(names[first : first + step], [group])
         chunks = [as_floats(chunk) for column in table.columns for chunk in column.chunks]

@@ -219,6 +219,12 @@ class ColumnReader:
         """Return all the rows of some row groups."""
         return self.arrow.read_row_groups(groups, self._leaves_of(names), use_threads=False)
 
+    def floats(self, name: str, group: int) -> Any:
+        """Return one column of floats of one row group."""
+        if self.arrow.num_row_groups == 1:  # this way makes no table
+            return self.arrow.read_column(self.leaves[name][0]).chunk(0)
+        return self.table([name], [group]).column(0).chunk(0)
+
     def batches(self, names: Sequence[str], groups: list[int], rows: int) -> Iterator[Any]:
         """Yield some row groups in batches of so many rows."""
         yield from self.arrow.iter_batches(rows, groups, self._leaves_of(names), use_threads=False)
