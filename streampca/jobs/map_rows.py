@@ -213,7 +213,7 @@ class _Mapper:
             yield from whole.split(self._piece_rows)
 
 
-def lazy_tasks(plan: Plan[_Pieces]) -> list[Task]:
+def lazy_tasks(plan: Plan[Any]) -> list[Task]:
     """Return the parts of each chunk. Small files share a chunk, and are then fetched together."""
     if plan.source.graph:  # the result keeps the chunks of the input
         return [(part,) for part in plan.parts()]

@@ -58,7 +58,7 @@ class RangeIndex:
     def column(self, start: int, stop: int) -> Any:
         """Return the labels of some rows."""
         values = self.values[start:stop]
-        return pa.array(np.arange(values.start, values.stop, values.step, np.int64))
+        return pa.array(np.arange(values.start, values.stop, values.step, dtype=np.int64))
 
 
 def unnamed_level(level: int) -> str:

@@ -61,7 +61,7 @@ class Frame:
         if not self.selection.filters:
             return None
         names = [self.located[position] for position in self.selection.compared]
-        stored = table.select([name for name in self.names if name in names] or [0])
+        stored = table.select([name for name in self.names if name in names] or self.names[:1])
         pieces, start = [np.empty(0, bool)], 0
         for batch in stored.to_batches(_MOST_BATCH_ROWS):
             columns = NO_KEYS.columns(batch, names).columns
