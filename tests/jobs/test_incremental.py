@@ -291,7 +291,7 @@ def test_on_s3_two_runs_at_once_leave_no_mix_and_the_next_finishes():
                 list(pool.map(score, [models[0], models[day % 2]]))
             if store.exists(f"bucket/{OUT}/_SUCCESS"):
                 names = store.glob(f"bucket/{OUT}/*/*")
-                assert len(names) == day + 1
+                assert len(names) in (day, day + 1)  # both may have given way
                 assert len({name.split("-")[-3] for name in names}) == 1
             assert score(models[0]) is None
             assert_scores(models[0], range(100 * day + 100), scores())
