@@ -147,7 +147,7 @@ def _as_table_if_dict(batch: Any, number: int) -> Any:
         return batch
     from streampca.formats.tables.frames.mappings import from_mapping
 
-    return from_mapping(batch, f"batch {number:,}")
+    return from_mapping(batch, f"batch {number:,}", is_batch=True)
 
 
 def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) -> Source:

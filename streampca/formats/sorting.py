@@ -88,6 +88,8 @@ def by_content(file: File) -> File:
         return file
     sample = Sample.of(file.location)
     known = identified(file, sample)
+    if (file.kind, known.kind) == (_JSON_LINES, "text"):  # a bad first line does not make it CSV
+        return file
     return file if known.problem == UNKNOWN or _is_description(known, sample) else known
 
 

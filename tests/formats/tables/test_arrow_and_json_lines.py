@@ -158,6 +158,12 @@ def test_a_line_of_another_shape_is_named(number, line, said):
         PCA(2).fit(with_line(number, line))
 
 
+def test_a_comment_on_the_first_line_does_not_make_it_csv():
+    Path("x.jsonl").write_text('# export\n{"a": 1, "b": [1, 2, 3]}\n{"a": 2, "b": [4, 7, 6]}\n')
+    with pytest.raises(StreamPCAError, match="line 1: is not valid JSON"):
+        PCA(1).fit("x.jsonl")
+
+
 def test_a_new_key_with_numbers_needs_a_decision():
     path = with_line(2900, f'{{"doc_id": "7", "embedding": {VECTOR}, "price": 2}}')
     with pytest.raises(StreamPCAError, match='line 2,900: has the numeric column "price"'):

@@ -12,9 +12,15 @@ from streampca.errors import InputError, InputTypeError, listed
 from streampca.formats.objects import is_array_like, library_of
 
 
-def from_mapping(columns: Mapping[Any, Any], name: str) -> Any:
-    """Return a table with a column for each key. An array of several dimensions gives vectors."""
-    arrays = {str(key): _column(cells, f'{name}, "{key}"') for key, cells in columns.items()}
+def from_mapping(columns: Mapping[Any, Any], name: str, *, is_batch: bool = False) -> Any:
+    """Return a table with a column for each key. An array of several dimensions gives vectors.
+
+    A batch's ids may be held for longer than its producer leaves them alone, so they are copied.
+    """
+    arrays = {
+        str(key): _column(cells, f'{name}, "{key}"', copy=is_batch)
+        for key, cells in columns.items()
+    }
     if len(set(map(len, arrays.values()))) > 1:
         lengths = [f'"{key}" {len(array):,}' for key, array in arrays.items()]
         raise InputError(
@@ -24,7 +30,7 @@ def from_mapping(columns: Mapping[Any, Any], name: str) -> Any:
     return pa.table(arrays)
 
 
-def _column(cells: Any, name: str) -> Any:
+def _column(cells: Any, name: str, *, copy: bool) -> Any:
     """Return one value of the dict as an Arrow array."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
@@ -36,8 +42,8 @@ def _column(cells: Any, name: str) -> Any:
         )
     if _is_tensor(cells):
         values = as_numbers(cells, name)
-        if values.ndim == 1:  # it may be kept for longer than its producer leaves it alone
-            return pa.array(values.copy())
+        if values.ndim == 1:
+            return pa.array(values.copy() if copy else values)
         return pa.FixedSizeListArray.from_arrays(values.ravel(), prod(values.shape[1:]))
     try:
         return pa.array(cells, from_pandas=True)

@@ -68,7 +68,8 @@ class IpcFile:
 
     def batches(self, span: range, names: Sequence[str], most_rows: int) -> Iterator[Any]:
         """Yield those of some columns that it has, for the batches that start in a span."""
-        stored = [name for name in dict.fromkeys(names) if name in self.schema.names]
+        has = set(self.schema.names)
+        stored = [name for name in dict.fromkeys(names) if name in has]
         stored = stored or self.schema.names[:1]  # which tells how many rows there are
         with self._opened() as (source, release):
             for whole in self._stored(source, span, stored if self.is_copied else ()):

@@ -79,7 +79,8 @@ class Reader:
 
     def _new_numbers(self, schema: Any) -> list[str]:
         """Return the columns of numbers that the first lines did not have."""
-        others = pa.schema(field for field in schema if field.name not in self.schema.names)
+        read = set(self.schema.names)
+        others = pa.schema(field for field in schema if field.name not in read)
         header = Header.of_arrow(others, name=str(self.file))
         return self.selection.unsettled(header, header.default_features())
 

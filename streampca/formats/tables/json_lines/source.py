@@ -54,11 +54,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
 
     header = Header.of_arrow(shown, name=str(files[position].location), peek=peek, scan=scan)
     frame = Frame.of(keys[position].added_to(header), request)
-    schema = pa.schema(
-        (name, _kind_to_read(name, shown, objects, frame))
-        for name in dict.fromkeys(frame.located)
-        if name in shown.names or name not in keys[position].kinds
-    )
+    schema = _schema_to_read(frame, header, objects, keys[position])
     if kept := frame.selection.keep:
         as_text = (each.with_type(pa.string()) if is_untyped(each.type) else each for each in kept)
         frame = replace(frame, selection=replace(frame.selection, keep=pa.schema(as_text)))
@@ -140,22 +136,26 @@ def _readable(objects: Objects, field: Any) -> Any:
     )
 
 
-def _kind_to_read(name: str, shown: Any, objects: Objects, frame: Frame) -> Any:
-    """Return the kind in which a column is parsed. JSON does not tell 2 from 2.0."""
-    selection = frame.selection
-    kind = shown.field(name).type if name in shown.names else pa.null()
+def _schema_to_read(frame: Frame, header: Header, objects: Objects, keys: Keys) -> Any:
+    """Return the kinds in which the selected columns are parsed. JSON does not tell 2 from 2.0."""
+    selection, kinds = frame.selection, {}
+    numeric = set(frame.located[: len(selection.numeric)])
     shapes = dict(zip(frame.located, selection.shapes, strict=False))
-    if shapes.get(name):
-        kind, depth = pa.float64(), len(shapes[name])
-        for _ in range(depth):
-            kind = pa.list_(kind)
-        return kind
-    if is_untyped(kind):
-        return pa.float64() if name in frame.located[: len(selection.numeric)] else pa.string()
-    if not pa.types.is_integer(kind) or name in selection.kept:
-        return kind
-    largest = max(abs(each.get(name) or 0) for each in objects)
-    return kind if largest >= FIRST_ROUNDED else pa.float64()
+    for name in frame.located:
+        if name in keys.kinds and name not in header.kind_of:
+            continue
+        kind = header.kind_of.get(name, pa.null())
+        if shapes.get(name):
+            kind = pa.float64()
+            for _ in shapes[name]:
+                kind = pa.list_(kind)
+        elif is_untyped(kind):
+            kind = pa.float64() if name in numeric else pa.string()
+        elif pa.types.is_integer(kind) and name not in selection.kept:
+            largest = max(abs(each.get(name) or 0) for each in objects)
+            kind = kind if largest >= FIRST_ROUNDED else pa.float64()
+        kinds[name] = kind
+    return pa.schema(kinds)
 
 
 def _cuts(file: File, part_bytes: int, boundary: int) -> list[int]:
