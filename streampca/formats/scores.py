@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.data.derived.columns import aligned
 from streampca.data.options import Input, ReadOptions
-from streampca.data.schema import Schema
+from streampca.data.schema import Grid, Schema
 from streampca.data.source import Source
 from streampca.errors import InputError, listed
 from streampca.formats.arrays.groups.row_dims import COMPONENT
@@ -30,7 +30,8 @@ def open_scores(given: Input, names: Sequence[str]) -> Source:
         data = data.to_numpy()
     request = Request(
         reading=reading,
-        expected=Schema(width=len(names)),
+        # Of a labelled array, all the other dimensions are then rows.
+        expected=Schema(width=len(names), layout=Grid(dims={COMPONENT: len(names)})),
         is_scored=True,
         default_columns=_score_columns,
     )

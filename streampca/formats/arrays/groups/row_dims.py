@@ -87,8 +87,6 @@ def choose_rows(
             return along(others)
         if scalar_time or len(dims) > 1:
             return one_row(scalar_time or "sample")
-    if expected and not grid and len(dims) > 1 and _are_scores(coords.get(COMPONENT), expected):
-        return along([dim for dim in dims if dim != COMPONENT])
     if reading.sample_dims and None not in find_axes(reading.sample_dims, len(dims), dims):
         return RowChoice(reading=reading)
     time = _time_dimension(dims, coords)
@@ -98,12 +96,6 @@ def choose_rows(
         return one_row(scalar_time)
     pixels = [dim for dim in dims if not _is_bands(dim, coords.get(dim))]
     return along(pixels if 0 < len(pixels) < len(dims) else dims[:1])
-
-
-def _are_scores(components: Any, expected: Schema) -> bool:
-    """Tell whether a coordinate holds names of the features, as it does in scores."""
-    is_dimension = components is not None and components.dims == (COMPONENT,)
-    return is_dimension and not set(expected.names or ()).isdisjoint(components.values.tolist())
 
 
 def _is_bands(dim: Any, coord: Any) -> bool:
