@@ -20,6 +20,7 @@ _CELLS_AT_ONCE = 1 << 15
 _NUMBER_BYTES = 28  # at most, as text with its offset
 _COPIES = 4  # of a cell, on its way into a line
 _FORMULA = r"^([\t\r]|\s*[=+@-])"
+_QUOTE = '"'
 _TEXT_TYPES = (
     *(pa.string(), pa.large_string(), pa.string_view()),
     *(pa.binary(), pa.large_binary(), pa.binary_view()),
@@ -73,9 +74,7 @@ class CsvSink(TableSink):
             text = column.combine_chunks().cast(pa.string())
             if _is_text(column.type):
                 text, count = self._escape(text)
-                text = pc.binary_join_element_wise(
-                    '"', pc.replace_substring(text, '"', '""'), '"', ""
-                )
+                text = _quoted(text)
                 escaped += count
             cells.append(text.fill_null(""))
         lines = self._numbers(values)
@@ -101,11 +100,19 @@ class CsvSink(TableSink):
 
 def escape_formulas(text: Any) -> tuple[Any, int]:
     """Put an apostrophe before text that a spreadsheet would run, and count those cells."""
-    risky = pc.match_substring_regex(text, _FORMULA)
-    if not risky.true_count:
+    # Most ids start with a letter or with a digit, and their range shows it faster than a search.
+    lowest, highest = pc.min_max(text).as_py().values()
+    if lowest is None or lowest >= "A" or (lowest >= "0" and highest < "="):
         return text, 0
+    risky = pc.match_substring_regex(text, _FORMULA)
     risky = pc.and_not(risky, pc.match_substring_regex(text, f"^({NUMBER})$"))
     return pc.if_else(risky, pc.binary_replace_slice(text, 0, 0, "'"), text), risky.true_count
+
+
+def _quoted(text: Any) -> Any:
+    """Return text as cells of CSV. Null stays null."""
+    doubled = pc.replace_substring(text, '"', '""')
+    return pc.binary_join_element_wise(_QUOTE, _QUOTE, doubled)  # with the text as separator
 
 
 def _is_text(kind: Any) -> bool:

@@ -51,6 +51,8 @@ class ParquetSink(TableSink):
             width = len(layout.main_fields)
             kind = pa.list_(pa.from_numpy_dtype(self._main_dtype), width)
             self._vector, self._fields = [pa.field(layout.vector, kind)], layout.fields[width:]
+        # A lone label differs from row to row, so a dictionary of it would only cost time.
+        self._unique = list(layout.labels.own) if len(layout.labels.own) == 1 else []
         self._column_count = len(self._vector) + len(self._fields)
         writer_bytes = self._column_count * (_COLUMN_BYTES + _FOOTER_BYTES)
         # A small share of the memory, since rows are held twice while they are joined.
@@ -120,7 +122,7 @@ class ParquetSink(TableSink):
             stream,
             schema,
             # Scores never repeat and do not compress, so only the kept columns are tried.
-            use_dictionary=names,
+            use_dictionary=[name for name in names if name not in self._unique],
             compression=dict.fromkeys(names, "snappy") or "none",
             write_statistics=[*names, *(field.name for field in self._fields if is_narrow)],
             store_schema=is_narrow or bool(kept),
