@@ -15,7 +15,7 @@ class Wanted:
 
     location: Location
     # In rising order, not overlapping, and within the file. None asks for all of a file whose size
-    # is not known, in one request.
+    # is not known, in one request. No ranges name a file whose bytes were fetched on opening.
     ranges: tuple[Range, ...] | None
     nbytes: int  # of the ranges, or about the most that the file holds
 
