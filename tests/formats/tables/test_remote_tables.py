@@ -202,3 +202,18 @@ def test_row_groups_that_where_rules_out_are_not_fetched(store):
     pq.write_table(table, "data/x.parquet", row_group_size=4000)
     assert_right(store.fit(where="day==1970-01-03"), values[8000:12_000])
     assert store.share_fetched < 0.03
+
+
+@pytest.mark.parametrize("index", [range(5, 80_005), np.arange(80_000).astype(str)])
+def test_labels_and_weights_beside_whole_columns(store, monkeypatch, index):
+    monkeypatch.setattr(reader, "_RUN_BYTES", 1 << 20)
+    weights = np.arange(len(X)) % 2
+    frame = TABLE.to_pandas().assign(weight=weights).set_axis(index)
+    frame.to_parquet("data/x.parquet", row_group_size=40_000)
+    pca = store.fit(weights="weight")
+    assert_right(pca, X[1::2])
+    pca.write_scores(streampca.open(store.url, storage_options=store.options), "scores.parquet")
+    scores = pq.read_table("scores.parquet").to_pandas()
+    assert list(scores.pop("index")) == list(index)
+    np.testing.assert_allclose(scores, pca.transform(X), atol=1e-12)
+    assert store.share_fetched < 2.3

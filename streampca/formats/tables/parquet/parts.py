@@ -126,6 +126,12 @@ class Cutter:
             batch_rows = min(self._batch_rows, rows)
             batch_bytes = batch_rows * max(row_bytes, groups.largest // rows)
             kept_bytes = min(KEPT_BYTES, batch_rows * groups.largest) if self.selection.keep else 0
+            # Beside whole columns of features, the others are held whole as they are stored.
+            other_bytes, plain_dtype = self._most_other_bytes(groups), self._plain_dtype
+            if other_bytes > 2 * max(groups.rows) * row_bytes:
+                plain_dtype = None
+            elif plain_dtype is not None:
+                kept_bytes += min(other_bytes, max(groups.rows) * row_bytes)
             read = Reader(
                 groups=groups,
                 selection=self.selection,
@@ -133,10 +139,9 @@ class Cutter:
                 keys=member.keys,
                 range_index=footer.range_index,
                 unstored=self._unstored,
-                any_stored=self.stored.names[0],
                 batch_rows=batch_rows,
                 columns_at_once=at_once,
-                plain_dtype=self._plain_dtype,
+                plain_dtype=plain_dtype,
             )
             yield Part(
                 read=read,
@@ -147,8 +152,16 @@ class Cutter:
                 folder=member.folder,
             )
 
+    def _most_other_bytes(self, groups: RowGroups) -> int:
+        """Return about the most that the weights and kept columns of one row group can take."""
+        others = self.stored.positions(self.names[len(self.selection.columns) :])
+        if all(pa.types.is_primitive(self.stored.kinds[position]) for position in others):
+            return 8 * len(others) * max(groups.rows)
+        return groups.largest
+
     def _is_worth_sharing(self, groups: RowGroups) -> bool:
-        if self._plain_dtype is None or len(groups.rows) > 1:
+        has_others = len(self.names) > len(self.selection.columns)
+        if self._plain_dtype is None or has_others or len(groups.rows) > 1:
             return False
         (rows,) = groups.rows
         # Each running part is planned with all of it, and two of them should fit.
@@ -216,7 +229,7 @@ class Cutter:
 
     @cached_property
     def _positions(self) -> list[int]:
-        """The stored columns to read. With nothing but keys, the first is read for its length."""
+        """The stored columns to read. With nothing but keys, the first stands in for them."""
         return self.stored.positions(self.names) or [0]
 
     @cached_property
@@ -237,11 +250,10 @@ class Cutter:
 
     @cached_property
     def _plain_dtype(self) -> np.dtype | None:
-        """The type that holds the columns to read, if all are stored floats and features."""
-        if self.selection.filters:
+        """The type that holds the features, if all are stored floats and every row is used."""
+        features = self.names[: len(self.selection.columns)]
+        if self.selection.filters or not self._unstored.isdisjoint(features):
             return None
-        if len(self.names) > len(self.selection.columns) or self._unstored:
-            return None
-        kinds = [self.stored.kinds[position] for position in self._positions]
+        kinds = [self.stored.kinds[position] for position in self.stored.positions(features)]
         are_floats = all(kind in (pa.float32(), pa.float64()) for kind in kinds)
         return feature_dtype(kinds) if are_floats and not any(self.selection.shapes) else None

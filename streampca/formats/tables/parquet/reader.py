@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import pairwise, repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,9 @@ class Reader:
     keys: Keys
     range_index: RangeIndex | None
     unstored: frozenset[str]  # the names of keys, of the range index, and of what the file lacks
-    any_stored: str  # read for its length if nothing but keys is wanted
     batch_rows: int
     columns_at_once: int  # how many columns' readers fit in memory
-    # The type of the blocks, if all the columns to read are stored floats and are features.
+    # The type of the blocks, if the features are stored floats, and other columns are small.
     plain_dtype: np.dtype | None
 
     def wanted(self) -> list[Wanted]:
@@ -81,29 +80,45 @@ class Reader:
 
         One column at a time decodes twice as fast, and takes no more memory at this length.
         """
-        rows, width = self.groups.rows, len(self.names)
-        if self.plain_dtype is None or width > self.columns_at_once:
+        rows, width = self.groups.rows, len(self.selection.columns)
+        if self.plain_dtype is None or len(self.names) > self.columns_at_once:
             return []
         if not _LONG_COLUMN <= min(rows) <= max(rows) <= COLUMN_BYTES // 8:
             return []
         length = width
         if not self.groups.file.local:
             length = max(_RUN_BYTES // (max(rows) * self.plain_dtype.itemsize), 1)
-        return [slice(first, first + length) for first in range(0, width, length)]
+        # The last run has the weights and the kept columns too.
+        return list(starmap(slice, pairwise([*range(0, width, length), None])))
 
     def _by_whole_columns(self, file: OpenFile, runs: list[slice]) -> Iterator[Block]:
         assert self.plain_dtype is not None
-        parquet, start = file.reader(self.names), 0
+        count = len(self.selection.columns)
+        features, others = self.names[:count], self.names[count:]
+        parquet, start = file.reader(features), 0
         with borrowed() as buffer:
             for group, rows in zip(self.groups.numbers, self.groups.rows, strict=True):
-                values = buffer.take((rows, len(self.names)), self.plain_dtype, by_column=True)
+                values = buffer.take((rows, count), self.plain_dtype, by_column=True)
                 fill = partial(_fill_columns, parquet, group, self.selection.coding)
                 for run in runs:
-                    shares = zip(_shares(self.names[run]), _shares(values.T[run]), strict=True)
+                    shares = zip(_shares(features[run]), _shares(values.T[run]), strict=True)
                     across_cores(fill, list(shares))
+                    if run.stop is not None or not others:
+                        file.next_run()
+                block = Block(values=values, place=self._place(start))
+                if others:
+                    yield from self._with_others(block, self._batches(file, others, [group]))
                     file.next_run()
-                yield Block(values=values, place=self._place(start))
+                else:
+                    yield block
                 start += rows
+
+    def _with_others(self, whole: Block, others: Iterator[Any]) -> Iterator[Block]:
+        """Yield the rows of a block with the batches of their weights and kept columns."""
+        stop = 0
+        for batch in others:
+            start, stop = stop, stop + len(batch)
+            yield from with_other_columns(self.selection, whole.rows(start, stop), batch.columns)
 
     def _through_scratch(self, file: OpenFile) -> Iterator[Block]:
         """Decode too many columns for one go: some at a time into scratch, then join their rows."""
@@ -167,20 +182,24 @@ class Reader:
     def _batches(self, file: OpenFile, names: list[str], groups: list[int]) -> Iterator[Any]:
         """Yield batches that have these columns in this order."""
         stored = [name for name in dict.fromkeys(names) if name not in self.unstored]
-        stored = stored or [self.any_stored]
-        parquet = file.reader(stored)
-        if coded := self._coded_text(parquet, stored, groups):
-            parquet = file.reader(stored, as_dictionary=coded)
-        if sum(self.groups.rows) <= self.batch_rows:  # this way has less to set up
-            batches = parquet.table(stored, groups).to_batches()
-        else:
-            batches = _read_batches(parquet, stored, groups, self.batch_rows)
         index, start = self.range_index, self.groups.first_row + self._rows_before(groups[0])
-        for batch in batches:
+        for batch in self._stored_batches(file, stored, groups):
             if index and index.name in self.unstored:
                 batch = batch.append_column(index.name, index.column(start, start + len(batch)))
                 start += len(batch)
             yield self.keys.columns(batch, names)
+
+    def _stored_batches(self, file: OpenFile, names: list[str], groups: list[int]) -> Any:
+        """Return batches of some stored columns. With none, they have only their length."""
+        if not names:
+            rows = sum(self.groups.rows[self.groups.numbers.index(group)] for group in groups)
+            return pa.table([pa.nulls(rows)], names=[""]).to_batches(self.batch_rows)
+        parquet = file.reader(names)
+        if coded := self._coded_text(parquet, names, groups):
+            parquet = file.reader(names, as_dictionary=coded)
+        if sum(self.groups.rows) <= self.batch_rows:  # this way has less to set up
+            return parquet.table(names, groups).to_batches()
+        return _read_batches(parquet, names, groups, self.batch_rows)
 
     def _coded_text(self, parquet: ColumnReader, stored: list[str], groups: list[int]) -> list[str]:
         """Return the columns of text whose few long values would fill memory if decoded at once."""
