@@ -1,5 +1,6 @@
 """Tables: Parquet, text files and data frames.
 
-Every format describes its columns in a Header. `select` chooses the features from that, and
-`decoding` turns Arrow batches of the chosen columns into blocks.
+Every format describes its columns in a Header. `choosing` makes a Selection from that, and
+`decoding` turns Arrow batches of the selected columns into blocks, less the rows that `filtering`
+leaves out.
 """

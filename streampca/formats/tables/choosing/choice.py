@@ -17,6 +17,7 @@ from streampca.data.schema import Schema, Table
 from streampca.data.source import Place
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
+from streampca.formats.tables.choosing.features import ELEMENT, feature_columns
 from streampca.formats.tables.columns import (
     feature_dtype,
     is_period_or_interval,
@@ -24,7 +25,6 @@ from streampca.formats.tables.columns import (
     is_vector,
     plain_kind,
 )
-from streampca.formats.tables.features import ELEMENT, feature_columns
 from streampca.formats.tables.filtering import Filter
 from streampca.formats.tables.header import Header, folded
 from streampca.formats.tables.index import UNNAMED

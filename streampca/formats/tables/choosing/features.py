@@ -7,13 +7,13 @@ from streampca.data.schema import Schema, Table
 from streampca.data.selectors import Mask
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
+from streampca.formats.tables.choosing.unused import refuse_stray_words, refuse_unused_numbers
 from streampca.formats.tables.columns import (
     is_text,
     is_untyped,
     plain_kind,
 )
 from streampca.formats.tables.header import Header, folded
-from streampca.formats.tables.unused import refuse_stray_words, refuse_unused_numbers
 
 # The end of the name of a feature that is an element of a vector.
 ELEMENT = re.compile(r"\[\d+\]$")
