@@ -75,7 +75,7 @@ def _as_array(data: Any) -> Array:
         data = np.from_dlpack(data, device="cpu")
     elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         data = np.from_dlpack(data)
-    values = np.asanyarray(data)
+    values: Array = np.asanyarray(data)
     return values.astype(np.float32) if has_short_floats(values) else values
 
 

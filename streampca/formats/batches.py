@@ -72,13 +72,15 @@ def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> 
     """Open an iterable. Its first batch is taken now, and sets the features."""
     rest = each_batch(batches)
     try:
-        return _open_started(rest, request, open_data)
+        return _open_started(rest, request, open_data, is_cut_by_us=_is_cut_by_us(batches))
     except BaseException:
         rest.close()  # or a database would wait for its result to be read
         raise
 
 
-def _open_started(rest: Iterator[Any], request: Request, open_data: Opener) -> Source:
+def _open_started(
+    rest: Iterator[Any], request: Request, open_data: Opener, *, is_cut_by_us: bool
+) -> Source:
     """Open batches that are being gone through."""
     try:
         batch = next(rest)
@@ -93,18 +95,23 @@ def _open_started(rest: Iterator[Any], request: Request, open_data: Opener) -> S
         batch = next(rest)
     numbered = enumerate(rest, 1)
     first = _open_batch(batch, 0, request, open_data)
+    first_rows = len(batch) if is_cut_by_us else 0
     schema, like_first = first.schema, replace(request, expected=first.schema)
     plain_dtype = batch.dtype if _is_plain(batch, first.schema.width, request) else None
 
     def later() -> Iterator[Source | Block]:
+        rows = first_rows
         for number, batch in numbered:
             # Opening a small matrix takes longer than adding it up.
             is_like_first = plain_dtype is not None and _is_plain(batch, schema.width, request)
             if is_like_first and batch.dtype == plain_dtype:
                 yield Block(values=batch, place=row_place(f"batch {number:,}", 0))
-            else:
-                source = _open_batch(batch, number, like_first, open_data)
-                yield aligned(source, schema, "batch 0", to_add=True)
+                continue
+            name = f"batch {number:,}"
+            if is_cut_by_us:  # the user has never seen these batches
+                name, rows = f"{name} (which starts at row {rows:,})", rows + len(batch)
+            source = open_data(batch, replace(like_first, name=name, is_batch=True))
+            yield aligned(source, schema, "batch 0", to_add=True)
 
     unread = [chain([first], later())]
     locations: list[Location] = []  # grows as batches that are files go by
@@ -129,13 +136,19 @@ def _open_started(rest: Iterator[Any], request: Request, open_data: Opener) -> S
     )
 
 
+def _is_cut_by_us(batches: Any) -> bool:
+    """Tell whether it is a stream of rows. The batches of Arrow's own reader are the user's."""
+    is_arrows_own = type(batches).__module__.startswith("pyarrow.lib")
+    return is_hugging_face_stream(batches) or (streams_arrow(batches) and not is_arrows_own)
+
+
 def _started(batches: Iterable[Any]) -> Iterable[Any]:
-    """Return what to iterate over. The batches of Arrow's own reader are left as they are."""
+    """Return what to iterate over."""
     if is_hugging_face_stream(batches):
         from streampca.formats.tables.frames.hugging_face import streamed_batches
 
         return streamed_batches(batches)
-    if streams_arrow(batches) and not type(batches).__module__.startswith("pyarrow.lib"):
+    if _is_cut_by_us(batches):
         from streampca.formats.tables.frames.streams import arrow_batches
 
         return arrow_batches(batches)

@@ -86,7 +86,7 @@ def refuse_other_format(location: Location, start: bytes) -> None:
     if format not in (None, builtin.TEXT):
         compressed = location.name.lower().endswith(COMPRESSED)
         remedy = "Decompress it." if compressed else "Give it the suffix of that format."
-        raise InputError(f"{location}: is not text, but a {format.name} file. {remedy}")
+        raise InputError(f"{location}: is not text, but in the format {format.name}. {remedy}")
     if problem := unread.explain(sample):
         raise InputError(f"{location}: {problem}")
 

@@ -24,7 +24,7 @@ def without_leftovers(found: Sequence[File]) -> Sequence[File]:
     for file in found:
         if not CACHE_FILE.fullmatch(file.location.name):
             folders[file.location.parent.path][file.location.name] = file
-    chosen = set()
+    chosen: set[str] = set()
     for files in folders.values():
         _refuse_several_splits(files)
         is_saved = _INFO in files and _STATE in files

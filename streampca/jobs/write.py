@@ -31,7 +31,7 @@ from streampca.fs.outputs.writers import BackgroundWrites, spooled
 from streampca.fs.stores.s3_upload import UPLOAD_BYTES
 from streampca.jobs.map_rows import Results, RowMap
 from streampca.jobs.project import reconstructing, scoring
-from streampca.jobs.rounding import Rounding, float_name
+from streampca.jobs.rounding import float_name, rounded
 from streampca.results.model import FittedModel
 from streampca.sinks.pieces import Held, Piece, find_pieces, piece_location
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
@@ -214,21 +214,7 @@ def _row_map(fitted: FittedModel, given: Input, target: Location, request: Write
         )
     if request.dtype is None or row_map.dtype == request.dtype:
         return row_map
-    return _rounded(row_map, np.dtype(request.dtype), target)
-
-
-def _rounded(row_map: RowMap, dtype: np.dtype, target: Location) -> RowMap:
-    """Return the map with its results in a narrower type. A table's statistics stay as they are."""
-    width = len(row_map.fields)
-    if row_map.statistic_count and sink_for(target).keeps_columns:
-        rounding = Rounding(dtype=dtype, width=width - row_map.statistic_count)
-        return replace(row_map, rounding=rounding)
-    if row_map.statistic_count and dtype == np.float16:
-        raise OutputError(
-            f"{target}: holds one type, and float16 (--dtype) lacks the range of statistics such "
-            "as t2. Write .parquet or .csv, where they keep their own type, or choose float32."
-        )
-    return replace(row_map, rounding=Rounding(dtype=dtype, width=width), dtype=dtype)
+    return rounded(row_map, np.dtype(request.dtype), target)
 
 
 def _sink_and_step(

@@ -96,7 +96,7 @@ class ParquetSink(TableSink):
             numbers, values = np.hsplit(values, [field.type.list_size])
             cells = _as_arrow(numbers.astype(self._main_dtype, order="C", copy=False).ravel())
             vectors = pa.FixedSizeListArray.from_arrays(cells, type=field.type)
-            kept = table.columns if self.kept else []
+            kept = keep.columns if self.kept else []
             table = pa.Table.from_arrays([*kept, vectors], schema=pa.schema([*self.kept, field]))
         return values.T.copy(), table
 
@@ -114,7 +114,8 @@ class ParquetSink(TableSink):
             (field.name, pa.bool_() if field.is_flag else pa.from_numpy_dtype(dtype))
             for field, dtype in zip(self._fields, dtypes, strict=True)
         )
-        schema = pa.schema([*kept, *self._vector, *results])
+        metadata = {MODEL_KEY: self.layout.model_id}
+        schema = pa.schema([*kept, *self._vector, *results], metadata)
         names = [column.name for column in kept]
         stream = _WatchedStream(out)
         is_narrow = self._column_count <= _WIDE
@@ -129,7 +130,7 @@ class ParquetSink(TableSink):
             write_page_checksum=True,
         )
         with writer:
-            writer.add_key_value_metadata({MODEL_KEY: self.layout.model_id})
+            writer.add_key_value_metadata(metadata)  # also where the schema is not stored
             for group in self._row_groups(batches, rows):
                 stream.on_progress = group.release_pages
                 with closing(group):

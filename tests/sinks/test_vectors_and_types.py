@@ -44,7 +44,8 @@ def test_scores_become_one_list_column(dtype, partitions):
     error = np.abs(matrix(table["embedding"]) - SCORES).max() / np.abs(SCORES).max()
     assert error < 4 * np.finfo(dtype).eps
     for file in Path("s.parquet").rglob("*.parquet") if partitions else ["s.parquet"]:
-        assert pq.read_metadata(file).metadata[b"streampca_model"].decode() == MODEL.model_.model_id
+        for described in (pq.read_metadata(file), pq.read_schema(file)):
+            assert described.metadata[b"streampca_model"].decode() == MODEL.model_.model_id
 
 
 READERS = {
@@ -149,3 +150,8 @@ def test_fewer_scores_than_components_are_rebuilt(suffix):
 def test_what_is_not_the_first_scores_is_refused(scores, said):
     with pytest.raises(StreamPCAError, match=said):
         MODEL.inverse_transform(scores)
+
+
+def test_a_zarr_array_records_its_model():
+    MODEL.write_scores(X, "s.zarr")
+    assert zarr.open_array("s.zarr").attrs["streampca_model"] == MODEL.model_.model_id
