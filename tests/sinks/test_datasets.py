@@ -155,3 +155,16 @@ def test_variables_are_scored_and_rebuilt_within_the_memory_limit(job):
     pca.write_scores("few-x.nc", "few-s.nc")
     warm_up = f"transform m.npz few-{job.replace('out.', 'warm.')}"
     assert peak_bytes(f"transform m.npz {job} --memory-limit 48MB", warm_up=warm_up) < 48e6
+
+
+@either_format
+def test_odd_attributes_stop_nothing(name):
+    odd = {"flag": True, "none": None, "nested": {"a": 1}, "empty": [], "nan": np.nan}
+    odd |= {"latin": "caf\udce9", "words": ("a", "b"), "levels": np.arange(3), "NAME": "x"}
+    field = FIELDS.slp.assign_attrs(odd).assign_coords(lat=FIELDS.lat.assign_attrs(odd))
+    PCA(2).fit(field).save("m.npz")
+    pca = streampca.load("m.npz")
+    pca.write_inverse(pca.transform(field), name)
+    back = xr.load_dataset(name).slp
+    for attrs in (back.attrs, back.lat.attrs):
+        assert (attrs["flag"], attrs["words"], list(attrs["levels"])) == (1, ["a", "b"], [0, 1, 2])

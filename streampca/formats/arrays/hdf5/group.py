@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -126,7 +127,11 @@ class Hdf5Group(Group):
 
     def label_attributes(self, array: Any) -> Attributes:
         keys = [key for key in array.attrs if key not in _BOOKKEEPING and "Netcdf4" not in key]
-        return {key: _plain_attribute(array.attrs[key]) for key in keys}
+        attributes = {}
+        for key in keys:
+            with suppress(OSError, TypeError):  # HDF5 has types that NumPy lacks
+                attributes[key] = _plain_attribute(array.attrs[key])
+        return attributes
 
     def provenance(self, *arrays: Any) -> Provenance:
         datasets = [

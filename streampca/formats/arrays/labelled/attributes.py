@@ -80,7 +80,8 @@ def without_extent(coordinate: Any, *, is_moved: bool) -> Any:
 def _plain(value: Any) -> Any:
     """Return text, a finite number or a flat list of either, and None for anything else."""
     if isinstance(value, str | bytes):
-        return text_of(value).replace("\0", "")
+        # h5py gives bytes that are no UTF-8 as code points that cannot be written again.
+        return text_of(value).replace("\0", "").encode(errors="replace").decode()
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
     if is_list and len(value) and all(isinstance(item, str | bytes) for item in value):
         return list(map(_plain, value))
