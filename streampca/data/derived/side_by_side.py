@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain, islice, pairwise
-from math import gcd
 from typing import Any
 
 import numpy as np
 
+from streampca.core.tiles import Array
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.data.source import Band, Block, Part, PartSizing, Place, Source
@@ -36,7 +36,7 @@ def side_by_side(sources: Sequence[Source], schema: Schema, name: str) -> Source
         parts=joined.parts,
         narrowed=joined.narrowed if all(source.narrowed for source in sources) else None,
         slow_to_decode=any(source.slow_to_decode for source in sources),
-        chunk_width=gcd(*(source.chunk_width for source in sources)),
+        chunk_width=max(source.chunk_width for source in sources),
         graph=ChainMap(*graphs),
         bands=joined.bands if all(source.bands for source in sources) else None,
     )
@@ -95,8 +95,7 @@ class _Joined:
         widths = [width for _, width in cuts]
         several = [list(cut(_share_of(sizing, width / sum(widths)))) for cut, width in cuts]
         starts = [np.cumsum([0, *(part.rows or 0 for part in parts)]) for parts in several]
-        # A part that reaches across a cut is read on both sides, so the longest parts set the cuts.
-        edges = np.unique(min(starts, key=len)).tolist()
+        edges = _edges(starts, most_rows=sizing.room // (sum(widths) * self.dtype.itemsize))
         for start, stop in pairwise(edges):
             strips = []
             for parts, firsts, width in zip(several, starts, widths, strict=True):
@@ -125,6 +124,17 @@ class _Joined:
             rows=rows,
             needs=needs,
         )
+
+
+def _edges(starts: Sequence[Array], most_rows: int) -> list[int]:
+    """Return the rows at which joined parts begin and end, given those of each source's parts.
+
+    A part that reaches across an edge is read on both sides. So the longest parts set the edges,
+    unless there is no room for so many rows of the other sources.
+    """
+    fitting = [each for each in starts if np.diff(each).max(initial=0) <= most_rows]
+    chosen = min(fitting, key=len) if fitting else max(starts, key=len)
+    return list(np.unique(chosen).tolist())
 
 
 def _share_of(sizing: PartSizing, share: float) -> PartSizing:

@@ -92,6 +92,15 @@ def test_parts_that_are_cut_differently_meet_on_a_cluster(cluster, solver):
     assert_right(pca, X, rtol=1e-6, atol=1e-5)
 
 
+def test_a_narrow_variable_in_one_chunk_does_not_make_the_others_be_held_whole():
+    X = correlated(60_000, 101)
+    arrays = {"field": (("time", "i"), X[:, :100]), "index": ("time", X[:, 100])}
+    chunks = {"field": {"chunks": (500, 100)}, "index": {"chunks": (60_000,)}}
+    xr.Dataset(arrays).to_zarr("x.zarr", encoding=chunks)
+    pca = PCA(2, memory_limit="30MB").fit(streampca.open("x.zarr", key="field,index"))
+    np.testing.assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(np.cov(X.T))[:-3:-1])
+
+
 def test_variables_on_different_grids_come_back_on_them():
     coarse = SEA.slp.isel(lat=slice(0, None, 2))
     SEA[["sst"]].to_netcdf("sst.nc"), coarse.to_netcdf("slp.nc")
