@@ -209,7 +209,7 @@ def test_outputs_that_were_written_whole_are_taken_over_and_back(night, pca):
     assert night()["replaced"] == 2
     assert_scores(pca, range(200))
 
-    pca.write_scores(X, "file.parquet")
+    pca.write_scores(ROWS[FEATURES], "file.parquet")
     assert "--overwrite" in night(output="file.parquet", code=2)
     assert night("--overwrite", output="file.parquet")["added"] == 2
 
@@ -250,7 +250,7 @@ def test_what_has_no_partitions_is_refused(pca):
     put(0)
     masked = streampca.open("events", where=np.ones(100, bool))
     for data, output, said in [
-        (X, OUT, "paths"),
+        (ROWS[FEATURES], OUT, "paths"),
         ("events", "s.npy", "tables"),
         (masked, OUT, "mask"),
     ]:

@@ -35,24 +35,33 @@ def change_in_place(
 ) -> None:
     """Replace some files of a folder, and leave the `kept` ones as they are.
 
-    A store has no lock, so there the run whose journal was written last has the right of way. It
-    takes the staged files of any other away, and one that finds itself overtaken takes back the
-    marker.
+    A store has no lock. There a run gives way to a journal that has come since it began. An older
+    one may be a killed run's, so it is replaced, and that run's staged files are taken away. If
+    that run is alive after all, it fails and takes back the marker.
     """
     target = staging.target
-    journal.write(target)
+    overtaken = OutputError(f"{target}: another run is writing it. Run this again after it.")
+    if not (target.local or set(journal.staged.values()) <= files_in(staging.folder).keys()):
+        raise overtaken
+    try:
+        journal.write(target, may_replace=staging.has_journal)
+    except FileExistsError:
+        raise overtaken from None
     try:
         if not target.local:
-            staging.clear(files=files_in(staging.folder), keep_pieces=True)
+            if staging.has_journal:
+                staging.clear(files=files_in(staging.folder), keep_pieces=True)
             (target / FOLDER_MARKER).remove()  # which may have come since the folder was listed
         _carry_out(staging, journal, held={}, kept=kept, replaces_file=replaces_file)
         if not target.local:
             is_overtaken = Journal.read(target) not in (journal, None)
             if is_overtaken or files_in(target) != {**kept, **journal.new}:
-                raise OutputError(f"{target}: another run is writing it. Run this again after it.")
-    except Exception:
+                raise overtaken
+    except Exception as error:
         with suppress(Exception):
             (target / FOLDER_MARKER).remove()
+        if isinstance(error, FileNotFoundError | FileExistsError) and not target.local:
+            raise overtaken from error
         raise
     journal_file(target).remove()
 

@@ -30,9 +30,10 @@ class Journal:
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
-    def write(self, target: Location) -> None:
-        """Record that publishing at the target has begun."""
-        journal_file(target).write_bytes(json.dumps(asdict(self)).encode())
+    def write(self, target: Location, *, may_replace: bool = True) -> None:
+        """Record that publishing has begun. Raise FileExistsError for a journal that must stay."""
+        with journal_file(target).create(may_replace=lambda: may_replace) as file:
+            file.write(json.dumps(asdict(self)).encode())
 
 
 def staging_folder(target: Location) -> Location:

@@ -111,7 +111,13 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
         finally:
             with suppress(Exception):  # the next run clears what is left
                 staging.restore_previous()
-                staging.clear(files=files_in(staging.folder), keep_pieces=keep_pieces)
+                # A store has no lock, so what has come from another run may still be needed.
+                files = {
+                    name: size
+                    for name, size in files_in(staging.folder).items()
+                    if target.local or name in left or name.startswith((staging.run, "publishing"))
+                }
+                staging.clear(files=files, keep_pieces=keep_pieces)
 
 
 @contextmanager
