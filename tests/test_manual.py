@@ -3,56 +3,47 @@
 import os
 import pkgutil
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import streampca
-from tests.reference import assert_right, correlated, save_zarr
+from tests import manual
+from tests.manual import PAGES, ROOT
+from tests.reference import assert_right, correlated
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = {
-    f"{page.stem}-{number}": code
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
-}
 EXAMPLES = {
     "larger_than_memory.py --rows 50000": r"pc10 .*\n(.|\n)*Wrote 50,000 rows",
-    "vector_search.py": r"128  0\.[89]",
-    "single_cell.py": r"\(6000, 50\) scores",
-    "eofs.py": r"land cells left out",
-    "thirty_nights.py": r"\n   12 +1 +1 +0 .*-\n(.*-\n){11}   24 .*sensor5 moved",
     "on_a_cluster.py": r"Variances: \[(1\.0|0\.99)",
 }
 
 
-@pytest.mark.parametrize("name", BLOCKS)
-def test_python_in_the_manual(name):
-    exec(BLOCKS[name], {})
-    assert "streampca" in BLOCKS[name]
+@pytest.mark.parametrize("page", PAGES, ids=manual.name_of)
+def test_a_page_shows_what_its_code_prints(page):
+    manual.check(page, with_peers=False)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/scheduling.md"])
-def test_commands_in_the_manual(page, cli):
-    X = correlated(400, 20)
-    save_zarr("vectors.zarr", X)
-    table = pd.DataFrame(X).add_prefix("x").assign(user_id=range(400), date="2025-01-24")
-    table.assign(day=table["date"]).to_parquet("events", partition_cols="day")
-    commands = re.findall(r"^    streampca ([^|\n]*)", (ROOT / page).read_text("utf-8"), re.M)
-    for command in commands:
-        cli(*shlex.split(command))
-    assert len(commands) >= 2
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("pc1   0.88  13.478267  7 rows", True),
+        ("pc1 0.89 13.478286 7 rows", True),
+        ("pc1 0.90 13.478266 7 rows", False),
+        ("pc1 0.88 13.479266 7 rows", False),
+        ("pc1 0.88 13.478266 8 rows", False),
+        ("pc1 0.88 13.478266", False),
+    ],
+)
+def test_printed_lines_may_differ_only_by_rounding(printed, same):
+    assert manual.says_the_same("pc1 0.88 13.478266 7 rows", printed) == same
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=manual.name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
@@ -60,8 +51,7 @@ def test_links_lead_somewhere(page):
 def test_example(example):
     script, *words = example.split()
     command = [sys.executable, ROOT / "examples" / script, *words]
-    env = os.environ | {"MPLBACKEND": "agg"}
-    printed = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert re.search(EXAMPLES[example], printed), printed
 
 

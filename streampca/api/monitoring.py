@@ -45,8 +45,9 @@ def update(
     Returns
     -------
     PCA
-        `pca` itself, whose `changes_` counts and names the partitions that changed, and lists
-        the new columns that were passed over and the axes that moved.
+        `pca` itself. Its `changes_` counts the partitions (`added`, `replaced`, `removed`,
+        `unchanged` and `read`) and names them (`partitions` and `waiting`). It also lists the
+        `new_columns` that were passed over, and the `axes` that moved.
 
     Examples
     --------

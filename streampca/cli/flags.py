@@ -162,7 +162,7 @@ reading = _group(
         type=click.Choice(["error", "fill", "gap"], case_sensitive=False),
         help="What an unwritten or lost chunk is. Default: a gap if its fill value marks one.",
     ),
-    of_text("--sep", help=r"The separator; \t for tabs, ' ' for aligned spaces."),
+    of_text("--sep", help=r"The separator: `\t` for tabs, or one space for aligned columns."),
     of_text("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     of_text("--encoding", help="The character encoding."),
     of_text("--skip-rows", type=click.IntRange(0), metavar="N", help="Lines above the table."),

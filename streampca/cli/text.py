@@ -75,7 +75,7 @@ def accumulated(result: Result) -> list[str]:
 def written(result: Result) -> list[str]:
     """Say what transform wrote."""
     rows, columns = _count(result["n_samples"], "row"), _count(len(result["columns"]), "column")
-    return [*_incremental(result), f"Wrote {rows} and {columns} to {result['output']}"]
+    return [*_incremental(result), f"Wrote {rows} and {columns} of results to {result['output']}"]
 
 
 def wrote_file(result: Result) -> list[str]:
@@ -168,7 +168,7 @@ def _variances(result: Result) -> list[str]:
 
 def _components_to_reach(result: Result) -> str:
     """Say how many components reach each of the usual shares of the variance."""
-    too_few = f"more than the {result['n_components']:,} kept"
+    too_few = f"more than {result['n_components']:,}"
     counts = (
         f"{float(share):.0%}: {count or too_few}"
         for share, count in result["components_to_reach"].items()

@@ -52,7 +52,7 @@ def test_the_variance_table_stays_short_and_says_what_reaches_each_share(cli):
     printed = cli("inspect", "model.npz").stdout
     listed = [line.split()[0] for line in printed.splitlines() if line.startswith("pc")]
     assert listed == [f"pc{number}" for number in (*range(1, 21), k90, k95, 45)]
-    assert f"90%: {k90}; 95%: {k95}; 99%: more than the 45 kept" in printed
+    assert f"90%: {k90}; 95%: {k95}; 99%: more than 45" in printed
 
 
 def test_loadings_are_printed(cli, pca):
