@@ -34,11 +34,11 @@ class SmallFiles:
     leaves: list[int]  # of the selected columns, in order
 
     def wanted(self) -> list[Wanted]:
-        """Name the remote files that are not held already."""
+        """Name the remote files. Those that are held already need no more bytes."""
         return [
-            Wanted.of(footer.file, (0, footer.file_size))
+            Wanted.of(footer.file, (0, 0 if footer.tail else footer.file_size))
             for footer in self.footers
-            if not (footer.tail or footer.file.local)
+            if not footer.file.local
         ]
 
     def __call__(self) -> Iterator[Block]:
@@ -48,7 +48,8 @@ class SmallFiles:
         with borrowed() as buffer:
             # One byte more shows a file that has grown.
             data = memoryview(buffer.take((offsets[-1] + 1,), np.uint8).data)
-            with closing(fetch_present(self.wanted())) as fetches:  # type: ignore[type-var]
+            unheld = [wanted for wanted in self.wanted() if wanted.nbytes]
+            with closing(fetch_present(unheld)) as fetches:  # type: ignore[type-var]
                 for footer, offset in zip(self.footers, offsets, strict=False):
                     _read_into(data[offset : offset + footer.file_size + 1], footer, fetches)
             files = [data[start:stop] for start, stop in pairwise(offsets)]
