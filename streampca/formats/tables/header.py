@@ -46,6 +46,7 @@ class Header:
     name: str
     names: Sequence[str]
     kinds: Sequence[Any]
+    folder: object = None  # the input as it was given, if this is one of the files in it
     # Returns the first rows of some columns, for what their kinds do not tell.
     peek: Callable[[list[str], int], Any] | None = None
     scan: Scan | None = None
@@ -94,8 +95,10 @@ class Header:
         """The columns that say which row is which, each by its plain name."""
         levels = [name for name in self.index if name in self.kind_of]
         if not levels and self.names:  # row names come first in text, and an index last
-            ends = filter(ROW_NAMES.fullmatch, [self.names[0], *filter(None, self.names[-1:])])
+            first, last = self.names[0], self.names[-1]
+            ends = filter(ROW_NAMES.fullmatch, [first, last] if last.startswith("__") else [first])
             levels = [name for name in ends if self.names.count(name) == 1][:1]
+            levels = [name for name in levels if name not in self.blank]
         levels = [name for name in levels if not is_untyped(self.kind_of[name])]
         return plain_names(levels, self.kind_of)
 

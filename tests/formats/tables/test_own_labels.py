@@ -75,6 +75,11 @@ def test_row_names_of_a_text_file_stay_text(header, name):
     assert labels_written("x.csv", keep=[0]) == [(name, codes)]
 
 
+def test_row_names_are_found_where_each_line_ends_with_a_separator():
+    Path("x.csv").write_text(FRAME.set_axis(WORDS).to_csv(lineterminator=",\n"))
+    assert labels_written("x.csv") == [("index", WORDS)]
+
+
 def test_files_that_differ_in_their_labels_stop_nothing():
     Path("data").mkdir()
     FRAME[:3].set_axis(WORDS[:3]).to_parquet("data/0.parquet")

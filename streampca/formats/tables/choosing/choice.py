@@ -100,8 +100,10 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         positions = np.array([stored[name] for name in found])
         features = Schema(width=len(header.names), layout=Table()).take(positions)
     first_to_lack, new = _differences(header, selection)
-    notes = _note(header, selection, unused), *_tell_of_lacking(selection, first_to_lack, request)
-    return replace(selection, passed_over=new), features, notes
+    notes = _tell_of_lacking(selection, first_to_lack, request)
+    if not (by_name and request.is_scored):  # where the model names the features, we chose nothing
+        notes.insert(0, _note(header, selection, unused))
+    return replace(selection, passed_over=new), features, tuple(notes)
 
 
 def _columns_to_keep(header: Header, reading: ReadOptions) -> dict[str, str]:
@@ -209,7 +211,9 @@ def _usual_shape(column: Any, place: Place) -> Shape | None:
 
 def _note(header: Header, selection: Selection, unused: list[str]) -> str:
     noun = "feature" if selection.width == 1 else "features"
-    note = f"{header.name}: using {selection.width:,} {noun} ({listed(selection.columns)})"
-    if shown := [name or "an unnamed column" for name in unused if name != selection.weights]:
+    subject = header.folder or header.name
+    note = f"{subject}: using {selection.width:,} {noun} ({listed(selection.columns)})"
+    read = {selection.weights, *selection.kept}
+    if shown := [name or "an unnamed column" for name in unused if name not in read]:
         note += f"; not using {listed(shown, 20)}"
     return f"{note}." if header.named else f"{note}. It has no header row."

@@ -26,6 +26,7 @@ from streampca.formats.tables.csv.rows import (
     usual_width,
 )
 from streampca.formats.tables.header import check_column_count
+from streampca.formats.tables.index import UNNAMED
 from streampca.formats.tables.numbers import Notation, is_number
 from streampca.fs.locations import Location
 
@@ -100,13 +101,18 @@ def sniff(
         names = [str(position) for position in range(width)]
     else:
         names = fit_names(file, heading.cells, columns, rows[0].line) if rows else heading.cells
+    if names and not names[0]:  # row names, to be told from what a separator at a line's end makes
+        names = [
+            "",
+            *(name or f"Unnamed: {position}" for position, name in enumerate(names[1:], 1)),
+        ]
     found = dict(enumerate(map(kind_of, columns)))
     texts = {position for position, kind in found.items() if kind == pa.string()}
     numeric = (cell for position in found.keys() - texts for cell in columns[position])
     # A named column with no value yet is a feature with gaps. One with no name comes from a
     # separator at the end of each line.
     kinds = [
-        kind or (pa.float64() if heading and names[position] else pa.null())
+        kind or (pa.float64() if heading and not UNNAMED.fullmatch(names[position]) else pa.null())
         for position, kind in found.items()
     ]
     # Offsets count the bytes of the opened stream, in which a wide encoding has become UTF-8.

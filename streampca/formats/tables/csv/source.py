@@ -40,9 +40,10 @@ def open_text(files: Sequence[File], request: Request) -> Source:
     header = header_of(files[first].location, dialect, keys[first])
     text_options = replace(reading, preprocess=None).remembered()
     other_files = partial(_other_headers, files[first:], keys[first:], text_options, dialect)
-    selection, features, (note, *notes) = select(replace(header, other_files=other_files), request)
+    header = replace(header, other_files=other_files, folder=files[0].listed_under)
+    selection, features, notes = select(header, request)
     if dialect.titles:
-        note += f" Lines passed over above the table: {dialect.titles}."
+        notes += (f"{header.name}: lines passed over above the table: {dialect.titles}.",)
     if selection.keep:  # as text, so that leading zeros and long ids survive
         stored = set(dialect.names)
         keep = (
@@ -95,7 +96,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
         parts=parts,
         provenance=Provenance.of_files(file.dependency for file in files),
         slow_to_decode=True,
-        notes=(note, *notes),
+        notes=notes,
         labels=selection.labels,
         new_columns=selection.passed_over,
         keep=selection.keep,

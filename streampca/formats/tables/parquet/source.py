@@ -43,7 +43,9 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
     filled = [member for member in members if sum(member.footer.rows)] or members[:1]
     members = [member for member in filled if member.footer.rows_to_read] or filled[:1]
     alike = [list(run) for _, run in groupby(members, _columns_and_index)]
-    header = replace(_joint_header(members), other_files=partial(_headers, filled))
+    header = replace(
+        _joint_header(members), other_files=partial(_headers, filled), folder=files[0].listed_under
+    )
     selection, features, notes = select(header, request)
 
     runs: list[tuple[list[Member], list[str]]] = []  # files alike, and their names to read
