@@ -265,3 +265,11 @@ def test_spark_times_beyond_nanoseconds_are_compared_and_kept(largest_unmapped, 
     assert_right(pca, X[::2])
     pca.write_scores(streampca.open("x.parquet", keep="ends"), "scores.parquet")
     assert pq.read_table("scores.parquet")["ends"].to_pylist() == table["ends"].to_pylist()
+
+
+@pytest.mark.parametrize("table", ["parquet", "pandas", "dataset"])
+def test_vectors_of_another_length_can_be_left_out(table):
+    is_new = np.arange(300) % 3 == 2
+    vectors = [row if new else row[:2] for row, new in zip(X, is_new, strict=True)]
+    frame = pd.DataFrame({"v": vectors, "model": np.where(is_new, "new", "old")})
+    assert_right(PCA(2).fit(streampca.open(TABLES[table](frame), where="model==new")), X[is_new])

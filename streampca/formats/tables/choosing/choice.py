@@ -1,6 +1,7 @@
 """Which columns of a table are features, which holds the weights, and which are kept."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from math import prod
@@ -14,7 +15,7 @@ from streampca.data.comparisons import refuse_unknown
 from streampca.data.derived.gaps import AS_STORED, Coding
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema, Table
-from streampca.data.source import Place
+from streampca.data.source import Place, row_place
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
 from streampca.formats.tables.choosing.features import ELEMENT, feature_columns
@@ -25,7 +26,7 @@ from streampca.formats.tables.columns import (
     is_vector,
     plain_kind,
 )
-from streampca.formats.tables.filtering import Filter
+from streampca.formats.tables.filtering import Filter, filtered, passing_rows
 from streampca.formats.tables.header import Header, folded
 from streampca.formats.tables.index import UNNAMED
 from streampca.formats.tables.selection import Selection, kept_kind
@@ -33,7 +34,7 @@ from streampca.formats.tables.vectors import Shape, declared_shape, usual_shape
 
 # Every feature has a name, and this many take a gigabyte.
 _MOST_FEATURES = 10_000_000
-_SHAPE_SAMPLE_ROWS = 64
+_SHAPE_SAMPLE_ROWS, _FILTERED_SAMPLE_ROWS = 64, 1024
 
 
 def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[str, ...]]:
@@ -65,14 +66,15 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         name: _kind_beside_scores(header, stored, name in own) for name, stored in keep.items()
     }
     coding = AS_STORED.overruled_by(reading)
+    filters = _filters(padded, reading, dict(zip(found, columns, strict=True)), coding)
     selection = Selection(
         columns=tuple(columns),
-        shapes=_shapes(padded, found, expected),
+        shapes=_shapes(padded, found, expected, filters),
         weights=weights,
         keep=pa.schema(kinds) if kinds else None,
         kept=tuple(keep.values()),
         own=tuple(own),
-        filters=_filters(padded, reading, dict(zip(found, columns, strict=True)), coding),
+        filters=filters,
         dtype=feature_dtype(header.kind_of[name] for name in found if name in header.kind_of),
         coding=coding,
         origin=origin,
@@ -183,13 +185,17 @@ def _tell_of_lacking(selection: Selection, lacking: dict[str, str], request: Req
     ]
 
 
-def _shapes(header: Header, columns: list[str], expected: Schema | None) -> tuple[Shape, ...]:
+def _shapes(
+    header: Header, columns: list[str], expected: Schema | None, filters: Sequence[Filter]
+) -> tuple[Shape, ...]:
     """Return each column's shape. One with no value here has the length that is expected."""
     unsure = {*header.having(lambda kind: is_vector(kind) or is_untyped(kind)), *header.unlisted}
     shapes: dict[str, Shape] = {}
     for name in filter(unsure.__contains__, columns):
         kind = header.kind_of[name]
         shape = None if is_untyped(kind) else declared_shape(kind)
+        if shape is None and is_vector(kind) and filters:
+            shape = _shape_where(header, name, filters)
         if shape is None and is_vector(kind):
             shape = header.first_answer(name, _usual_shape, _SHAPE_SAMPLE_ROWS)
         if shape is None and expected is not None:
@@ -203,6 +209,20 @@ def _shapes(header: Header, columns: list[str], expected: Schema | None) -> tupl
             )
         shapes[name] = shape or ()
     return tuple(shapes.get(name, ()) for name in columns)
+
+
+def _shape_where(header: Header, name: str, filters: Sequence[Filter]) -> Shape | None:
+    """Return the shape of those of the first vectors that meet `where`, if any do.
+
+    A table may hold the embeddings of several models, each with its own length.
+    """
+    compared = [each.column for each in filters]
+    if not header.peek or not set(compared) <= set(header.names):
+        return None
+    first = header.peek(list(dict.fromkeys([name, *compared])), _FILTERED_SAMPLE_ROWS)
+    columns = [first[column] for column in compared]
+    passing = passing_rows(filters, columns, row_place(header.name, 0))
+    return usual_shape(filtered(first[name], passing)) if passing.any() else None
 
 
 def _usual_shape(column: Any, place: Place) -> Shape | None:

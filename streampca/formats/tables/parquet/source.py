@@ -88,7 +88,7 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
         name=str(files[0].location),
         schema=features,
         dtype=selection.dtype,
-        rows=None if selection.filters else rows,
+        rows=None if selection.filters and rows else rows,
         nbytes=rows * selection.row_bytes,
         capabilities=IN_FILES,
         parts=parts,
