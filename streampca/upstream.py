@@ -43,28 +43,21 @@ def is_unreachable_scheduler(error: Exception) -> bool:
     return isinstance(error, OSError) and "trying to connect" in str(error)
 
 
-def memory_present() -> int:
-    """Return the machine's memory, or the limit of the container that we run in."""
-    return _from_system_module("distributed", "MEMORY_LIMIT")
-
-
-def cores_present() -> int:
-    """Return the machine's cores, or those of the container or the batch job that we run in."""
-    return _from_system_module("dask", "CPU_COUNT")
-
-
 @cache
-def _from_system_module(package: str, name: str) -> int:
-    """Return a constant of `dask.system` or `distributed.system`.
+def memory_present() -> int:
+    """Return the machine's memory, or the limit of the container that we run in.
 
-    This runs that file alone, because importing its package takes longer than a small fit, and
-    may configure logging.
+    This runs the file of `distributed.system` alone, because importing its package
+    takes longer than a small fit, and configures logging.
     """
-    found = importlib.util.find_spec(package)
-    if found and found.origin and package not in sys.modules:
+    package = importlib.util.find_spec("distributed")
+    if package and package.origin and "distributed" not in sys.modules:
         with suppress(OSError, KeyError):
-            return int(runpy.run_path(str(Path(found.origin).with_name("system.py")))[name])
-    return int(getattr(importlib.import_module(f"{package}.system"), name))
+            system = runpy.run_path(str(Path(package.origin).with_name("system.py")))
+            return int(system["MEMORY_LIMIT"])
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
 
 
 def paths_in_task(task: Any) -> Iterator[str]:

@@ -15,7 +15,6 @@ import polars as pl
 import pytest
 import xarray as xr
 import zarr
-from dask.system import CPU_COUNT
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
 from sklearn.preprocessing import StandardScaler
@@ -62,11 +61,6 @@ def test_a_scheduler_that_does_not_answer_is_recognised():
 def test_the_memory_limit_is_that_of_distributed():
     code = "from streampca.upstream import memory_present; print(memory_present())"
     assert int(subprocess.check_output([sys.executable, "-c", code])) == MEMORY_LIMIT
-
-
-def test_the_cores_are_those_of_dask():
-    code = "from streampca.upstream import cores_present; print(cores_present())"
-    assert int(subprocess.check_output([sys.executable, "-c", code])) == CPU_COUNT
 
 
 def test_the_steps_of_a_dask_array_have_their_functions_names():

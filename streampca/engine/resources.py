@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from streampca.engine.cpu_count import cores_present
 from streampca.errors import InputError, MemoryLimitError
-from streampca.upstream import cores_present, memory_present
+from streampca.upstream import memory_present
 
 # Of the memory that there is. The rest is for libraries, the page cache and the user's own data.
 DEFAULT_SHARE = 0.5

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from streampca.engine.cpu_count import cores_present
 from streampca.errors import ClusterError, InputError
-from streampca.upstream import cores_present
 
 # A scheduler that is there answers at once, so a wrong address can be reported soon.
 _CONNECT_SECONDS = 5
