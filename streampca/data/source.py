@@ -168,6 +168,8 @@ class Source:
     labels: RowLabels = NO_LABELS
     # The same for the stored columns, before any are chosen, such as AnnData's `var`.
     feature_labels: RowLabels = NO_LABELS
+    # Ends a stream after a failure. A database would else wait for its result to be read.
+    abandon: Callable[[], None] | None = None
 
     def log_notes(self) -> None:
         """Tell the user how the input was understood."""

@@ -71,6 +71,8 @@ class Run:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         release_buffers()
+        if error is not None and self.source.abandon:
+            self.source.abandon()
         if error is None and self._checkpoint:
             self._checkpoint.clear()
 

@@ -72,10 +72,11 @@ def open_stream(batches: Iterable[Any], request: Request, open_data: Opener) -> 
     """Open an iterable. Its first batch is taken now, and sets the features."""
     rest = each_batch(batches)
     try:
-        return _open_started(rest, request, open_data, is_cut_by_us=_is_cut_by_us(batches))
+        source = _open_started(rest, request, open_data, is_cut_by_us=_is_cut_by_us(batches))
     except BaseException:
         rest.close()  # or a database would wait for its result to be read
         raise
+    return replace(source, abandon=rest.close)
 
 
 def _open_started(

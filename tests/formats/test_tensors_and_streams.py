@@ -92,11 +92,12 @@ def test_a_stream_that_is_used_up_is_not_taken_for_no_rows():
         list(pca.transform(once))
 
 
-def test_a_refusal_leaves_the_connection_free():
+@pytest.mark.parametrize(("columns", "said"), [("absent", "absent"), ("a", "which starts at row")])
+def test_a_refusal_leaves_the_connection_free(columns, said):
     connection = duckdb.connect()
-    relation = connection.sql("select range::double a, random() b from range(3000000)")
-    with pytest.raises(StreamPCAError, match="absent") as refusal:
-        PCA(1).fit(streampca.open(relation, columns="absent"))
+    relation = connection.sql("select nullif(range, 900000)::double a from range(30000000)")
+    with pytest.raises(StreamPCAError, match=said) as refusal:
+        PCA(1).fit(streampca.open(relation, columns=columns))
     assert refusal.traceback and connection.sql("select 1").fetchall() == [(1,)]
 
 
