@@ -134,3 +134,11 @@ def test_quoted_lines_across_the_blocks_of_a_piece(length):
     frame = TABLE[:5000].to_pandas().assign(note=notes)[::-1]
     frame.to_csv("x.csv", index=False)
     assert_right(PCA(2).fit("x.csv"), X[:5000])
+
+
+def test_a_bad_value_in_a_later_block_is_named_by_its_own_line():
+    frame = TABLE.to_pandas()
+    frame.loc[30_000, "b"] = np.inf
+    pl.from_pandas(frame).write_csv("x.csv")
+    with pytest.raises(StreamPCAError, match=r'line 30,002.*"b"'):
+        PCA().fit("x.csv")

@@ -27,7 +27,7 @@ from streampca.formats.tables.selection import Selection
 _MOST_COLUMNS_FOR_ARROW = 4000
 # Arrow splits a block into cells, and then goes through them once for each column. That is a third
 # faster while they stay in the cache. In a wide table, the work for each column would outweigh it.
-_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 512 << 10, 4 << 10
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 1 << 20, 4 << 10
 # As Python strings, this many cells take a few megabytes.
 _CELLS_AT_ONCE = 65_536
 
@@ -52,11 +52,12 @@ class Parser:
         piece.refuse_runaway_quote(0 if table is None else len(table))
         if table is None:
             yield from self._parse_cells(piece)
-        elif len(table):
-            (batch,) = table.combine_chunks().to_batches()
-            del table
-            columns = self.keys.columns(batch, self.names)
-            yield from decode(self.selection, columns, piece.place, self.dialect.notation)
+            return
+        start = 0
+        for batch in filter(len, table.to_batches()):
+            columns, place = self.keys.columns(batch, self.names), further_on(piece.place, start)
+            yield from decode(self.selection, columns, place, self.dialect.notation)
+            start += len(batch)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
