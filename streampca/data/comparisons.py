@@ -28,6 +28,7 @@ _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _YEAR_FIRST = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?Z?)?"
 )
+_PERIODS = {"Y": re.compile(r"\d{4}"), "M": re.compile(r"\d{4}-\d\d")}
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
 _OFFSET = re.compile(r":\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 _PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -130,13 +131,24 @@ def _comparable(condition: Condition, column: Any) -> tuple[Array, list[Any]]:
     if types.is_decimal(kind):
         return np.array(column.to_pylist(), object), [_decimal(value) for value in values]
     if types.is_timestamp(kind) or types.is_date(kind):
-        moments = [_moment(value, getattr(kind, "tz", None)) for value in values]
-        cells = column.to_numpy(zero_copy_only=False)
-        # NumPy compares in the finer unit, in which a far year would wrap around unnoticed.
-        if any(moment.astype("M8[ns]").astype(moment.dtype) != moment for moment in moments):
-            cells = cells.astype("M8[us]")
-        return cells, moments
+        return _comparable_times(values, column)
     raise ValueError(f"it holds {kind}, and only numbers, text, dates and booleans are compared")
+
+
+def _comparable_times(values: Sequence[Value], column: Any) -> tuple[Array, list[Any]]:
+    """Return times and the values beside them. A year or a month means all of it, as in xarray."""
+    zone = getattr(column.type, "tz", None)
+    for unit, spelling in _PERIODS.items():
+        if all(spelling.fullmatch(str(value)) for value in values):
+            local = pc.local_timestamp(column) if zone else column
+            periods = local.to_numpy(zero_copy_only=False).astype(f"M8[{unit}]")
+            return periods, [np.datetime64(str(value)) for value in values]
+    moments = [_moment(value, zone) for value in values]
+    cells = column.to_numpy(zero_copy_only=False)
+    # NumPy compares in the finer unit, in which a far year would wrap around unnoticed.
+    if any(moment.astype("M8[ns]").astype(moment.dtype) != moment for moment in moments):
+        cells = cells.astype("M8[us]")
+    return cells, moments
 
 
 def _reader_of_text(condition: Condition) -> Callable[[Any], Any]:

@@ -67,6 +67,8 @@ def test_the_same_rows_as_pandas_reads(operator):
         ("flag==TRUE", [0, 3]),
         ("day>2025/1/4", [4]),
         ("time<2025-01-01T13:00:00+01:00", [0]),
+        ("time<=2025-01", [0, 1, 2, 3, 4]),
+        ("day>2025", []),
         ("time<9999-01-01", [0, 1, 2, 3, 4]),
         ("word==__import__('os').getcwd()", []),
     ],
