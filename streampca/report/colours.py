@@ -19,6 +19,9 @@ _LOOKS = ((500, 18, 0.85), (2000, 10, 0.7), (np.inf, 6, 0.6))
 # Whole numbers with so few values are taken for classes. Stored as text, they may have more.
 _MOST_CLASSES, _MOST_CLASSES_IN_TEXT = 10, 50
 _GAPS_IN_TEXT = ("", "na", "n/a", "nan", "null")
+_DATE = re.compile(r"(-?\d{4,6})-(\d\d)-(\d\d)(?:[ T](\d\d):(\d\d)|$)")
+# Matplotlib's dates run from the year 1 to 9999, and an axis has margins beyond its values.
+_FIRST_YEAR, _LAST_YEAR = 1000, 9000
 # The strong colours first, and no grey, which stands for the rest.
 _STRONG, _LIGHT = (
     [colormaps["tab20"](2 * hue + shade) for hue in range(10) if hue != 7] for shade in (0, 1)
@@ -76,17 +79,41 @@ def _as_scale(labels: Any) -> Any:
 
 
 def parsed(labels: Any) -> Any:
-    """Return text as numbers or dates if all of it is. A text file's labels come as text."""
+    """Return text as numbers or dates if all of it is. A text file's labels come as text.
+
+    Dates that Matplotlib cannot draw, such as a climate model's year 1 or 30 February, give years.
+    """
     import pyarrow as pa
 
-    if not (pa.types.is_string(labels.type) or pa.types.is_large_string(labels.type)):
+    is_text = pa.types.is_string(labels.type) or pa.types.is_large_string(labels.type)
+    if not (is_text or pa.types.is_timestamp(labels.type) or pa.types.is_date(labels.type)):
         return labels
     texts = [text.strip().replace(",", ".") for text in as_text(labels)]
-    present = pa.array([None if text.lower() in _GAPS_IN_TEXT else text for text in texts], "str")
+    present = [None if text.lower() in _GAPS_IN_TEXT else text for text in texts]
+    years = _as_years(present)
+    if years and not all(_FIRST_YEAR <= year < _LAST_YEAR for year in filter(None, years)):
+        return pa.array(years)
+    if not is_text:
+        return labels
     for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
-            return present.cast(kind)
-    return labels
+            return pa.array(present, "str").cast(kind)
+    return pa.array(years) if years else labels
+
+
+def _as_years(texts: list[str | None]) -> list[float | None]:
+    """Return dates of any calendar as years with a fraction, or nothing unless all are dates."""
+    years: list[float | None] = []
+    for text in texts:
+        if text is None:
+            years.append(None)
+        elif date := _DATE.match(text):
+            year, month, day, hour, minute = map(int, date.groups("0"))
+            days = day - 1 + (hour + minute / 60) / 24
+            years.append(year + (month - 1 + days / 31) / 12)
+        else:
+            return []
+    return years
 
 
 def _with_legend(ax: Any, texts: list[str], title: str) -> list[Any]:

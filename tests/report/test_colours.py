@@ -2,6 +2,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from distributed import Client
 from matplotlib import dates
 from matplotlib.colors import to_rgb
@@ -107,3 +108,14 @@ def test_rare_categories_share_one_entry():
 def test_what_cannot_be_drawn_is_refused(X, color, message):
     with pytest.raises(StreamPCAError, match=message):
         drawn(X, color)
+
+
+@pytest.mark.parametrize(("first", "calendar"), [(1, "noleap"), (2000, "360_day")])
+def test_dates_that_matplotlib_lacks_are_drawn_as_years(first, calendar):
+    times = xr.date_range(f"{first:04}-01-01", periods=300, calendar=calendar, use_cftime=True)
+    field = xr.DataArray(FEATURES.values, {"time": times}, ("time", "station"))
+    series = plot.scores(MODEL, field, 1, ax=Figure().subplots())
+    series.figure.draw_without_rendering()
+    coloured = drawn(field, "time")
+    for years in (series.lines[0].get_xdata(), np.sort(coloured.collections[0].get_array())):
+        np.testing.assert_allclose(years, first + np.arange(300) / 365, atol=0.02)
