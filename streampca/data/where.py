@@ -56,7 +56,8 @@ def as_mask(where: Any) -> ChosenRows:
     if flags.dtype != bool or flags.ndim != 1:
         raise InputError(
             f"A mask for where needs True or False for each row, in one dimension. This has "
-            f"{flags.dtype} values in the shape {flags.shape}."
+            f"{flags.dtype} values in the shape {flags.shape}. Flatten a mask of pixels in the "
+            'order of the rows, as in mask.transpose("y", "x").values.ravel().'
         )
     return ChosenRows.of([flags])
 

@@ -44,7 +44,8 @@ def _is_table_text(sample: Sample) -> bool:
     """Compressed text is judged by its reader, which sees it decompressed."""
     if sample.location.name.lower().endswith(COMPRESSED) and not sample.is_text:
         return True
-    return sample.is_text and unread.explain(sample) is None
+    is_mosaic = sample.start.lstrip().startswith(b"<VRTDataset")  # GDAL's, which an engine opens
+    return sample.is_text and not is_mosaic and unread.explain(sample) is None
 
 
 def _open_text(files: Sequence[File], request: Request) -> Source:

@@ -164,7 +164,8 @@ def _choose_by_content(files: list[File], data: list[File]) -> list[File]:
             for file, known in zip(files, judged, strict=True)
         ]
     for known in filter(None, judged):
-        if known.kind == "text":
+        # A mosaic is text too, and the rasters beside it are likely to be its tiles.
+        if known.kind == "text" or _suffix(known) == ".vrt":
             texts.append(known)
         elif known.kind == REFUSED and known.size and data:
             chosen.append(refused(known, f"{known.problem} If it holds no rows: {_CHOOSE_FILES}"))

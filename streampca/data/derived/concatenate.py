@@ -14,6 +14,11 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import Part, PartSizing, Source, rows_of
 from streampca.errors import InputError, listed
 
+_NO_GRID = (
+    "The files' rows do not form one grid, so results are not laid out on one, and .zarr has no "
+    "coordinates. For tiles, give a mosaic (gdalbuildvrt makes a .vrt)."
+)
+
 
 def concatenate(sources: Sequence[Source]) -> Source:
     """Join sources by rows. The first one sets the order of the features."""
@@ -27,6 +32,8 @@ def concatenate(sources: Sequence[Source]) -> Source:
     if 0 < len(graphs) < len(sources):
         raise InputError("A list cannot mix Dask collections with other inputs. Join them in Dask.")
     can_narrow = all(source.narrowed for source in sources)
+    labels = first.labels.followed_by([source.labels for source in sources[1:]])
+    has_lost_grid = first.labels.dims and not labels.dims
     return Source(
         name=f"{first.name} and {len(sources) - 1:,} more",
         schema=schema,
@@ -41,11 +48,11 @@ def concatenate(sources: Sequence[Source]) -> Source:
         chunk_width=first.chunk_width,
         density=first.density,
         graph=ChainMap(*graphs),
-        notes=first.notes,
+        notes=(*first.notes, _NO_GRID) if has_lost_grid else first.notes,
         new_columns=tuple(dict.fromkeys(name for each in sources for name in each.new_columns)),
         keep=first.keep,
         feature_labels=first.feature_labels,
-        labels=first.labels.followed_by([source.labels for source in sources[1:]]),
+        labels=labels,
     )
 
 

@@ -133,8 +133,8 @@ def _cos_latitude(grid: Grid, given: str, name: str) -> Array:
     if degrees is None or not np.abs(degrees).max() <= _FARTHEST_LATITUDE:
         raise InputError(
             f'{name}: feature_weights="coslat" needs a coordinate "lat" or "latitude", or one in '
-            "degrees_north, up to 90°, among the dimensions that are features. Pass the weights "
-            "as an array instead."
+            "degrees_north, up to 90° and with no gaps, among the dimensions that are features. "
+            "Pass the weights as an array instead."
         )
     return np.where(np.abs(degrees) < 90, np.sqrt(np.abs(np.cos(np.radians(degrees)))), 0.0)
 

@@ -37,6 +37,10 @@ _LEAST_BOX_BYTES = 8 << 20
 _CACHED_BYTES = 16 << 20
 # A row of tiles that is larger is read in halves, or less, though each then decodes it all.
 _MOST_BOX_BYTES = 80 << 20
+_ONE_BAND = (
+    "There is one band, and further files are further rows. For a scene with a file for each "
+    "band, give the .vrt that gdalbuildvrt -separate makes."
+)
 
 
 def open_raster(file: File, request: Request) -> Source:
@@ -75,6 +79,8 @@ def open_raster(file: File, request: Request) -> Source:
     are_names = all(descriptions) and len(set(descriptions)) == len(descriptions)
     if are_names and arranged.axes.feature_axes == (0,):
         source = replace(source, schema=replace(source.schema, names=descriptions))
+    if source.schema.width == 1:
+        source = replace(source, notes=(*source.notes, _ONE_BAND))
     return source
 
 
