@@ -173,12 +173,22 @@ class Schema:
         return str(feature)
 
     def label(self, feature: int) -> str:
-        """Name a feature for a table or a picture."""
+        """Name a feature for a table or a picture. One with no name goes by its stored place."""
         if self.names:
             return self.names[feature]
+        if self.subset:
+            return self.stored.label(int(self.subset.positions[feature]))
         if isinstance(self.layout, Variables):
             return self.layout.place(feature)
         return self.grid.place(feature) if self.grid and self.grid.coords else f"x{feature}"
+
+    def on_stored_grid(self, values: Array) -> Array:
+        """Return rows with a column for each cell of the grid, NaN in those that are not chosen."""
+        if not (self.subset and self.is_gridded):
+            return values
+        whole = np.full((len(values), self.stored.width), np.nan, values.dtype)
+        whole[:, self.subset.positions] = values
+        return whole
 
     def shared_with(self, others: Sequence[Schema]) -> Schema:
         """Return the schema without the scalar coordinates that differ in other rows of it."""

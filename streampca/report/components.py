@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from streampca.core.tiles import Array
+from streampca.jobs.loadings.labels import are_in_units
 from streampca.report import maps, style
-from streampca.report.features import feature_name, on_grids
+from streampca.report.features import on_grids
 from streampca.results.loadings import loadings_of
 from streampca.results.model import FittedModel
 from streampca.results.variances import sampling_errors
@@ -102,14 +103,14 @@ def loadings(
         "loading" if kind == "weight" else kind,
     )
     if panels := maps.panels_of(on_grids(fitted.schema, values)):
-        in_units = kind == "regression" and fitted.reading.preprocess is None
+        in_units = are_in_units(fitted, kind)
         draw = partial(maps.draw, panels=panels, title=title, quantity=quantity, in_units=in_units)
         return Picture(draw=draw, size=maps.figure_size(panels))
     among = np.arange(len(values)) if among is None else among
     among = among[~np.isnan(values[among])]
     shown = among[np.argsort(-np.abs(values[among]), kind="stable")[:top]][::-1]
     label = f"{quantity} on {title}" if kind == "weight" else f"{quantity}, {title}"
-    names = [style.short(feature_name(fitted.schema, feature)) for feature in shown]
+    names = [style.short(fitted.schema.label(feature)) for feature in shown]
     draw = partial(_bars, values=values[shown], names=names, label=label, of=len(values))
     return Picture(
         draw=draw, size=(style.USUAL_SIZE[0], _BAR_MARGIN + _BAR_HEIGHT * max(len(shown), 6))

@@ -63,10 +63,7 @@ def is_easting(name: str) -> bool:
 
 def on_grids(schema: Schema, values: Array) -> list[Variable]:
     """Lay out a number for each feature, variable by variable. Empty if that gives no picture."""
-    if schema.subset:
-        whole = np.full(schema.stored.width, np.nan)
-        whole[schema.subset.positions] = values
-        schema, values = schema.stored, whole
+    schema, values = schema.stored, schema.on_stored_grid(values[None])[0]
     variables, start = [], 0
     for name, each in (schema.variables or {"": schema}).items():
         grid = each.grid or _spectrum(each)
@@ -86,13 +83,6 @@ def named_features(schema: Schema) -> Array:
     if all(name == str(position) for position, name in enumerate(names)):
         names = ()  # as pandas names the columns of a bare matrix
     return np.flatnonzero([not _ELEMENT.search(name) for name in names])
-
-
-def feature_name(schema: Schema, feature: int) -> str:
-    """Name a feature. One that has no name is called by its place in the input."""
-    if schema.subset and not schema.names:
-        return schema.stored.label(int(schema.subset.positions[feature]))
-    return schema.label(feature)
 
 
 def _spectrum(schema: Schema) -> Grid | None:

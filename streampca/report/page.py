@@ -17,7 +17,7 @@ from streampca.engine.resources import Resources
 from streampca.fs.outputs import OutputFile
 from streampca.report import components, markup, rows
 from streampca.report.components import Picture
-from streampca.report.features import feature_name, named_features, on_grids
+from streampca.report.features import named_features, on_grids
 from streampca.report.survey import Finding, Survey, Surveyor, as_text
 from streampca.results.model import FittedModel
 
@@ -177,7 +177,7 @@ def _blame(schema: Schema, finding: Finding) -> str:
     """Word the features with the largest shares of a row's statistic, of those that say much."""
     named, has_places = named_features(schema), _is_gridded(schema)
     shares = [
-        f"{feature_name(schema, feature)} ({share:.0%})"
+        f"{schema.label(feature)} ({share:.0%})"
         for feature, share in finding.shares.items()
         if has_places or feature in named or (not schema.names and share >= _LEAST_SHARE_UNNAMED)
         if share >= 0.005  # or it would be shown as 0%

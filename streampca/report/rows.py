@@ -13,7 +13,7 @@ from streampca.core.tiles import Array
 from streampca.jobs.sample import Rows, Sample
 from streampca.report import style
 from streampca.report.colours import coloured_points, parsed, points
-from streampca.report.features import feature_name, is_easting, named_features
+from streampca.report.features import is_easting, named_features
 from streampca.report.naming import Namer
 from streampca.report.survey import Survey, is_number, unit_of
 from streampca.results.model import FittedModel
@@ -62,7 +62,7 @@ def biplot(
     shafts = (np.linspace(0, 1, 30)[:, None, None] * tips).reshape(-1, 2)
     namer = Namer(ax, np.vstack([shafts, places]) if names else shafts)
     namer.write(
-        [feature_name(fitted.schema, feature) for feature in shown],
+        [fitted.schema.label(feature) for feature in shown],
         tips,
         outwards=True,
         fontsize="small",

@@ -117,3 +117,8 @@ def test_maps_and_sampling_errors_agree_with_eofs():
 def test_an_unknown_kind_lists_the_kinds():
     with pytest.raises(StreamPCAError, match='"weight", "correlation"'):
         PCA(2).fit(X).loadings("covariance")
+
+
+def test_chosen_columns_of_an_array_are_called_by_their_places_in_it():
+    pca = PCA(2).fit(streampca.open(X, columns=[4, 2]))
+    assert pca.loadings().index.tolist() == ["x4", "x2"]

@@ -22,7 +22,7 @@ from streampca.formats.arrays.labelled.attributes import (
     variable_attributes,
 )
 from streampca.formats.arrays.labelled.frames import Frame
-from streampca.formats.arrays.labelled.results import feature_variables, laid_out, on_stored_grid
+from streampca.formats.arrays.labelled.results import feature_variables, laid_out
 from streampca.formats.arrays.labelled.rows import RowCoordinates
 
 
@@ -67,20 +67,26 @@ def with_labels(
     )
 
 
-def as_maps(values: Array, schema: Schema, names: Sequence[str]) -> Any:
+def as_maps(values: Array, schema: Schema, names: Sequence[str], *, in_units: bool) -> Any:
     """Lay out one row of `values` for each name on the features' grid.
 
     That gives a DataArray, or a Dataset for several variables. Cells that are no features are NaN.
+    Values that are `in_units` of their variables keep that attribute, and no other.
     """
     rows = Frame(
         sizes={COMPONENT: len(names)}, coords={COMPONENT: xarray.Variable(COMPONENT, list(names))}
     )
-    # A map of weights is not in the units of its variable.
     variables = [
-        replace(variable, attrs={}, name=variable.name if schema.stored.variables else None)
+        replace(
+            variable,
+            attrs={
+                key: each for key, each in variable.attrs.items() if in_units and key == "units"
+            },
+            name=variable.name if schema.stored.variables else None,
+        )
         for variable in feature_variables(schema.stored if schema.is_gridded else schema, rows)
     ]
-    return laid_out(on_stored_grid(np.array(values), schema), rows, variables)
+    return laid_out(schema.on_stored_grid(np.array(values)), rows, variables)
 
 
 def _along(coords: Mapping[Any, Any], dims: Mapping[Any, int]) -> dict[Any, Any]:

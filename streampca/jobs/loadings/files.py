@@ -39,7 +39,7 @@ def _table(fitted: FittedModel, kind: str) -> Any:
     if schema.is_gridded and not schema.names:
         labels = _places(schema)
     else:
-        labels = pa.table({"feature": fitted.feature_labels})
+        labels = pa.table({"feature": list(map(schema.label, range(schema.width)))})
     values = loadings_of(fitted.model, fitted.options, kind)
     numbers = [pa.array(column, mask=np.isnan(column)) for column in values]
     return pa.table([*labels.columns, *numbers], [*labels.column_names, *fitted.score_names])

@@ -22,7 +22,7 @@ def labelled(fitted: FittedModel, kind: str) -> Any:
         import pandas
     except ModuleNotFoundError as error:
         raise MissingExtraError("loadings returns a DataFrame: pip install pandas.") from error
-    features = pandas.Index(fitted.feature_labels, name="feature")
+    features = pandas.Index(map(fitted.schema.label, range(fitted.schema.width)), name="feature")
     values = loadings_of(fitted.model, fitted.options, kind)
     return pandas.DataFrame(values.T, index=features, columns=fitted.score_names)
 
@@ -32,7 +32,12 @@ def maps(fitted: FittedModel, kind: str) -> Any:
     with extra("grids", "Maps of the components"):
         from streampca.formats.arrays.grids import as_maps
     values = loadings_of(fitted.model, fitted.options, kind)
-    return as_maps(values, fitted.schema, fitted.score_names)
+    return as_maps(values, fitted.schema, fitted.score_names, in_units=are_in_units(fitted, kind))
+
+
+def are_in_units(fitted: FittedModel, kind: str) -> bool:
+    """Tell whether loadings of this kind are in the units of the input."""
+    return kind == "regression" and fitted.reading.preprocess is None
 
 
 def described(fitted: FittedModel, kind: str, *, briefly: bool) -> dict[str, Any]:

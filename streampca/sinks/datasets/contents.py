@@ -16,11 +16,16 @@ from streampca.errors import OutputError, listed
 from streampca.formats.arrays.boxes import Box, Index, chunks_in, shape_of, whole_box
 from streampca.formats.arrays.groups.group import SCORES
 from streampca.formats.arrays.labelled.attributes import LINKS, as_texts, plain_attributes
-from streampca.formats.arrays.labelled.frames import Frame, lazy_if_long, spread_over, without_index
+from streampca.formats.arrays.labelled.frames import (
+    Frame,
+    holds_cftime,
+    lazy_if_long,
+    spread_over,
+    without_index,
+)
 from streampca.formats.arrays.labelled.results import (
     ResultVariable,
     feature_variables,
-    on_stored_grid,
     score_variable,
 )
 from streampca.formats.arrays.labelled.rows import RowCoordinates
@@ -135,7 +140,7 @@ class Contents:
             else:
                 rows = reader.take(stop - start)
             if self.features:
-                rows = on_stored_grid(rows, self.features)
+                rows = self.features.on_stored_grid(rows)
             for variable in self.variables:
                 values = rows[:, variable.columns].reshape(*shape_of(box), *variable.sizes.values())
                 yield variable, index, box, values
@@ -162,9 +167,8 @@ class Contents:
 def storable(variable: Any) -> Any:
     """Return a Variable with nothing in it that a file cannot hold, or that leads nowhere."""
     stored = lazy_if_long(without_index(variable)).copy(deep=False)
-    kind = stored.dtype.kind
-    has_dates = kind == "O" and stored.size and hasattr(stored.values.flat[0], "calendar")
-    if kind in "OSUT" and not has_dates:  # text of a fixed width is no type of Zarr 3
+    # Text of a fixed width is no type of Zarr 3.
+    if stored.dtype.kind in "OSUT" and not holds_cftime(stored):
         texts = [text or "" for text in as_texts(stored.values).flat]
         stored = xarray.Variable(stored.dims, np.array(texts, object).reshape(stored.shape))
     attrs = plain_attributes(variable.attrs)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import rioxarray
 import s3fs
 import tifffile
@@ -98,6 +99,78 @@ def test_a_rotated_raster_keeps_its_transform():
     write_scene("scene.tif", transform=rotated)
     PCA(2, missing="drop").fit("scene.tif").write_scores("scene.tif", "cube.nc")
     assert xr.load_dataset("cube.nc").scores.rio.transform().almost_equals(rotated)
+
+
+def test_a_window_keeps_its_place_without_the_help_of_coordinates():
+    rotated = TRANSFORM * rasterio.Affine.rotation(20)
+    write_scene("rotated.tif", transform=rotated)
+    write_scene("upright.tif")
+    pca = PCA(2, missing="drop").fit("upright.tif")
+    window = streampca.open("rotated.tif", where=[("x", ">=", 10), ("y", ">=", 5)])
+    column = streampca.open("upright.tif", where=[("x", "==", (TRANSFORM * (10.5, 0))[0])])
+    for some, expected in (
+        (window, rotated * rasterio.Affine.translation(10, 5)),
+        (column, TRANSFORM * rasterio.Affine.translation(10, 0)),
+    ):
+        pca.write_scores(some, "cube.nc", overwrite=True)
+        assert xr.load_dataset("cube.nc").scores.rio.transform().almost_equals(expected)
+
+
+@pytest.mark.parametrize("degrees", [0, 20])
+def test_scenes_of_one_place_stay_on_their_map(cli, degrees):
+    transform = TRANSFORM * rasterio.Affine.rotation(degrees)
+    os.mkdir("scenes")
+    write_scene("scenes/april.tif", transform=transform)
+    write_scene("scenes/may.tif", transform=transform, nodata=None)
+    cli("fit", "scenes", "--missing", "drop", "-o", "bands.npz")
+    cli("transform", "bands.npz", "scenes", "-o", "cube.zarr")
+    cli("transform", "bands.npz", "cube.zarr", "--inverse", "--where", "scene==1", "-o", "may.nc")
+    cli("report", "bands.npz", "scenes", "-o", "report.html")
+
+    cube, may = xr.open_zarr("cube.zarr").scores, xr.load_dataset("may.nc").band_data
+    assert dict(cube.sizes) == {"scene": 2, "y": 50, "x": 70, "component": 6}
+    assert cube.rio.crs == CRS
+    assert cube.rio.transform().almost_equals(transform)
+    np.testing.assert_allclose(may.values.reshape(-1, 6), pixels_of("scenes/may.tif"), atol=1e-6)
+
+
+def test_tiles_say_that_they_form_no_grid(caplog):
+    write_scene("west.tif")
+    write_scene("east.tif", transform=TRANSFORM * rasterio.Affine.translation(70, 0))
+    with caplog.at_level("INFO", "streampca"):
+        PCA(2, missing="drop").fit("*.tif")
+    assert "do not form one grid" in caplog.text
+
+
+def test_a_vrt_is_read_as_a_raster_but_never_beside_its_tiles():
+    write_scene("scene.tif")
+    rasterio.shutil.copy("scene.tif", "mosaic.vrt", driver="VRT")
+    pca = PCA(missing="drop").fit("mosaic.vrt")
+    assert_right(pca, complete(pixels_of("scene.tif")))
+    assert pca.transform("*.vrt").rio.transform() == TRANSFORM
+    with pytest.raises(StreamPCAError, match="mosaic.vrt: may hold rows"):
+        pca.transform(".")
+    os.remove("scene.tif")
+    with pytest.raises(StreamPCAError, match="mosaic.vrt: cannot be read"):
+        PCA(missing="drop").fit("mosaic.vrt")
+
+
+def test_bands_keep_their_descriptions_or_their_numbers(cli):
+    write_scene("scene.tif")
+    cli("fit", "scene.tif", "--columns", "2,4", "--missing", "drop", "-o", "some.npz")
+    printed = cli("inspect", "some.npz", "--loadings", "weight", "--json")
+    assert json.loads(printed.stdout)["loadings"]["features"] == ["band=3", "band=5"]
+
+    names = ["blue", "green", "red", "nir", "swir1", "swir2"]
+    with rasterio.open("scene.tif", "r+") as file:
+        file.descriptions = names
+    pca = PCA(missing="drop").fit("scene.tif")
+    scores = pca.transform("scene.tif")
+    pca.write_inverse(scores, "rebuilt.nc")
+    for result in (pca.loadings(), pca.inverse_transform(scores), xr.load_dataset("rebuilt.nc")):
+        assert result.feature.values.tolist() == names
+        assert result.band.values.tolist() == [1, 2, 3, 4, 5, 6]
+    np.testing.assert_allclose(pca.transform("rebuilt.nc"), scores, atol=1e-6)
 
 
 def test_a_raster_in_a_store_goes_to_a_cube_there_on_a_cluster(tmp_path_factory, cluster):

@@ -170,3 +170,48 @@ def test_labels_of_any_type_are_written(labels, written):
         pca.write_scores(data, name)
         back = pd.read_parquet(name) if name == "s.parquet" else xr.load_dataset(name)
         np.testing.assert_array_equal(back["row"], written)
+
+
+def in_calendar(calendar, start="2000-02-27"):
+    """Return four days of pressure, as a climate model with this calendar has them."""
+    times = xr.date_range(start, periods=4, calendar=calendar, use_cftime=True)
+    return SLP[:4].drop_vars("month").assign_coords(time=times)
+
+
+def test_a_file_without_rows_leaves_the_dates_of_the_others_as_they_are():
+    field = in_calendar("noleap")
+    encoding = {"time": {"units": "days since 1850-01-01"}}
+    field.to_netcdf("a.nc", encoding=encoding)
+    with xr.open_dataset("a.nc", decode_times=False) as stored:
+        stored.isel(time=slice(0)).drop_encoding().to_netcdf("b.nc", unlimited_dims=["time"])
+    scores = PCA(2).fit("*.nc").transform("*.nc")
+    assert scores.time.equals(field.time)
+
+
+@pytest.mark.parametrize("other", ["360_day", "standard"])
+def test_dates_of_several_calendars_are_kept_as_text(other):
+    fields = [in_calendar("noleap"), in_calendar(other)]
+    for name, field in zip(("a.nc", "b.nc"), fields, strict=True):
+        field.to_netcdf(name)
+    PCA(2).fit("?.nc").write_scores("?.nc", "scores.nc")
+    expected = [str(time) for field in fields for time in field.time.values]
+    assert xr.load_dataset("scores.nc").time.values.tolist() == expected
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+def test_dates_run_on_past_the_last_that_numpy_has():
+    fields = [in_calendar("standard"), in_calendar("standard", "2300-01-01")]
+    for name, field in zip(("a.nc", "b.nc"), fields, strict=True):
+        field.to_netcdf(name)
+    assert PCA(2).fit("?.nc").transform("?.nc").time.equals(xr.concat(fields, "time").time)
+
+
+def test_only_loadings_in_the_units_of_the_data_have_them():
+    pca = PCA(2, standardize=True).fit(streampca.open(climate(), key=["sst", "slp"]))
+    assert [each.attrs for each in pca.loadings("regression").values()] == [
+        {"units": "K"},
+        {"units": "Pa"},
+    ]
+    assert pca.loadings("correlation").sst.attrs == {}
+    normalised = PCA(2).fit(streampca.open(SLP, preprocess="l2"))
+    assert normalised.loadings("regression").attrs == {}

@@ -77,6 +77,27 @@ def without_extent(coordinate: Any, *, is_moved: bool) -> Any:
     return copy
 
 
+def transform_of_window(coordinate: Any, kept: Mapping[Any, Array]) -> dict[str, str]:
+    """Return a grid mapping's GeoTransform for the `kept` indices, if they form a window.
+
+    Coordinates cannot stand in for it where a raster is rotated, or is one pixel wide.
+    """
+    is_window = all(dim in kept and np.ptp(kept[dim]) < len(kept[dim]) for dim in ("y", "x"))
+    try:
+        (x, x_by_column, x_by_line), (y, y_by_column, y_by_line) = (
+            np.array(coordinate.attrs["GeoTransform"].split(), float).reshape(2, 3).tolist()
+        )
+    except (KeyError, AttributeError, ValueError):  # it has none, or not as GDAL writes it
+        return {}
+    if not is_window:
+        return {}
+    line, column = int(kept["y"][0]), int(kept["x"][0])
+    x += column * x_by_column + line * x_by_line
+    y += column * y_by_column + line * y_by_line
+    numbers = (x, x_by_column, x_by_line, y, y_by_column, y_by_line)
+    return {"GeoTransform": " ".join(map(str, numbers))}
+
+
 def _plain(value: Any) -> Any:
     """Return text, a finite number or a flat list of either, and None for anything else."""
     if isinstance(value, str | bytes):

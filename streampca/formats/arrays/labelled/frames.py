@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -15,11 +15,14 @@ from streampca.data.labels import ChosenRows
 from streampca.formats.arrays.labelled.attributes import (
     horizontal_dims,
     is_grid_mapping,
+    transform_of_window,
     without_extent,
 )
 
 # Rows are worked through so many at a time, and a longer coordinate stays in its file.
 CELLS_AT_ONCE = 1 << 20
+_SCENE = "scene"
+_GREGORIAN = {"standard", "proleptic_gregorian"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +43,11 @@ class Frame:
         """The number of cells."""
         return prod(self.shape)
 
+    @property
+    def rows(self) -> int:
+        """The number of cells that have a row."""
+        return self.present.count if self.present else self.cells
+
     def cropped(self) -> Frame:
         """Return the frame without the labels at which no row is present.
 
@@ -59,6 +67,7 @@ class Frame:
             if cut.keys() & coordinate.dims or is_grid_mapping(coordinate):
                 some = lazy_if_long(coordinate).isel(cut, missing_dims="ignore")
                 coords[name] = without_extent(some, is_moved=bool(horizontal & cut.keys()))
+                coords[name].attrs |= transform_of_window(coordinate, kept)
         return Frame(
             sizes={dim: len(indices) for dim, indices in kept.items()},
             coords=coords,
@@ -127,6 +136,31 @@ def fit_together(frames: Sequence[Frame]) -> bool:
     return True
 
 
+def as_scenes(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """Give frames that fit together a dimension to be joined along, if they are all the same map.
+
+    One below the other, they would repeat its coordinates, and lie nowhere on Earth.
+    """
+    first, dims = frames[0], list(frames[0].sizes)
+    is_map = len(dims) == 2 and horizontal_dims(dims, first.coords) == set(dims)
+    if not is_map or len(frames) == 1 or _SCENE in first.coords:
+        return frames
+    # The first dimension's coordinate, or the transform of a rotated raster, which has none.
+    places = [
+        name
+        for name, each in first.coords.items()
+        if name == dims[0] or "GeoTransform" in each.attrs
+    ]
+    are_same = places and all(
+        frame.shape == first.shape and first.coords[name].identical(frame.coords.get(name))
+        for frame in frames
+        for name in places
+    )
+    if not are_same:
+        return frames
+    return [replace(frame, sizes={_SCENE: 1, **frame.sizes}) for frame in frames]
+
+
 def joined(frames: Sequence[Frame]) -> Frame:
     """Join frames that fit together along their first dimension, with the coordinates of all."""
     first = frames[0]
@@ -155,17 +189,34 @@ def joined(frames: Sequence[Frame]) -> Frame:
 
 
 def _in_one_calendar(several: list[Any]) -> list[Any]:
-    """Return NumPy's dates as cftime's if some are those, as they are in files from after 2262."""
-    other = next((each for each in several if each.dtype.kind == "O" and each.size), None)
-    if other is None or not hasattr(sample := other.values.flat[0], "calendar"):
+    """Return NumPy's dates as cftime's if some are those, as they are in files from after 2262.
+
+    Dates of several calendars, as in the files of several climate models, can only be text.
+    """
+    samples = [each.values.flat[0] for each in several if holds_cftime(each)]
+    calendars = {sample.calendar for sample in samples}
+    has_numpy = any(each.dtype.kind == "M" for each in several)
+    if not samples or (len(calendars) == 1 and not has_numpy):
         return several
-    convert = np.frompyfunc(lambda date: type(sample)(*date.timetuple()[:6]), 1, 1)
-    return [
-        xarray.Variable(each.dims, convert(each.values.astype("M8[s]")), each.attrs)
-        if each.dtype.kind == "M"
-        else each
-        for each in several
+
+    def convert(date: Any) -> Any:
+        if len(calendars) == 1 and calendars <= _GREGORIAN:
+            return type(samples[0])(*date.timetuple()[:6])
+        return str(date)
+
+    dates = [
+        each.values.astype("M8[s]") if each.dtype.kind == "M" else each.values for each in several
     ]
+    return [
+        xarray.Variable(each.dims, np.frompyfunc(convert, 1, 1)(values), each.attrs)
+        for each, values in zip(several, dates, strict=True)
+    ]
+
+
+def holds_cftime(coordinate: Any) -> bool:
+    """Tell whether a coordinate holds the cftime library's dates, which know their calendar."""
+    has_objects = coordinate.dtype.kind == "O" and coordinate.size > 0
+    return has_objects and hasattr(coordinate.values.flat[0], "calendar")
 
 
 def without_index(coordinate: Any) -> Any:

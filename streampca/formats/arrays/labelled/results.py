@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import xarray
 
-from streampca.core.tiles import Array
 from streampca.data.schema import Schema, Variables
 from streampca.formats.arrays.groups.row_dims import COMPONENT
 from streampca.formats.arrays.labelled.attributes import is_grid_mapping
@@ -83,15 +81,6 @@ def feature_variables(schema: Schema, rows: Frame) -> list[ResultVariable]:
     return apart
 
 
-def on_stored_grid(values: Array, schema: Schema) -> Array:
-    """Return rows with a column for each cell of the grid, NaN in those that were not chosen."""
-    if not (schema.subset and schema.is_gridded):
-        return values
-    whole = np.full((len(values), schema.stored.width), np.nan, values.dtype)
-    whole[:, schema.subset.positions] = values
-    return whole
-
-
 def laid_out(values: Any, rows: Frame, variables: Sequence[ResultVariable]) -> Any:
     """Return a NumPy or Dask matrix as a DataArray, or as a Dataset of several variables."""
     values = rows.spread(values)
@@ -126,6 +115,9 @@ def _feature_variable(schema: Schema) -> ResultVariable:
         name: xarray.Variable(each.dims, each.values, _with_units(each.attrs, each.units)).copy()
         for name, each in {**grid.coords, **grid.scalars}.items()
     }
+    if schema.names and not any(each.dtype.kind == "U" and each.dims for each in coords.values()):
+        # Such as the descriptions of a raster's bands, whose coordinate is their numbers.
+        coords.setdefault("feature", xarray.Variable(list(grid.dims), list(schema.names)))
     return ResultVariable(
         name=grid.name or schema.quantity.name,
         columns=columns,

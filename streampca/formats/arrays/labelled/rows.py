@@ -18,6 +18,7 @@ from streampca.formats.arrays.labelled.attributes import as_texts, is_grid_mappi
 from streampca.formats.arrays.labelled.frames import (
     CELLS_AT_ONCE,
     Frame,
+    as_scenes,
     fit_together,
     is_same,
     joined,
@@ -93,10 +94,10 @@ class RowCoordinates(RowLabels):
     def followed_by(self, others: Sequence[RowLabels]) -> RowLabels:
         several = [each for each in (self, *others) if isinstance(each, RowCoordinates)]
         frames = [frame for each in several for frame in each._frames]
-        frames = [frame for frame in frames if not frame.present or frame.present.count] or frames
+        frames = [frame for frame in frames if frame.rows] or frames
         if len(several) <= len(others) or not fit_together(frames):
             return NO_LABELS
-        return RowCoordinates(*frames)
+        return RowCoordinates(*as_scenes(frames))
 
     def difference_from(self, other: RowCoordinates) -> str | None:
         """Say how another variable's rows differ from these, if they do."""
