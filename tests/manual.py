@@ -40,7 +40,6 @@ COMMAND = re.compile(
     r'(?P<words>.*?)(?: \| head -n (?P<lines>\d+)|(?P<may_fail> \|\| echo "exit code \$\?"))?'
 )
 PICTURE = re.compile(r"!\[[^]]*\]\(([^)]+)\)")
-UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # in the names of Delta's files
 FRACTION = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 # Two machines may each be off by the promised 1e-6, and the commands print more digits than that.
 RELATIVE_TOLERANCE = 2e-6
@@ -93,7 +92,7 @@ def check(page, *, with_peers):
 
 def says_the_same(shown, printed):
     """Tell whether two lines differ only in their spaces and in how fractions are rounded."""
-    old, new = (FRACTION.split(" ".join(UUID.sub("", line).split())) for line in (shown, printed))
+    old, new = (FRACTION.split(" ".join(line.split())) for line in (shown, printed))
     return old[::2] == new[::2] and all(map(_agree, old[1::2], new[1::2]))
 
 
