@@ -105,7 +105,8 @@ class CompiledKernel:
             self._renew_sums(values)
         if self._sums is None:
             return 0
-        if not self._sums.rows:
+        # Only where it may be needed: to name a line, a text file is read again from its top.
+        if not self._sums.rows and self._wanted.missing == "error" and self._empty.any():
             position = start if rows.positions is None else int(rows.positions[start])
             self._first_row = rows.place(position)
         taken = self._add_whole_rows(values, weights)
@@ -123,7 +124,7 @@ class CompiledKernel:
             return scatter
         scatter = scatter.with_empty_columns(self._empty)
         # If those columns have values in other rows, a merge will name this one.
-        return replace(scatter, first_row=self._first_row if scatter.missing == "error" else "")
+        return replace(scatter, first_row=self._first_row)
 
     def _renew_sums(self, values: Array) -> None:
         """Start sums for the columns that have shown values, if there are any."""
