@@ -48,6 +48,13 @@ class Arrays:
             values: Array = np.lib.format.read_array(member, allow_pickle=False)
         return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
 
+    def finite(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Return float64 numbers of this shape, none of which may be infinite or NaN."""
+        values = self.read(name, shape, "f")
+        if not np.isfinite(values).all():
+            raise ValueError(f'its array "{name}" holds numbers that are not finite')
+        return values
+
     def declared(self, name: str) -> tuple[tuple[int, ...], np.dtype]:
         """Return an array's shape and dtype, once they are known to match its size."""
         if name not in self:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.fs.locations import Location
@@ -102,13 +100,13 @@ def _decode_numbers(arrays: archive.Arrays, width: int, *, clipped: bool) -> Mod
     count = arrays.read("explained_variance").size
     if not 1 <= count <= width:
         raise ValueError(f"it has {count:,} components of {width:,} features")
-    model = Model(
-        components=arrays.read("components", (count, width), "f"),
-        explained_variance=arrays.read("explained_variance", (count,), "f"),
-        mean=arrays.read("mean", (width,), "f"),
-        mean_rest=arrays.read("mean_rest", (width,), "f"),
+    return Model(
+        components=arrays.finite("components", (count, width)),
+        explained_variance=arrays.finite("explained_variance", (count,)),
+        mean=arrays.finite("mean", (width,)),
+        mean_rest=arrays.finite("mean_rest", (width,)),
         scale=arrays.read("scale", (width,), "f"),
-        column_mean=arrays.read("column_mean", (width,), "f"),
+        column_mean=arrays.finite("column_mean", (width,)),
         column_variance=arrays.read("column_variance", (width,), "f"),
         column_spread=arrays.read("column_spread", (width,), "f"),
         empty=arrays.read("empty", (width,), "b"),
@@ -123,8 +121,5 @@ def _decode_numbers(arrays: archive.Arrays, width: int, *, clipped: bool) -> Mod
         solver=arrays.text("solver"),
         passes=arrays.count("passes"),
         bounds=arrays.read("bounds", (2, width), "f") if clipped else None,
-        unclipped_mean=arrays.read("unclipped_mean", (width,), "f") if clipped else None,
+        unclipped_mean=arrays.finite("unclipped_mean", (width,)) if clipped else None,
     )
-    if not (np.isfinite(model.components).all() and np.isfinite(model.explained_variance).all()):
-        raise ValueError("its components or their variances are not finite")
-    return model

@@ -11,6 +11,7 @@ from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.results.moments import Accumulated
 from streampca.store import archive
+from streampca.store.fields import check_fields
 from streampca.store.reading import decode_reading, encode_reading
 from streampca.store.schema import decode_schema, encode_schema
 
@@ -38,6 +39,7 @@ def read_moments(source: Location) -> Accumulated:
     with archive.opened(source, KIND) as file:
         schema = decode_schema(file.header["features"], file.arrays, file.version)
         scatter = _decode_scatter(file.arrays, schema.width, file.version)
+        check_fields(file.header, {"origins": list[str]})
         origins = frozenset(file.header["origins"])
         if file.version == 1:
             origins -= {_content_in_version_1(scatter)}
@@ -90,21 +92,21 @@ def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter
     gap_cross = gap_pairs = None
     columns_with_gaps = int(np.count_nonzero(gap_cells))
     if "gap_cross" in arrays or (missing == "mean" and columns_with_gaps):
-        gap_cross = arrays.read("gap_cross", (width, columns_with_gaps), "f")
-        gap_pairs = arrays.read("gap_pairs", (columns_with_gaps, columns_with_gaps), "f")
-    gap_weight = arrays.read("gap_weight", (width,), "f")
+        gap_cross = arrays.finite("gap_cross", (width, columns_with_gaps))
+        gap_pairs = arrays.finite("gap_pairs", (columns_with_gaps, columns_with_gaps))
+    gap_weight = arrays.finite("gap_weight", (width,))
     seen_weight = weight - gap_weight  # all that versions 1 and 2 can tell
     if "seen_weight" in arrays:
-        seen_weight = arrays.read("seen_weight", (width,), "f")
+        seen_weight = arrays.finite("seen_weight", (width,))
     return Scatter(
         weight=weight,
         rows=arrays.count("rows"),
-        mean=arrays.read("mean", (width,), "f"),
-        mean_rest=arrays.read("mean_rest", (width,), "f"),
-        products=arrays.read("products", (width, width), "f"),
-        unit=arrays.read("unit", (width,), "f"),
-        noise=arrays.read("noise", (width,), "f"),
-        measured_error=arrays.read("measured_error", (width,), "f"),
+        mean=arrays.finite("mean", (width,)),
+        mean_rest=arrays.finite("mean_rest", (width,)),
+        products=arrays.finite("products", (width, width)),
+        unit=arrays.finite("unit", (width,)),
+        noise=arrays.finite("noise", (width,)),
+        measured_error=arrays.finite("measured_error", (width,)),
         empty=arrays.read("empty", (width,), "b"),
         gap_cells=gap_cells,
         gap_weight=gap_weight,

@@ -4,30 +4,33 @@ from collections.abc import Mapping
 from typing import Any
 
 from streampca.data.options import ReadOptions
+from streampca.store.fields import check_fields
+
+# The options that are stored. The schema holds the feature weights, and credentials are never
+# written down.
+OPTION_TYPES: Mapping[str, Any] = {
+    "columns": list[str | int] | None,
+    "exclude": list[str | int] | None,
+    "keep": list[str | int] | None,
+    "key": str | None,
+    "sample_dims": list[str | int] | None,
+    "weights": str | int | None,
+    "preprocess": str | None,
+    "sep": str | None,
+    "decimal": str | None,
+    "encoding": str | None,
+    "skip_rows": int | None,
+    "header": bool | int | None,
+    "na_values": list[int | float] | None,
+    "absent": str | None,
+    "totals_over_chosen": bool | None,
+}
 
 
 def encode_reading(reading: ReadOptions) -> dict[str, Any]:
-    """Return every option that is stored, as JSON values. One that was not given is None.
-
-    The schema holds the feature weights, and credentials are never written down.
-    """
-    options = {
-        "columns": reading.columns,
-        "exclude": reading.exclude,
-        "keep": reading.keep,
-        "key": reading.key,
-        "sample_dims": reading.sample_dims,
-        "weights": reading.weights,
-        "preprocess": reading.preprocess_name,
-        "sep": reading.sep,
-        "decimal": reading.decimal,
-        "encoding": reading.encoding,
-        "skip_rows": reading.skip_rows,
-        "header": reading.header,
-        "na_values": reading.na_values,
-        "absent": reading.absent,
-        "totals_over_chosen": reading.totals_over_chosen,
-    }
+    """Return every option that is stored, as JSON values. One that was not given is None."""
+    options = {name: getattr(reading, name) for name in OPTION_TYPES}
+    options["preprocess"] = reading.preprocess_name
     return {
         name: list(value) if isinstance(value, tuple) else value for name, value in options.items()
     }
@@ -37,26 +40,10 @@ def decode_reading(stored: Mapping[str, Any], version: int) -> ReadOptions:
     """Undo `encode_reading`, for any format version."""
     if version == 1:
         stored = reading_from_version_1(stored)
-    reading = ReadOptions(
-        columns=stored["columns"],
-        exclude=stored["exclude"],
-        keep=stored["keep"],
-        key=stored["key"],
-        sample_dims=stored["sample_dims"],
-        weights=stored["weights"],
-        preprocess=stored["preprocess"],
-        sep=stored["sep"],
-        decimal=stored["decimal"],
-        encoding=stored["encoding"],
-        skip_rows=stored["skip_rows"],
-        header=stored["header"],
-        na_values=stored["na_values"],
-        absent=stored["absent"],
-        totals_over_chosen=stored["totals_over_chosen"],
-    )
-    if unknown := stored.keys() - encode_reading(reading).keys():
+    check_fields(stored, OPTION_TYPES)
+    if unknown := stored.keys() - OPTION_TYPES.keys():
         raise ValueError(f'it has the unknown option "{min(unknown)}"')
-    return reading
+    return ReadOptions(**stored)
 
 
 def reading_from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:

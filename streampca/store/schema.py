@@ -19,7 +19,27 @@ from streampca.data.schema import (
     Variables,
 )
 from streampca.store.archive import Arrays
+from streampca.store.fields import check_fields
 
+_TYPES: Mapping[str, Any] = {
+    "width": int,
+    "names": list[str] | None,
+    "table": bool,
+    "others": list[str] | None,
+    "variable": str | None,
+    "units": str | None,
+    "dims": list[tuple[str, int]],
+    "row_dims": list[str],
+    "coords": list[tuple[str, list[str], str | None]],
+    "coord_attrs": dict[str, dict],
+    "scalars": list[tuple[str, object, str | None, dict]],
+    "name": str | None,
+    "attrs": dict,
+    "variables": list[tuple[str, dict]],
+    "totals_width": int | None,
+    "weighted": bool,
+    "signature": float | None,
+}
 # What files of earlier versions mean by leaving these out.
 _NEW_IN_VERSION_3: Mapping[str, Any] = {
     "coord_attrs": {},
@@ -86,15 +106,16 @@ def decode_schema(
         header = _from_version_1(header, weighted=f"{prefix}feature_weights" in arrays)
     if version < 3:
         header = {**header, **_NEW_IN_VERSION_3}
+    check_fields(header, _TYPES)
     width, names = header["width"], header["names"]
-    if not isinstance(width, int) or width < 1:
+    if width < 1:
         raise ValueError(f"it has {width!r} features")
     if names is not None and len(names) != width:
         raise ValueError(f"it has {len(names):,} names for {width:,} features")
 
     weights = subset = preprocessed = None
     if header["weighted"]:
-        weights = arrays.read(f"{prefix}feature_weights", (width,), "f")
+        weights = arrays.finite(f"{prefix}feature_weights", (width,))
     if header["stored"] is not None:
         stored = decode_schema(header["stored"], arrays, version, f"{prefix}stored_")
         positions = arrays.read(f"{prefix}chosen", (width,), "iu")
@@ -135,7 +156,7 @@ def _decode_layout(
 ) -> Plain | Table | Grid | Variables:
     if header["variables"]:
         members = {
-            str(name): decode_schema(member, arrays, version, f"{prefix}variable_{index}_")
+            name: decode_schema(member, arrays, version, f"{prefix}variable_{index}_")
             for index, (name, member) in enumerate(header["variables"])
         }
         if sum(member.width for member in members.values()) != header["width"]:

@@ -83,9 +83,10 @@ def huge_header():
         (npy(np.zeros(3)), r"has the shape \(3,\), not \(4,\)"),
         (npy(np.array(list("abcd"))), "not float64"),
         (npy(np.zeros(4, np.float16)), "not float64"),
+        (npy(np.full(4, np.nan)), "not finite"),
         (None, "lacks the array"),
     ],
-    ids=["huge", "shape", "text", "narrow", "absent"],
+    ids=["huge", "shape", "text", "narrow", "nan", "absent"],
 )
 @pytest.mark.parametrize("kind", ["model", "moments"])
 def test_arrays_that_do_not_fit_are_named(kind, content, message):
@@ -98,6 +99,20 @@ def test_arrays_that_do_not_fit_are_named(kind, content, message):
                 bad.writestr(name, content)
     with pytest.raises(StreamPCAError, match=f"bad.npz.*{message}"):
         (streampca.load if kind == "model" else Moments.load)("bad.npz")
+
+
+@pytest.mark.parametrize(
+    ("section", "name", "value"),
+    [("features", "names", ["a", "b", "c", 4]), ("reading", "sep", 1), ("features", "dims", [[]])],
+)
+def test_a_header_with_another_type_is_named(section, name, value):
+    PCA(2).fit(X).save("good.npz")
+    arrays = dict(np.load("good.npz"))
+    header = json.loads(arrays["header"].item())
+    header[section][name] = value
+    np.savez("bad.npz", **arrays | {"header": json.dumps(header)})
+    with pytest.raises(StreamPCAError, match=f'bad.npz.*"{name}" cannot be'):
+        streampca.load("bad.npz")
 
 
 def test_save_replaces_its_own_kind_and_empty_files_only():
