@@ -197,6 +197,13 @@ def test_vanished_partitions(update):
     assert len(os.listdir("state/files")) == 3
 
 
+def test_a_window_takes_numbers_by_their_size(update):
+    for number, time in enumerate(["-20", "-3", "1.25", "1.5"]):
+        write_day(f"time={time}", rows(number))
+    assert update("--window", 1)["partitions"]["added"] == ["time=1.5"]
+    assert update("--window", 3)["partitions"]["added"] == ["time=1.25", "time=-3"]
+
+
 def test_a_window_over_several_keys(update):
     for seed, (region, day) in enumerate((r, d) for r in ("eu", "us") for d in (9, 10, 11)):
         write_day(f"region={region}/day={day}", rows(seed))

@@ -1,7 +1,10 @@
 """Which partitions a model keeps."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 from streampca.errors import InputError
 from streampca.fs import hive
@@ -9,6 +12,7 @@ from streampca.fs.locations import natural_order
 
 # Keys that count within those before them: day 1 of February comes after day 31 of January.
 _CALENDAR = ("year", "month", "date", "dt", "day", "hour", "minute")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +40,10 @@ class Retention:
             return ordered[-window:]
         above = _CALENDAR[: _CALENDAR.index(key)] if key in _CALENDAR else ()
         times = {
-            name: "/".join(values.get(each) or "" for each in (*above, key))
+            name: tuple(values.get(each) or "" for each in (*above, key))
             for name, values in keys.items()
         }
-        last = set(sorted(set(times.values()), key=natural_order)[-window:])
+        last = set(sorted(set(times.values()), key=_time_order)[-window:])
         return [name for name in ordered if times[name] in last]
 
     def _window_key(self, keys: Mapping[str, Mapping[str, object]]) -> str | None:
@@ -58,3 +62,13 @@ class Retention:
                 hint = f"The keys are: {', '.join(known)}." if known else "There are no hive keys."
                 raise InputError(f'The partition {name} has no key "{key}" (--window-by). {hint}')
         return key
+
+
+def _time_order(values: tuple[str, ...]) -> list[tuple[Any, ...]]:
+    """Return a sort key for keys' values: none first, numbers by their size, then other text."""
+    return [
+        (1, Decimal(text), text)
+        if _NUMBER.fullmatch(text)
+        else (2 * bool(text), natural_order(text))
+        for text in values
+    ]
