@@ -1,13 +1,41 @@
 """The manifest of a state folder, which says which of its files count."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from streampca.store.archive import FORMAT_VERSION
-from streampca.store.reading import reading_from_version_1
+from streampca.store.fields import check_fields
+from streampca.store.reading import OPTION_TYPES, reading_from_version_1
 
 FORMAT = "streampca state"
+FILE_NAME = r"(?P<generation>\d+)-[0-9a-f]{32}\.npz"  # of a summary or a model
+_TYPES: Mapping[str, Any] = {
+    "settings": dict,
+    "features_version": int,
+    "base": str | None,
+    "in_model": dict[str, str],
+    "groups": dict[str, str],
+    "model": str,
+    "model_key": str,
+    "outputs": list[str],
+}
+_ENTRY_TYPES: Mapping[str, Any] = {
+    "file": str,
+    "stamp": str,
+    "further": dict[str, str],
+    "verifiable": bool,
+    "rules": str,
+    "checksum": tuple[int, float, float] | None,
+    "witnesses": list[int],
+    "samples": list[int] | None,
+    "vanished": bool,
+    "searched": int,
+    "copied_to": list[str],
+}
+# What an entry of an earlier version means by leaving these out.
+_NEW_IN_VERSION_3: Mapping[str, Any] = {"samples": [], "searched": 0, "copied_to": []}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +65,14 @@ class Entry:
     # empty for a summary of format version 1 or 2.
     samples: tuple[int, ...] | None
     vanished: bool  # whether it was gone already at the last update
+    # Its rows were searched for those of every summary up to this generation.
+    searched: int = 0
+    copied_to: tuple[str, ...] = ()  # the partitions in which its rows turned up while it was there
+
+    @property
+    def generation(self) -> int:
+        """The number of the commit that its summary was written for."""
+        return int(self.file.partition("-")[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +121,14 @@ def decode_manifest(stored: Mapping[str, Any]) -> Manifest:
     if version == 1:
         stored = _from_version_1(stored)
     if version <= 2:
-        entries = {name: entry | {"samples": []} for name, entry in stored["partitions"].items()}
+        entries = {name: entry | _NEW_IN_VERSION_3 for name, entry in stored["partitions"].items()}
         stored = {**stored, "partitions": entries}
+    check_fields(stored, _TYPES)
+    check_fields(dict.fromkeys(OPTION_TYPES) | stored["settings"], OPTION_TYPES)
     return Manifest(
         version=version,
-        settings=dict(stored["settings"]),
-        features_version=int(stored["features_version"]),
+        settings=stored["settings"],
+        features_version=stored["features_version"],
         base=stored["base"],
         entries={name: _decode_entry(entry) for name, entry in stored["partitions"].items()},
         in_model={name: _file_name(file) for name, file in stored["in_model"].items()},
@@ -124,39 +162,34 @@ def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _encode_entry(entry: Entry) -> dict[str, Any]:
-    checksum = entry.checksum
-    return {
-        "file": entry.file,
-        "stamp": entry.stamp,
-        "further": entry.further,
-        "verifiable": entry.verifiable,
-        "rules": entry.rules,
-        "checksum": [checksum.rows, checksum.total, checksum.slack] if checksum else None,
-        "witnesses": list(entry.witnesses),
-        "samples": None if entry.samples is None else list(entry.samples),
-        "vanished": entry.vanished,
-    }
+    checksum = astuple(entry.checksum) if entry.checksum else None
+    return {name: getattr(entry, name) for name in _ENTRY_TYPES} | {"checksum": checksum}
 
 
 def _decode_entry(stored: Mapping[str, Any]) -> Entry:
+    check_fields(stored, _ENTRY_TYPES)
     checksum = None
     if stored["checksum"] is not None:
         rows, total, slack = stored["checksum"]
-        checksum = Checksum(rows=int(rows), total=float(total), slack=float(slack))
+        checksum = Checksum(rows=rows, total=total, slack=slack)
+    if any(each < 0 for each in (*stored["witnesses"], *(stored["samples"] or ()))):
+        raise ValueError("it has a negative hash")
     return Entry(
         file=_file_name(stored["file"]),
-        stamp=str(stored["stamp"]),
-        further=dict(stored["further"]),
-        verifiable=bool(stored["verifiable"]),
-        rules=str(stored["rules"]),
+        stamp=stored["stamp"],
+        further=stored["further"],
+        verifiable=stored["verifiable"],
+        rules=stored["rules"],
         checksum=checksum,
-        witnesses=tuple(map(int, stored["witnesses"])),
-        samples=None if stored["samples"] is None else tuple(map(int, stored["samples"])),
-        vanished=bool(stored["vanished"]),
+        witnesses=tuple(stored["witnesses"]),
+        samples=None if stored["samples"] is None else tuple(stored["samples"]),
+        vanished=stored["vanished"],
+        searched=stored["searched"],
+        copied_to=tuple(stored["copied_to"]),
     )
 
 
-def _file_name(stored: object) -> str:
-    if not isinstance(stored, str) or "/" in stored or "\\" in stored:
+def _file_name(stored: str) -> str:
+    if not re.fullmatch(FILE_NAME, stored):
         raise ValueError(f"{stored!r} is not the name of a file in its folder")
     return stored

@@ -24,13 +24,12 @@ from streampca.fs.stores.s3 import S3Store
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.store import archive
-from streampca.store.manifest import FORMAT, Manifest, decode_manifest, encode_manifest
+from streampca.store.manifest import FILE_NAME, FORMAT, Manifest, decode_manifest, encode_manifest
 from streampca.store.model import read_model, write_model
 from streampca.store.moments import read_moments, write_moments
 
-_NAME = r"(?P<generation>\d+)-[0-9a-f]{32}\.npz"
-_FINISHED = re.compile(_NAME)
-_DRAFT = re.compile(rf"\.{_NAME}\.[0-9a-f]{{12}}\.tmp")
+_FINISHED = re.compile(FILE_NAME)
+_DRAFT = re.compile(rf"\.{FILE_NAME}\.[0-9a-f]{{12}}\.tmp")
 
 
 class State:
@@ -42,7 +41,7 @@ class State:
         self.folder = folder
         self.manifest = Manifest()
         self._manifest_file = folder / "manifest.json"
-        self._generation = 0
+        self.generation = 0  # how many commits there have been
         self._tag: str | None = None  # the manifest's ETag, or None if there is no manifest
         self._uncommitted: set[str] = set()  # the files that this update has written
         with explain_read_errors(self._manifest_file):
@@ -60,7 +59,7 @@ class State:
 
     def name_for(self, key: str) -> str:
         """Return a new file's name. It is the same on a retry, which so finds a killed run's."""
-        return f"{self._generation + 1}-{key}.npz"
+        return f"{self.generation + 1}-{key}.npz"
 
     @cached_property
     def last_model(self) -> FittedModel | None:
@@ -108,10 +107,10 @@ class State:
         """Make this the manifest, and remove our files that it does not refer to."""
         known_as_ours = self.manifest.files | self._uncommitted
         if manifest != self.manifest:
-            stored = encode_manifest(manifest, self._generation + 1)
+            stored = encode_manifest(manifest, self.generation + 1)
             self._replace_manifest(json.dumps(stored, separators=(",", ":")).encode())
             self.manifest = manifest
-            self._generation += 1
+            self.generation += 1
         self._uncommitted.clear()
         with suppress(Exception):  # the next run tries again
             unused = sorted(self._names - manifest.files)
@@ -138,7 +137,7 @@ class State:
         draft = _DRAFT.fullmatch(name)
         named = draft or _FINISHED.fullmatch(name)
         # On S3 there is no lock, and files of the next generation may be a running update's.
-        newest = self._generation + 1 if self.folder.local else self._generation
+        newest = self.generation + 1 if self.folder.local else self.generation
         if not named or int(named["generation"]) > newest:
             return False
         if draft or known_as_ours:
@@ -160,7 +159,7 @@ class State:
             raise InputError(f"{self._manifest_file}: is not streampca's. Choose an empty folder.")
         archive.check_version(self._manifest_file, stored["format_version"])
         self.manifest = decode_manifest(stored)
-        self._generation = int(stored["generation"])
+        self.generation = int(stored["generation"])
 
     def _replace_manifest(self, data: bytes) -> None:
         with explain_write_errors(self._manifest_file):
@@ -192,7 +191,7 @@ class State:
             now = file.read_bytes()
             if now == data:  # a request that had gone through was tried again
                 return
-            if json.loads(now)["generation"] == self._generation:
+            if json.loads(now)["generation"] == self.generation:
                 raise
             raise OutputError(
                 f"{self.folder}: another update finished first, so this one changed nothing. "

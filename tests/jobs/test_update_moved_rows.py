@@ -65,6 +65,34 @@ def test_a_compaction_that_also_brings_new_rows_is_refused_until_pruned():
     assert_right(night({"z": None}, prune=True), X[:500], any_signs=True)
 
 
+@pytest.mark.parametrize("same_night", [False, True])
+@pytest.mark.parametrize("gone", ["old files", "new file"])
+def test_rows_count_once_though_an_update_saw_both_copies(same_night, gone):
+    if not same_night:
+        night(FIRST)
+    old = FIRST if same_night else dict.fromkeys(FIRST)
+    night(old | {"z": [(100, 500)]})
+    left = {"a": None, "z": None} if gone == "old files" else dict.fromkeys(FIRST)
+    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
+        night(left)
+    assert_right(night(left, prune=True), X[: 500 if "z" in left else 400], any_signs=True)
+
+
+def test_a_copy_that_was_taken_out_again_is_no_obstacle():
+    night(FIRST)
+    night(dict.fromkeys(FIRST) | {"z": [(100, 500)]})
+    night(dict.fromkeys(FIRST) | {"z": [(400, 500)]})
+    assert_right(night({"z": None}), X[:500], any_signs=True)
+
+
+def test_larger_files_are_searched_for_vanished_rows_only_once(caplog):
+    caplog.set_level("INFO", "streampca")
+    night({"a": [(0, 50)], "b": [(50, 100)], "c": [(100, 1000)]})
+    night({"b": None, "c": None})
+    assert_right(night({"c": None}), X, any_signs=True)
+    assert caplog.text.count("Looking for vanished rows in c.npy") == 1
+
+
 @pytest.mark.parametrize("values", [X, np.random.default_rng(0).integers(0, 3, (1000, 5))])
 def test_a_large_new_file_is_not_taken_for_the_small_ones_that_went(values):
     night(FIRST, values)

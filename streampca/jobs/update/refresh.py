@@ -54,16 +54,29 @@ class Refresh:
             for partition in self.ledger.readable(self.ledger.chosen())[-1:]:
                 self._open(partition)
         while True:
-            size = partitions_in_pass(self.schema, self.missing, self.resources)
-            for first in range(0, len(stale), size):
-                self._read(stale[first : first + size])
+            for partitions in self._in_passes(stale):
+                self._read(partitions)
             self._forget_moved()
+            for partitions in self._in_passes(self._search.unsearched()):
+                self._search_again(partitions)
             self._search.settle()
             # Forgetting a renamed partition can bring another into the window.
             stale = self.ledger.stale()
             if not stale:
                 self._report_new_columns()
                 return self._kept
+
+    def _in_passes(self, partitions: Sequence[Partition]) -> list[Sequence[Partition]]:
+        size = partitions_in_pass(self.schema, self.missing, self.resources)
+        return [partitions[first : first + size] for first in range(0, len(partitions), size)]
+
+    def _open_each(self, partitions: Sequence[Partition]) -> list[tuple[Partition, Source]]:
+        if partitions[0].band:  # bands share their array
+            sources = [self._open(partitions[0])] * len(partitions)
+        else:
+            remote = not partitions[0].files[0].location.local
+            sources = at_once(self._open, partitions, remote=remote)
+        return list(zip(partitions, sources, strict=True))
 
     def _open(self, partition: Partition) -> Source:
         """Open a partition with the state's features, whichever columns it has."""
@@ -99,17 +112,14 @@ class Refresh:
         """Summarise some partitions in one pass, and record them."""
         state, ledger = self.state, self.ledger
         sought = self._search.sought()
-        if partitions[0].band:  # bands share their array
-            sources = [self._open(partitions[0])] * len(partitions)
-        else:
-            remote = not partitions[0].files[0].location.local
-            sources = at_once(self._open, partitions, remote=remote)
+        # A killed run's summary does not say what its rows hold of vanished ones.
+        may_reuse = not (self.retention.keep_deleted and ledger.vanished())
         unread, entries, left = [], {}, []
-        for partition, source in zip(partitions, sources, strict=True):
+        for partition, source in self._open_each(partitions):
             for column in source.new_columns:
                 self.new_columns.setdefault(column, partition.name)
             entries[partition.name] = ledger.new_entry(partition, source.provenance)
-            if state.has(entries[partition.name].file) and not sought:
+            if state.has(entries[partition.name].file) and may_reuse:
                 left.append(partition.name)  # by a run that was killed
             else:
                 unread.append((partition, source))
@@ -133,7 +143,16 @@ class Refresh:
         for summary in summaries:
             entry = entries[summary.name]
             self._record(summary.name, entry, by_file[entry.file])
-            self._search.found[summary.name] = summary.found
+            self._search.take(summary.name, summary.found)
+
+    def _search_again(self, partitions: Sequence[Partition]) -> None:
+        """Read partitions whose summaries are current, only for the rows of others among theirs."""
+        log.info("Looking for vanished rows in %s.", listed([each.name for each in partitions]))
+        opened, sought = self._open_each(partitions), self._search.sought()
+        for each in summarise(
+            opened, missing=self.missing, resources=self.resources, sought=sought
+        ):
+            self._search.take(each.name, each.found)
 
     def _record(self, name: str, entry: Entry, moments: Accumulated) -> None:
         if len(self._kept) < summaries_kept(self.schema, self.missing, self.resources):

@@ -2,9 +2,13 @@
 
 Where the summaries add up, `moved` has settled the matter. This is for rows that come back among
 others, or only in part, and would then count twice.
+
+A compaction writes its new files before it deletes the old ones, and an update may run in between.
+So the rows of partitions that are still there are sought too, and where they turn up is noted.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from streampca.engine.progress import log
@@ -12,6 +16,7 @@ from streampca.errors import InputError, listed
 from streampca.fs import hive
 from streampca.jobs.update.ledger import Ledger
 from streampca.jobs.update.moved import may_hold, total_of
+from streampca.jobs.update.partitions import Partition
 from streampca.jobs.update.retention import Retention
 from streampca.jobs.update.witnesses import LEAST_BITS, from_origins
 from streampca.store.manifest import Entry
@@ -33,42 +38,111 @@ class Search:
         self.found: dict[str, Counter[int]] = {}
         # The partitions whose rows are all known to be those of vanished ones that are forgotten.
         self.accounted_for: set[str] = set()
+        names = ledger.entries.keys() | ledger.present.keys()
+        self._seeks_all = retention.keep_deleted and not _are_side_by_side(names)
+
+    def unsearched(self) -> list[Partition]:
+        """Return the partitions that may hold the rows of one that has just vanished, unnoticed.
+
+        They were read no later than it was. Each is searched for all others at once, and so once.
+        """
+        ledger, has = self._ledger, self._state.has
+        gone = [name for name in ledger.vanished() if not ledger.entries[name].vanished]
+        if not (gone and self._seeks_all):
+            return []
+        entries = {name: entry for name, entry in ledger.entries.items() if has(entry.file)}
+        of_gone = [entries[name] for name in gone if name in entries]
+        unread = [name for name in ledger.chosen() if name in entries and name not in self.found]
+        return [
+            partition
+            for partition in ledger.readable(unread)
+            if any(self._may_hide(entries[partition.name], entry) for entry in of_gone)
+        ]
+
+    def take(self, name: str, found: Counter[int]) -> None:
+        """Take what reading a partition has found of the `sought` hashes."""
+        self.found[name] = found
+        if self._seeks_all:
+            entries = self._ledger.entries
+            entries[name] = replace(entries[name], searched=self._state.generation)
 
     def sought(self) -> list[int]:
-        """Return the hashes of rows of the vanished partitions."""
+        """Return the hashes of rows of the partitions that have vanished, or may yet."""
         if not self._retention.keep_deleted:
             return []
-        entries = [self._with_samples(name) for name in self._ledger.vanished()]
-        return [each for entry in entries for each in (*entry.witnesses, *(entry.samples or ()))]
+        entries = [self._with_samples(name) for name in self._watched()]
+        return [each for entry in entries for each in _hashes_of(entry)]
 
     def settle(self) -> None:
         """Refuse to go on if rows would count twice, or with `prune` forget where they were."""
-        ledger = self._ledger
-        read = [name for name in self.found if name not in self.accounted_for]
-        if not (read and self._retention.keep_deleted):
+        if not self._retention.keep_deleted:
             return
+        ledger = self._ledger
+        searched = [name for name in self.found if name not in self.accounted_for]
+        read = [name for name in searched if name in ledger.read]
         counts: Counter[int] = Counter()
-        for name in read:
+        for name in searched:
             counts.update(self.found[name])
-        rows = sum(checksum.rows for name in read if (checksum := ledger.entries[name].checksum))
+        sums = (ledger.entries[name].checksum for name in searched)
+        rows = sum(checksum.rows for checksum in sums if checksum)
         in_model = set(ledger.chosen())
-        for name in ledger.vanished():
-            entry = ledger.entries[name]
-            is_sure = _has_turned_up(entry, counts, rows)
-            if not (is_sure or (name in in_model and self._may_be_among(name, read, counts))):
+        for name in self._watched():
+            holders = self._note_copies(name, searched, counts, rows)
+            if name in ledger.present:
                 continue
-            hashes = {*entry.witnesses, *(entry.samples or ())}
-            holders = listed([each for each in read if hashes & self.found[each].keys()] or read)
-            if name in in_model and not self._retention.prune:
-                raise _refusal(name, holders, is_sure=is_sure)
-            if is_sure:
-                log.info("Forgetting %s, whose rows are in %s now.", name, holders)
-            else:
-                log.warning("Forgetting %s, whose rows seem to be in %s now.", name, holders)
-            del ledger.entries[name]
+            # Rows count twice just as well if it is their copy that has gone.
+            holders += [each for each, entry in ledger.entries.items() if name in entry.copied_to]
+            if holders:
+                self._forget(name, holders, is_sure=True, in_model=name in in_model)
+            elif read and name in in_model and self._may_be_among(name, read, counts):
+                holders = self._holders(ledger.entries[name], read) or read
+                self._forget(name, holders, is_sure=False, in_model=True)
+
+    def _watched(self) -> list[str]:
+        """Return the partitions whose rows are sought."""
+        ledger = self._ledger
+        if not self._seeks_all:
+            return ledger.vanished()
+        read = set(ledger.read)
+        return [name for name in ledger.entries if name not in read]
+
+    def _note_copies(
+        self, name: str, searched: list[str], counts: Counter[int], rows: int
+    ) -> list[str]:
+        """Record and return the other partitions that are known to hold rows of this one."""
+        entries = self._ledger.entries
+        entry, own = entries[name], self.found.get(name, Counter())
+        holders = [each for each in entry.copied_to if each in entries and each not in self.found]
+        in_others = Counter({each: counts[each] - own[each] for each in _hashes_of(entry)})
+        if _has_turned_up(entry, +in_others, rows):
+            holders += self._holders(entry, [each for each in searched if each != name])
+        entries[name] = replace(entry, copied_to=tuple(holders))
+        return holders
+
+    def _holders(self, entry: Entry, names: list[str]) -> list[str]:
+        hashes = _hashes_of(entry)
+        return [name for name in names if hashes & self.found[name].keys()]
+
+    def _forget(self, name: str, holders: list[str], *, is_sure: bool, in_model: bool) -> None:
+        if in_model and not self._retention.prune:
+            raise _refusal(name, listed(holders), is_sure=is_sure)
+        if is_sure:
+            log.info("Forgetting %s, whose rows are in %s now.", name, listed(holders))
+        else:
+            log.warning("Forgetting %s, whose rows seem to be in %s now.", name, listed(holders))
+        del self._ledger.entries[name]
+
+    def _may_hide(self, entry: Entry, gone: Entry) -> bool:
+        """Tell whether a partition was never searched for another's rows, and could hold them."""
+        if entry.searched >= gone.generation:
+            return False
+        if entry.checksum and gone.checksum and entry.checksum.rows <= gone.checksum.rows:
+            return False
+        whole, part = (self._state.read_summary(each.file).scatter for each in (entry, gone))
+        return whole.products.shape == part.products.shape and may_hold(whole, part)
 
     def _with_samples(self, name: str) -> Entry:
-        """Return a vanished partition's entry, which from now on holds its summary's samples."""
+        """Return a partition's entry, which from now on holds its summary's samples."""
         entry = self._ledger.entries[name]
         if entry.samples is None and self._state.has(entry.file):
             _, samples = from_origins(self._state.read_summary(entry.file).origins)
@@ -83,12 +157,20 @@ class Search:
             return False
         if not (Counter(entry.samples) <= counts and self._state.has(entry.file)):
             return False
-        # A compaction stays within its hive folder, so a folder beside it holds other rows.
-        keys = hive.folder_keys(name).keys()
-        if keys and all(hive.folder_keys(other).keys() == keys for other in read):
+        if _are_side_by_side([name, *read]):
             return False
         whole = total_of(self._state, [entries[other].file for other in read])
         return whole is not None and may_hold(whole, self._state.read_summary(entry.file).scatter)
+
+
+def _are_side_by_side(names: Iterable[str]) -> bool:
+    """Tell whether all are hive folders with the same keys, between which no compaction moves."""
+    keys = {frozenset(hive.folder_keys(name)) for name in names}
+    return len(keys) == 1 and all(keys)
+
+
+def _hashes_of(entry: Entry) -> set[int]:
+    return {*entry.witnesses, *(entry.samples or ())}
 
 
 def _has_turned_up(entry: Entry, counts: Counter[int], rows: int) -> bool:
