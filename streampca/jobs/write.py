@@ -140,7 +140,6 @@ def write(
                 overwrite=request.overwrite,
                 replaces_folder=occupant.is_folder,
                 room=_room(resources),
-                model_id=fitted.model_id,
             )
             with explain_write_errors(target), result, reading_ahead([], _room(resources)):
                 pieces = _pieces(written, staging)

@@ -1,6 +1,5 @@
 """What the sinks for tables share: kept columns, and a folder for input with partitions."""
 
-import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import IO, ClassVar
@@ -8,6 +7,7 @@ from typing import IO, ClassVar
 from streampca.data.source import Part
 from streampca.errors import OutputError
 from streampca.fs.outputs.publishing import Result
+from streampca.fs.outputs.sealed import MODEL_DIGITS, SealedName
 from streampca.sinks.pieces import Piece
 from streampca.sinks.protocol import Layout, Sink
 
@@ -35,8 +35,14 @@ class TableSink(Sink):
             with result.create() as out:
                 return self.join_pieces(pieces, out)
         for piece in pieces:
-            name = posixpath.join(piece.folder, f"part-{piece.number:06}{self.suffix}")
-            result.adopt(name, piece.content, piece.size)
+            name = SealedName(
+                folder=piece.folder,
+                number=piece.number,
+                count=len(pieces),
+                model=self.layout.model_id[:MODEL_DIGITS],
+                suffix=self.suffix,
+            )
+            result.adopt(name.path(piece.size), piece.content, piece.size)
         return 0
 
     @abstractmethod

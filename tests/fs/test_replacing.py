@@ -78,7 +78,7 @@ def test_the_files_behind_a_dask_dataframe_are_not_replaced():
         ("s.parquet", lambda: put("s.parquet/notes.txt")),
         ("s.parquet", lambda: put("s.parquet/day=1/.hidden")),
         ("s.parquet", lambda: put("s.parquet/day=9/part-000009.parquet")),
-        ("s.parquet", lambda: TABLE.to_parquet("s.parquet/day=0/part-000000.parquet")),
+        ("s.parquet", lambda: TABLE.to_parquet(next(Path("s.parquet/day=0").iterdir()))),
         ("s.parquet", lambda: os.symlink("../events", "s.parquet/source")),
         ("s.csv", lambda: put("s.csv/notes.txt")),
         ("s.zarr", lambda: put("s.zarr/c/0/notes.txt")),
@@ -96,7 +96,8 @@ def test_a_folder_to_which_the_user_added_is_refused(target, change):
 
 
 def test_a_folder_of_release_0_2_is_replaced_if_it_holds_only_our_layout():
-    MODEL.write_scores(save_partitions(), "s.parquet")
+    save_partitions()
+    put("s.parquet/day=0/part-000000.parquet")
     put("s.parquet/_SUCCESS", json.dumps({"written_by": "streampca"}))
     put("s.parquet/day=0/notes.txt")
     assert_refused("events", "s.parquet", "day=0/notes.txt")

@@ -63,6 +63,15 @@ def night(cli, pca):
     return run
 
 
+def test_a_folder_written_at_one_go_is_read_by_its_name_and_taken_over(night, pca):
+    for day in range(3):
+        put(day)
+    pca.write_scores(streampca.open("events", keep="user_id"), OUT)
+    assert_scores(pca, range(300), pl.read_parquet(OUT).to_pandas())
+    assert night()["partitions"]["replaced"] == ["day=0", "day=1", "day=2"]
+    assert_scores(pca, range(300))
+
+
 def test_only_what_is_new_or_changed_is_written(night, pca):
     for day in range(3):
         put(day)

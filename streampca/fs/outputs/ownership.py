@@ -11,7 +11,7 @@ from streampca.errors import listed
 from streampca.fs.locations import Location
 from streampca.fs.outputs import sealed
 
-# A folder is complete once it has its marker, and the marker says which files are ours.
+# A folder is complete once it has its marker, and the marker or the names say which files are ours.
 ZARR_MARKER, FOLDER_MARKER = "zarr.json", "_SUCCESS"
 MARKERS = (ZARR_MARKER, FOLDER_MARKER)
 SIGNATURE = {"written_by": "streampca"}
@@ -45,10 +45,9 @@ def files_in(folder: Location) -> dict[str, int]:
     return sizes
 
 
-def folder_marker(files: Sizes, model_id: str | None = None) -> bytes:
+def folder_marker(files: Sizes, model_id: str) -> bytes:
     """Return the content of the marker for a folder in which streampca wrote these files."""
-    of_model = {"model_id": model_id} if model_id else {}
-    return json.dumps({**SIGNATURE, **of_model, "files": files}).encode()
+    return json.dumps({**SIGNATURE, "model_id": model_id, "files": files}).encode()
 
 
 def vouched_for(folder: Location, files: Sizes) -> set[str]:

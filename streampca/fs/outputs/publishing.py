@@ -19,10 +19,8 @@ from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
     FOLDER_MARKER,
     MARKERS,
-    ZARR_MARKER,
     Sizes,
     files_in,
-    folder_marker,
     remove_empty_folders,
 )
 from streampca.fs.outputs.staging import Staging
@@ -44,11 +42,10 @@ class Result:
         overwrite: bool,
         replaces_folder: bool = False,
         room: int = 0,
-        model_id: str | None = None,
     ) -> None:
         """`room` is the memory for files that wait to be sent to a store."""
         self._staging, self._inputs, self._overwrite = staging, inputs, overwrite
-        self._replaces_folder, self._model_id = replaces_folder, model_id
+        self._replaces_folder = replaces_folder
         self._finished = staging.work / f"finished/{uuid.uuid4().hex}"
         self._writes = BackgroundWrites(room // 2)
         self._room = 0 if staging.target.local else room // 2
@@ -114,9 +111,8 @@ class Result:
             if staging.has_journal:
                 journal_file(target).remove()
             return
-        if self._sizes.keys().isdisjoint({SINGLE, ZARR_MARKER}):
-            marker = folder_marker(self._sizes, self._model_id)
-            self.adopt(FOLDER_MARKER, marker, len(marker))
+        if self._sizes.keys().isdisjoint({SINGLE, *MARKERS}):  # so its files have sealed names
+            self.adopt(FOLDER_MARKER, b"", 0)
         # No old output goes before all of the new one is safe. Nor is half a staged one made again.
         if target.local or self._replaces_folder or self._staged:
             self._stage_held()

@@ -1,6 +1,6 @@
 """Names that show a file to be streampca's, and say what it was made from.
 
-A folder that is kept up to date has no list of its files. The names are its only record, so that
+A folder of tables has no list of its files. The names are its only record, so that
 none can be out of step with the files, and its marker is empty, as Polars needs it to be.
 
     FOLDER/part-[STEM-]NUMBER-of-COUNT-MODEL-TAG-SEAL.SUFFIX
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from streampca.fs.digests import digest
 
-_SEAL_DIGITS = 8
+MODEL_DIGITS = _SEAL_DIGITS = 8
 NAME = re.compile(
     r"part-(?:(?P<stem>[^/]+)-)?(?P<number>\d{6,})-of-(?P<count>\d{6,})"
     rf"-(?P<model>[0-9a-f]+)-(?P<tag>[0-9a-f]+)-[0-9a-f]{{{_SEAL_DIGITS}}}(?P<suffix>\.\w+)"
@@ -21,14 +21,14 @@ NAME = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class SealedName:
-    """The name of one of the `count` files that hold the results of a partition."""
+    """The name of one of the `count` files that hold the results of a partition, or all."""
 
     folder: str  # relative to the output
-    stem: str  # the name of the input file, unless the folder is the partition
+    stem: str = ""  # the name of the input file, unless the folder is the partition
     number: int
     count: int
     model: str  # the start of the model's id
-    tag: str  # hexadecimal digits, whose meaning is the writer's
+    tag: str = "0"  # hexadecimal digits, whose meaning is the writer's
     suffix: str
 
     @classmethod

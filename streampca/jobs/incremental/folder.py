@@ -16,7 +16,7 @@ from streampca.sinks.pieces import Piece
 
 # The hexadecimal digits that a file's name has of each digest. Only the key must be unique among
 # partitions. The others are compared with one value.
-MODEL_DIGITS, KEY_DIGITS, KIND_DIGITS, _CUT_DIGITS = 8, 16, 8, 6
+KEY_DIGITS, KIND_DIGITS, _CUT_DIGITS = 16, 8, 6
 # File names may have 255 bytes, and the rest of a sealed name takes about 80.
 _MOST_STEM_BYTES = 160
 
@@ -77,7 +77,7 @@ class Contents:
 
     @classmethod
     def of(cls, files: Sizes) -> "Contents":
-        """Sort its files. Those that were not written incrementally are of no version."""
+        """Sort its files. Those that were not written incrementally are of no current version."""
         sets: dict[tuple[Version, str, int], dict[str, int]] = defaultdict(dict)
         places = set()
         for path, size in files.items():

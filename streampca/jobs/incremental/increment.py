@@ -19,14 +19,8 @@ from streampca.fs.outputs import check_output
 from streampca.fs.outputs.checks import Occupant
 from streampca.fs.outputs.ownership import Sizes
 from streampca.fs.outputs.publishing import Result
-from streampca.jobs.incremental.folder import (
-    KEY_DIGITS,
-    KIND_DIGITS,
-    MODEL_DIGITS,
-    Contents,
-    Place,
-    Version,
-)
+from streampca.fs.outputs.sealed import MODEL_DIGITS
+from streampca.jobs.incremental.folder import KEY_DIGITS, KIND_DIGITS, Contents, Place, Version
 from streampca.jobs.incremental.rows import Rows, is_table, with_types_of, without_rows
 from streampca.jobs.map_rows import RowMap
 from streampca.jobs.update.dependencies import further_stamps
