@@ -146,7 +146,7 @@ def _from_version_1(header: Mapping[str, Any], weighted: bool) -> dict[str, Any]
         "units": None,
         "row_dims": [],
         "totals_width": None,
-        "coords": [(name, dims, None) for name, dims in header["coords"]],
+        "coords": [[name, dims, None] for name, dims in header["coords"]],
         "weighted": weighted,
     }
 

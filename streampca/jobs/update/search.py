@@ -42,7 +42,7 @@ class Search:
         self._seeks_all = retention.keep_deleted and not _are_side_by_side(names)
 
     def unsearched(self) -> list[Partition]:
-        """Return the partitions that may hold the rows of one that has just vanished, unnoticed.
+        """Return the partitions that may share rows with one that has just vanished, unnoticed.
 
         They were read no later than it was. Each is searched for all others at once, and so once.
         """
@@ -56,7 +56,7 @@ class Search:
         return [
             partition
             for partition in ledger.readable(unread)
-            if any(self._may_hide(entries[partition.name], entry) for entry in of_gone)
+            if any(self._may_share_rows(entries[partition.name], entry) for entry in of_gone)
         ]
 
     def take(self, name: str, found: Counter[int]) -> None:
@@ -132,14 +132,15 @@ class Search:
             log.warning("Forgetting %s, whose rows seem to be in %s now.", name, listed(holders))
         del self._ledger.entries[name]
 
-    def _may_hide(self, entry: Entry, gone: Entry) -> bool:
-        """Tell whether a partition was never searched for another's rows, and could hold them."""
+    def _may_share_rows(self, entry: Entry, gone: Entry) -> bool:
+        """Tell whether a partition was never searched for another, and one could hold the other."""
         if entry.searched >= gone.generation:
             return False
-        if entry.checksum and gone.checksum and entry.checksum.rows <= gone.checksum.rows:
-            return False
-        whole, part = (self._state.read_summary(each.file).scatter for each in (entry, gone))
-        return whole.products.shape == part.products.shape and may_hold(whole, part)
+        if entry.checksum and gone.checksum and entry.checksum.rows == gone.checksum.rows:
+            return False  # the same rows would have shown in their summaries
+        one, other = (self._state.read_summary(each.file).scatter for each in (entry, gone))
+        is_comparable = one.products.shape == other.products.shape
+        return is_comparable and (may_hold(one, other) or may_hold(other, one))
 
     def _with_samples(self, name: str) -> Entry:
         """Return a partition's entry, which from now on holds its summary's samples."""
