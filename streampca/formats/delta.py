@@ -1,19 +1,24 @@
 """Delta tables: the live files of one version, as deltalake reads them from the log."""
 
+import base64
 import itertools
 import json
+import posixpath
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 from streampca import upstream
+from streampca.data.labels import ChosenRows
 from streampca.errors import InputError, listed
-from streampca.formats.snapshots import LiveFile, Snapshot
+from streampca.formats.snapshots import Deleted, LiveFile, Snapshot
 from streampca.fs import hive
+from streampca.fs.digests import digest
 from streampca.fs.failures import extra
 from streampca.fs.locations import Location
 from streampca.fs.pool import at_once
@@ -33,7 +38,11 @@ _THROUGH_DELTALAKE = "from Python, pass the rows as deltalake reads them: DeltaT
 # Commits and checkpoints are named by their version. Checksums and drafts are not needed.
 _OF_A_VERSION = re.compile(r"(\d{20})[\w.-]*\.(json|parquet)")
 _SIDECAR = re.compile(r"_sidecars/[\w.-]+\.parquet")
-_OUTSIDE_THE_TABLE = re.compile(r"/|[A-Za-z][\w+.-]*:/")
+_OUTSIDE_THE_TABLE = re.compile(r"/|[A-Za-z][\w+.-]*:/|(.*/)?\.\./")
+# A file of deletion vectors is named by a UUID in Z85, which is Base85 with other letters.
+_Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+_BASE85 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~"
+_UUID_LETTERS = 20
 # The options of S3 as deltalake names them, in lower case and without "aws_", and as s3fs does.
 _S3_OPTIONS = {
     "access_key_id": "key",
@@ -50,7 +59,9 @@ def latest_snapshot(folder: Location) -> Snapshot:
     with extra("delta", f"{folder} (a Delta table)"):
         from deltalake import DeltaTable
     with _with_log_on_disk(folder) as path:
-        return snapshot_of(DeltaTable(path), folder)
+        return snapshot_of(
+            DeltaTable(path), folder, copy=None if folder.local else Location.of(path)
+        )
 
 
 def folder_of(table: Any, storage_options: Mapping[str, Any] | None) -> Location:
@@ -61,23 +72,31 @@ def folder_of(table: Any, storage_options: Mapping[str, Any] | None) -> Location
     return Location.of(url, storage_options)
 
 
-def snapshot_of(table: Any, folder: Location) -> Snapshot:
-    """Return the version that a `DeltaTable` has loaded, or refuse what cannot be read rightly."""
+def snapshot_of(table: Any, folder: Location, *, copy: Location | None = None) -> Snapshot:
+    """Return the version that a `DeltaTable` has loaded, or refuse what cannot be read rightly.
+
+    `copy` is where it was loaded from, if that has only the log of the table in `folder`.
+    """
     import pyarrow as pa
 
     _refuse_features(table, folder)
     # `pa.table` would import pandas, which takes longer than reading the log.
     actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()
     paths = actions["path"].to_pylist()
-    if elsewhere := next(filter(_OUTSIDE_THE_TABLE.match, paths), None):
+    vectors = _deletion_vectors(table, actions)
+    vector_files = set(filter(None, map(_file_of, vectors.values())))
+    if elsewhere := next(filter(_OUTSIDE_THE_TABLE.match, [*paths, *vector_files]), None):
         raise InputError(
             f"{folder}: is a Delta table with files outside its folder, as a shallow clone has "
             f"({Path(elsewhere).name}). Make a deep clone, or {_THROUGH_DELTALAKE}."
         )
+    if copy:
+        _fetch(vector_files, folder, copy)
+    deleted = _deleted_rows(table, vectors) if vectors else {}
     folders = _hive_folders(actions, table.metadata().partition_columns)
     files = [
-        LiveFile(path=unquote(path), folder=keys, problem=problem)
-        for path, keys, problem in zip(paths, folders, _problems(table, actions), strict=True)
+        LiveFile(path=unquote(path), folder=keys, deleted=deleted.get(unquote(path)))
+        for path, keys in zip(paths, folders, strict=True)
     ]
     # Names are random, so within a partition the files come in the order of their writing.
     order = sorted(zip(actions["modification_time"].to_pylist(), paths, itertools.count()))
@@ -107,13 +126,16 @@ def _with_log_on_disk(folder: Location) -> Iterator[str]:
         return int(found[1]) >= first_version if found else bool(_SIDECAR.fullmatch(name))
 
     with tempfile.TemporaryDirectory(prefix="streampca-") as scratch:
-        copy = Location.of(scratch) / LOG
-
-        def fetch(name: str) -> None:
-            (copy / name).write_bytes((log / name).read_bytes(), durable=False)
-
-        at_once(fetch, [name for name, _, _ in log.walk() if is_needed(name)])
+        names = [name for name, _, _ in log.walk() if is_needed(name)]
+        _fetch(names, log, Location.of(scratch) / LOG)
         yield scratch
+
+
+def _fetch(names: Iterable[str], folder: Location, copy: Location) -> None:
+    def fetch(name: str) -> None:
+        (copy / name).write_bytes((folder / name).read_bytes(), durable=False)
+
+    at_once(fetch, list(names))
 
 
 def _refuse_features(table: Any, folder: Location) -> None:
@@ -135,17 +157,37 @@ def _refuse_features(table: Any, folder: Location) -> None:
             )
 
 
-def _problems(table: Any, actions: Any) -> list[str]:
-    """Return why each file cannot be read, or "" if it can."""
+def _deletion_vectors(table: Any, actions: Any) -> dict[str, dict[str, Any]]:
+    """Return what the log says of each deletion vector, by the path of its data file."""
     if "deletionVectors" not in (table.protocol().reader_features or ()):
-        return [""] * len(actions)
-    problem = (
-        "holds rows that its Delta table has marked as deleted, and streampca does not read "
-        "deletion vectors (deletionVectors). Rewrite such files with REORG TABLE ... APPLY "
-        f"(PURGE), or {_THROUGH_DELTALAKE}."
-    )
-    has_vector = actions["deletion_vector"].is_valid().to_pylist()
-    return [problem if has else "" for has in has_vector]
+        return {}
+    pairs = zip(actions["path"].to_pylist(), actions["deletion_vector"].to_pylist(), strict=True)
+    return {unquote(path): vector for path, vector in pairs if vector}
+
+
+def _file_of(vector: Mapping[str, Any]) -> str | None:
+    """Return the path of the file that holds a deletion vector, unless the log itself does."""
+    text: str = vector["pathOrInlineDv"]
+    if vector["storageType"] != "u":
+        return None if vector["storageType"] == "i" else text
+    prefix, letters = text[:-_UUID_LETTERS], text[-_UUID_LETTERS:]
+    name = uuid.UUID(bytes=base64.b85decode(letters.translate(str.maketrans(_Z85, _BASE85))))
+    return posixpath.join(prefix, f"deletion_vector_{name}.bin")
+
+
+def _deleted_rows(table: Any, vectors: Mapping[str, Mapping[str, Any]]) -> dict[str, Deleted]:
+    """Return the rows that each vector marks, as deltalake decodes and checks them."""
+    import pyarrow as pa
+
+    top, found = unquote(table.table_uri).rstrip("/") + "/", {}
+    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
+        for url, live in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
+            flags = live.values.to_numpy(zero_copy_only=False)
+            found[unquote(url).removeprefix(top)] = ChosenRows.of([~flags])
+    return {
+        path: Deleted(stamp=digest(sorted(vector.items())), rows=found[path])
+        for path, vector in vectors.items()
+    }
 
 
 def _hive_folders(actions: Any, keys: list[str]) -> list[str]:

@@ -5,6 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from streampca.core.tiles import Array
+from streampca.data.labels import ChosenRows
 from streampca.errors import PathError
 from streampca.formats.format import REFUSED, File
 from streampca.fs.entries import Root
@@ -13,11 +17,25 @@ from streampca.fs.pool import at_once
 
 
 @dataclass(frozen=True, kw_only=True)
+class Deleted:
+    """The rows of a file that its table's log marks as deleted."""
+
+    stamp: str  # differs when the rows do, though the file stays as it is
+    rows: ChosenRows = field(compare=False, repr=False)  # it may end before the file does
+
+    def between(self, start: int, stop: int) -> Array:
+        """Return whether each of these rows is deleted."""
+        flags = self.rows.between(start, stop)
+        return np.pad(flags, (0, stop - start - len(flags)))
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoggedFile(File):
     """A file of such a table. Its keys are those of its `folder`, whatever its path says."""
 
     # The table's Arrow schema, keys included. A column that the file lacks is null in it.
     columns: Any = field(compare=False, repr=False)
+    deleted: Deleted | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +44,7 @@ class LiveFile:
 
     path: str  # relative to the table
     folder: str  # its partition values, spelt as hive folders
-    problem: str = ""  # why it cannot be read as it is, and what to do about it
+    deleted: Deleted | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +66,14 @@ class Snapshot:
             location, stat = root / live.path, listed.get(live.path)
             with suppress(FileNotFoundError):  # a store was listed before its log was read
                 stat = stat or location.stat()
-            problem = live.problem
+            problem = ""
             if stat is None:
                 problem = (
                     f"belongs to {self.name}, but is not there. If it was vacuumed, read a later "
                     "version. If not, restore it or repair the table."
                 )
             # With no stamp, a refused file does not pass for what was read on an earlier night.
-            size, stamp = stat if stat and not problem else (0, "")
+            size, stamp = stat or (0, "")
             return LoggedFile(
                 location=location.as_seen(size, stamp),
                 kind=REFUSED if problem else "parquet",
@@ -65,6 +83,7 @@ class Snapshot:
                 listed_under=root,
                 problem=problem,
                 columns=self.columns,
+                deleted=live.deleted,
             )
 
         ordered = sorted(self.files, key=lambda live: natural_order(live.folder))

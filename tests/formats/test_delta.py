@@ -128,30 +128,6 @@ def test_a_vacuumed_version_and_an_empty_table_are_refused():
         PCA(2).fit("t")
 
 
-@pytest.mark.parametrize("still_enabled", ["true", "false"])
-def test_deletion_vectors_are_refused_once_a_file_has_one(still_enabled):
-    write_deltalake("t", frame(), configuration={"delta.enableDeletionVectors": "true"})
-    assert_right(streampca.update("state", streampca.open("t", exclude="day"), PCA(2)), X)
-
-    def delete_six_rows(action):
-        if "add" in action:
-            action["add"]["deletionVector"] = {
-                "storageType": "u",
-                "pathOrInlineDv": "0" * 20,
-                "offset": 1,
-                "sizeInBytes": 40,
-                "cardinality": 6,
-            }
-        if "metaData" in action:
-            action["metaData"]["configuration"]["delta.enableDeletionVectors"] = still_enabled
-
-    rewrite_first_commit(delete_six_rows)
-    with pytest.raises(StreamPCAError, match="deletion vectors"):
-        PCA(2).fit("t")
-    with pytest.raises(StreamPCAError, match="deletion vectors"):
-        streampca.update("state", streampca.open("t", exclude="day"), PCA(2))
-
-
 def test_column_mapping_and_unknown_features_are_refused_by_name():
     write_deltalake("mapped", frame(), configuration={"delta.columnMapping.mode": "name"})
     with pytest.raises(StreamPCAError, match="column mapping"):

@@ -155,3 +155,12 @@ def test_what_is_not_the_first_scores_is_refused(scores, said):
 def test_a_zarr_array_records_its_model():
     MODEL.write_scores(X, "s.zarr")
     assert zarr.open_array("s.zarr").attrs["streampca_model"] == MODEL.model_.model_id
+
+
+def test_nested_text_that_polars_wrote_is_kept_so_that_pandas_reads_it():
+    tags = [{"words": ["a", "b"]}, {"words": []}, {"words": ["c"]}]
+    pl.DataFrame({"a": [1.0, 2.0, 4.0], "tags": tags}).write_ipc("rows.arrow")
+    data = streampca.open("rows.arrow", keep="tags")
+    PCA(1).fit(data).write_scores(data, "scores.parquet")
+    kept = pd.read_parquet("scores.parquet").tags
+    assert [list(each["words"]) for each in kept] == [each["words"] for each in tags]

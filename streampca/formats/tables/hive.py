@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streampca.formats.listing import File
-from streampca.formats.snapshots import LoggedFile
+from streampca.formats.snapshots import Deleted, LoggedFile
 from streampca.formats.tables.header import Header, folded
 from streampca.fs import hive
 
+# The name of a column that no file has. It is 1 where a table's log has deleted the row, else 0.
+DELETED = "(deleted)"
 # An int64 that is written back as the same text, so that no leading zero is lost.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
@@ -26,6 +29,7 @@ class Keys:
     # Whether `kinds` are all the columns of a table with a log. Those that are neither keys nor
     # stored were added to it later, and are null.
     from_log: bool = False
+    deleted: Deleted | None = None  # the rows that the log takes out
 
     @classmethod
     def of_each(cls, files: Sequence[File]) -> list["Keys"]:
@@ -38,7 +42,13 @@ class Keys:
             if table not in kinds_of:
                 kinds_of[table] = dict(zip(file.columns.names, file.columns.types, strict=True))
             kinds = kinds_of[table]
-            return cls(texts=texts, kinds=kinds, inside_input=frozenset(texts), from_log=True)
+            return cls(
+                texts=texts,
+                kinds=kinds,
+                inside_input=frozenset(texts),
+                from_log=True,
+                deleted=file.deleted,
+            )
 
         return [in_log(file) if isinstance(file, LoggedFile) else next(in_paths) for file in files]
 
@@ -91,6 +101,11 @@ class Keys:
             stored[name] if name in stored else self.column(name, len(batch)) for name in names
         ]
         return pa.RecordBatch.from_arrays(arrays, names)
+
+    def deleted_column(self, start: int, stop: int) -> Any:
+        """Return the column DELETED of these rows of the file."""
+        flags = self.deleted.between(start, stop) if self.deleted else np.zeros(stop - start, bool)
+        return pa.array(flags.view(np.int8))
 
     def column(self, name: str, rows: int) -> Any:
         """Return a key's value, repeated. What is no key is a column that the file lacks."""

@@ -147,6 +147,15 @@ def kept_kind(kind: Any) -> Any:
     """
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         kind = kind.value_type
+    return _without_views(kind)
+
+
+def _without_views(kind: Any) -> Any:
+    """Return a kind with plain text for views of text, also inside structs and lists."""
+    if types.is_struct(kind):
+        return pa.struct([each.with_type(_without_views(each.type)) for each in kind])
+    if types.is_large_list(kind):  # as Polars has all its lists
+        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
     return pa.large_string() if types.is_string_view(kind) else kind
 
 

@@ -110,7 +110,7 @@ def _every_partition(listing: Listing) -> list[Partition]:
 
     partitions = []
     for path, files in files_by_path.items():
-        stamps = sorted((_name_within(path, file), file.stamp) for file in files)
+        stamps = sorted(_stamp_within(path, file) for file in files)
         partition = Partition(
             name=_name(path, listing),
             stamp=digest(stamps),
@@ -129,11 +129,11 @@ def _every_partition(listing: Listing) -> list[Partition]:
     return partitions
 
 
-def _name_within(partition: str, file: File) -> str:
-    """Return a file's path less its partition's. That of a table with a log may lie elsewhere."""
-    if isinstance(file, LoggedFile):
-        return file.location.name
-    return file.location.path.removeprefix(partition)
+def _stamp_within(partition: str, file: File) -> tuple[str, str]:
+    """Return a file's path less its partition's, and a stamp of its rows."""
+    if isinstance(file, LoggedFile):  # which may lie elsewhere, and lose rows without a change
+        return file.location.name, file.stamp + (file.deleted.stamp if file.deleted else "")
+    return file.location.path.removeprefix(partition), file.stamp
 
 
 def _leaf(file: File, base: str) -> str | None:

@@ -21,7 +21,7 @@ from streampca.formats.tables.cells import as_floats, side_by_side
 from streampca.formats.tables.columns import is_text
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
 from streampca.formats.tables.filtering import filtered_batch, further_on, passing_rows, place_among
-from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.hive import DELETED, Keys
 from streampca.formats.tables.index import RangeIndex
 from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
 from streampca.formats.tables.selection import Selection
@@ -186,7 +186,10 @@ class Reader:
         for batch in self._stored_batches(file, stored, groups):
             if index and index.name in self.unstored:
                 batch = batch.append_column(index.name, index.column(start, start + len(batch)))
-                start += len(batch)
+            if DELETED in names:
+                deleted = self.keys.deleted_column(start, start + len(batch))
+                batch = batch.append_column(DELETED, deleted)
+            start += len(batch)
             yield self.keys.columns(batch, names)
 
     def _stored_batches(self, file: OpenFile, names: list[str], groups: list[int]) -> Any:

@@ -13,18 +13,20 @@ import pyarrow.compute as pc
 from streampca.data.options import TEXT_OPTIONS
 from streampca.data.provenance import Provenance
 from streampca.data.source import IN_FILES, Part, PartSizing, Source
+from streampca.data.where import Condition
 from streampca.formats.format import Request
 from streampca.formats.listing import File
 from streampca.formats.tables.choosing import select
 from streampca.formats.tables.columns import feature_dtype, is_untyped
 from streampca.formats.tables.header import Header, Inspect, inspect_batches
-from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.hive import DELETED, Keys
 from streampca.formats.tables.index import is_unnamed_level
 from streampca.formats.tables.parquet.footer import Footer
 from streampca.formats.tables.parquet.parts import Cutter, Member
 from streampca.formats.tables.parquet.row_groups import cut_row_groups
 from streampca.formats.tables.parquet.tails import read_footers
 from streampca.formats.tables.selection import Selection, kept_kind
+from streampca.fs.digests import digest
 from streampca.fs.failures import explain_read_errors
 
 _SCAN_ROWS = 65_536
@@ -46,12 +48,20 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
     header = replace(
         _joint_header(members), other_files=partial(_headers, filled), folder=files[0].listed_under
     )
-    selection, features, notes = select(header, request)
+    provenance = Provenance.of_files(file.dependency for file in files)
+    added = []  # columns that no file has
+    if marks := [member.keys.deleted.stamp for member in members if member.keys.deleted]:
+        added = [DELETED]
+        live = Condition(name=DELETED, operator="==", values=(0,))
+        where = [*(request.reading.where or ()), live]
+        request = replace(request, reading=replace(request.reading, where=where))
+        provenance = replace(provenance, contents=[partial(digest, marks)])
+    selection, features, notes = select(header.with_nulls(added), request)
 
     runs: list[tuple[list[Member], list[str]]] = []  # files alike, and their names to read
     dtypes, kept_kinds = set(), []
     for run in alike:
-        header = _header(run[0], run)
+        header = _header(run[0], run).with_nulls(added)
         names = selection.locate(header)
         runs.append((run, names))
         stored = filter(header.kind_of.__contains__, names[: len(selection.columns)])
@@ -92,7 +102,7 @@ def open_parquet(files: Sequence[File], request: Request) -> Source:
         nbytes=rows * selection.row_bytes,
         capabilities=IN_FILES,
         parts=parts,
-        provenance=Provenance.of_files(file.dependency for file in files),
+        provenance=provenance,
         notes=notes,
         labels=selection.labels,
         new_columns=selection.passed_over,
