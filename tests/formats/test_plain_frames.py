@@ -40,3 +40,12 @@ def test_decimals_of_polars_are_not_rounded():
     cents = np.random.default_rng(0).integers(0, 100, (40, 2))
     prices = [Decimal(10**17) + int(cent) for cent in cents[:, 0]]
     assert_right(PCA(2).fit(pl.DataFrame({"price": prices, "count": cents[:, 1]})), cents)
+
+
+@pytest.mark.parametrize("kind", [pl.Float32, pl.Float64])
+def test_one_row_of_polars_is_scored_as_among_others(kind):
+    frame = pl.DataFrame({"a": [1.0, 2.0, 4.0], "b": [None, 1.0, 0.5]}).cast(kind)
+    pca = PCA(1, missing="mean").fit(frame)
+    one, all_rows = pca.transform(frame[:1]), pca.transform(frame)
+    assert one.dtype == all_rows.dtype
+    np.testing.assert_allclose(one, all_rows[:1], rtol=1e-6)

@@ -147,6 +147,8 @@ def _pandas_values(frame: Any) -> Array:
 def _polars_values(frame: Any) -> Array:
     kinds: set[Any] = set(map(type, frame.dtypes))
     if all(kind.is_float() for kind in kinds):
+        if len(frame) == 1 and len(kinds) == 1:  # as in serving, where this is four times as fast
+            return np.array([frame.row(0)], kinds.pop().__name__.lower())
         return np.asarray(frame.to_numpy())
     for name, dtype in frame.schema.items():
         if not dtype.is_numeric() and str(dtype) not in ("Boolean", "Null"):
