@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca.engine.plan import Plan, Task
+from streampca.fs.fetch.ahead import AMPLE_ROOM
 
-# Covers a sixth of a second, the life of a request, at the speed that one core decodes.
-_FETCH_ROOM = 128 << 20
+# Covers a tenth of a second, the life of a request, at the speed that one core decodes.
+_FETCH_ROOM = 64 << 20
 # Less would make requests too short to repay their delay.
 _LEAST_FETCH_ROOM = 1 << 20
 # A client holds a reply twice while it joins the pieces.
@@ -39,8 +40,10 @@ class Budget:
             while at_once > 1 and plan.memory(tasks, at_once) + wanted > limit:
                 at_once -= 1
             left = limit - plan.memory(tasks, at_once)
-            fetch_room = min(left // at_once // _COPIES_OF_A_REPLY, _FETCH_ROOM)
-            fetch_room = max(fetch_room, _LEAST_FETCH_ROOM)
+            share = left // at_once // _COPIES_OF_A_REPLY
+            fetch_room = max(min(share, _FETCH_ROOM), _LEAST_FETCH_ROOM)
+            if share >= 2 * AMPLE_ROOM:  # longer requests then have slack for the holes they leave
+                fetch_room = AMPLE_ROOM
         used = min(plan.memory(tasks, at_once) + at_once * _COPIES_OF_A_REPLY * fetch_room, limit)
         return cls(at_once=at_once, fetch_room=fetch_room, used=used, spare=limit - used)
 

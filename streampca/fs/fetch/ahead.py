@@ -29,7 +29,7 @@ _NEIGHBOUR_BYTES = 128 << 10
 # For a reader outside a task, such as one that fetches footers, or in one with no room set.
 _DEFAULT_ROOM = 32 << 20
 # Less room means a tight limit, which the holes that long replies leave in the heap would break.
-_AMPLE_ROOM = 128 << 20
+AMPLE_ROOM = 10 * REQUEST_BYTES
 
 _path_of = attrgetter("location.path")
 _active: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
@@ -89,7 +89,7 @@ class ReadAhead:
     def __init__(self, lists: Iterable[Sequence[Wanted]], room: int, download: Download) -> None:
         self.room, self.download = room, download
         # Several requests must fit, or none could be under way while another is decoded.
-        longest = REQUEST_BYTES if room >= _AMPLE_ROOM else REQUEST_BYTES // 2
+        longest = REQUEST_BYTES if room >= AMPLE_ROOM else REQUEST_BYTES // 2
         self._request_bytes = max(min(longest, room // 4), 1)
         self._unsent: deque[Request] = deque()
         self._sent: set[Request] = set()
