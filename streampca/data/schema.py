@@ -190,6 +190,19 @@ class Schema:
         whole[:, self.subset.positions] = values
         return whole
 
+    def without_units(self) -> Schema:
+        """Return the schema of other numbers in the features' places, which no attribute fits."""
+        layout = self.layout
+        if isinstance(layout, Variables):
+            layout = Variables(
+                {name: each.without_units() for name, each in layout.members.items()}
+            )
+        elif isinstance(layout, Grid):
+            layout = replace(layout, attrs={})
+        subset = self.subset and replace(self.subset, stored=self.stored.without_units())
+        quantity = replace(self.quantity, units=None)
+        return replace(self, layout=layout, quantity=quantity, subset=subset)
+
     def shared_with(self, others: Sequence[Schema]) -> Schema:
         """Return the schema without the scalar coordinates that differ in other rows of it."""
         if self.variables:

@@ -22,6 +22,7 @@ class Prepared:
     def __init__(self, fitted: FittedModel) -> None:
         model, options = fitted.model, fitted.options
         self.schema, self.reading = fitted.schema, fitted.reading
+        self.rebuilt_schema = fitted.rebuilt_schema
         self.missing = options.missing
         self.matrix_cells = model.components.size
         self.score_names = tuple(fitted.score_names)

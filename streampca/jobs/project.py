@@ -164,7 +164,7 @@ def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
     if _is_scored_by_batch(given):
         narrow_width = count if 2 * count <= prepared.schema.width else None
         return Batches(given, partial(_rows_of, prepared, resources), narrow_width=narrow_width)
-    return labelled(_reconstructing(prepared, given), resources, prepared.schema)
+    return labelled(_reconstructing(prepared, given), resources, prepared.rebuilt_schema)
 
 
 def _open_for(prepared: Prepared, given: Input) -> Source:

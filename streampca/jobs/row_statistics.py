@@ -74,7 +74,8 @@ class Outliers:
             compute=partial(distances.contributions, statistic),
             matrix_cells=distances.matrix_cells,
         )
-        return labelled(_map_of(shares, self._source), self._resources, fitted.schema)
+        features = fitted.schema.without_units()
+        return labelled(_map_of(shares, self._source), self._resources, features)
 
 
 def outliers(fitted: FittedModel, given: Input, resources: Resources, alpha: float) -> Outliers:

@@ -224,7 +224,7 @@ def _sink_and_step(
     resources: Resources,
 ) -> tuple[Sink, Step[Written]]:
     """Make the sink, and size the pass for it. The step's fold is still to be given."""
-    source, features = row_map.source, fitted.schema if request.inverse else None
+    source, features = row_map.source, fitted.rebuilt_schema if request.inverse else None
     sink_class = sink_for(target).for_source(source, features)
     layout = Layout(
         fields=row_map.fields,

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from streampca.core.tiles import Array
-from streampca.jobs.loadings.labels import are_in_units
+from streampca.jobs.loadings.labels import features_of
 from streampca.report import maps, style
 from streampca.report.features import on_grids
 from streampca.results.loadings import loadings_of
@@ -102,9 +102,8 @@ def loadings(
         style.component_label(fitted, component),
         "loading" if kind == "weight" else kind,
     )
-    if panels := maps.panels_of(on_grids(fitted.schema, values)):
-        in_units = are_in_units(fitted, kind)
-        draw = partial(maps.draw, panels=panels, title=title, quantity=quantity, in_units=in_units)
+    if panels := maps.panels_of(on_grids(features_of(fitted, kind), values)):
+        draw = partial(maps.draw, panels=panels, title=title, quantity=quantity)
         return Picture(draw=draw, size=maps.figure_size(panels))
     among = np.arange(len(values)) if among is None else among
     among = among[~np.isnan(values[among])]

@@ -14,6 +14,7 @@ _EASTING = re.compile(r"x|xc|r?lon(gitude)?|nav_lon|east(ing)?|degrees?_?e(ast)?
 _NORTHING = re.compile(r"y|yc|r?lat(itude)?|nav_lat|north(ing)?|degrees?_?n(orth)?", re.IGNORECASE)
 # So many columns that are named by rising numbers are taken for a spectrum.
 _LEAST_SPECTRUM = 12
+_MOST_NAMED_BARS = 15  # as many as a picture of bars shows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,7 @@ def is_easting(name: str) -> bool:
 
 def on_grids(schema: Schema, values: Array) -> list[Variable]:
     """Lay out a number for each feature, variable by variable. Empty if that gives no picture."""
+    are_few_names = schema.names and schema.width <= _MOST_NAMED_BARS
     schema, values = schema.stored, schema.on_stored_grid(values[None])[0]
     variables, start = [], 0
     for name, each in (schema.variables or {"": schema}).items():
@@ -74,6 +76,8 @@ def on_grids(schema: Schema, values: Array) -> list[Variable]:
             Variable(name=name or grid.name or "", units=each.quantity.units, grid=grid, values=own)
         )
         start += each.width
+    if are_few_names and schema.grid and not all(variables[0].compass()):
+        return []  # such as a raster's bands, whose descriptions say more than their numbers
     return variables if all(each.can_be_drawn for each in variables) else []
 
 

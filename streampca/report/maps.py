@@ -78,14 +78,14 @@ def figure_size(panels: Sequence[Panel]) -> tuple[float, float]:
     return _PANEL_WIDTH, sum(map(_height, panels))
 
 
-def draw(ax: Any, panels: Sequence[Panel], *, title: str, quantity: str, in_units: bool) -> Any:
+def draw(ax: Any, panels: Sequence[Panel], *, title: str, quantity: str) -> Any:
     """Draw the panels in the room of `ax`, which becomes the first of them.
 
-    `quantity` names the values, which are `in_units` of their variables or pure numbers.
+    `quantity` names the values.
     """
     for panel, axes in zip(panels, _divided(ax, panels), strict=True):
         label = quantity
-        if in_units and panel.units:
+        if panel.units:
             label += f" ({style.short(panel.units)})"
         heading = " · ".join(filter(None, [title, panel.title]))
         axes.set_title(heading, loc="left", fontsize="medium", parse_math=False)

@@ -52,6 +52,12 @@ class FittedModel:
         """The names of the features, or x0, x1 and so on if they have none."""
         return list(self.schema.names or [f"x{index}" for index in range(self.schema.width)])
 
+    @property
+    def rebuilt_schema(self) -> Schema:
+        """The features of rebuilt rows, which after `preprocess` are not in the input's units."""
+        is_preprocessed = self.reading.preprocess is not None or self.schema.preprocessed
+        return self.schema.without_units() if is_preprocessed else self.schema
+
     def for_new_rows(self, *, whiten: bool, missing: str) -> FittedModel:
         """Return the same model with the two options that act on new rows, not on the fit."""
         options = replace(self.options, whiten=whiten, missing=missing)

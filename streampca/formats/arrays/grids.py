@@ -67,11 +67,11 @@ def with_labels(
     )
 
 
-def as_maps(values: Array, schema: Schema, names: Sequence[str], *, in_units: bool) -> Any:
+def as_maps(values: Array, schema: Schema, names: Sequence[str]) -> Any:
     """Lay out one row of `values` for each name on the features' grid.
 
     That gives a DataArray, or a Dataset for several variables. Cells that are no features are NaN.
-    Values that are `in_units` of their variables keep that attribute, and no other.
+    Of a variable's attributes, only its units hold for such values.
     """
     rows = Frame(
         sizes={COMPONENT: len(names)}, coords={COMPONENT: xarray.Variable(COMPONENT, list(names))}
@@ -79,9 +79,7 @@ def as_maps(values: Array, schema: Schema, names: Sequence[str], *, in_units: bo
     variables = [
         replace(
             variable,
-            attrs={
-                key: each for key, each in variable.attrs.items() if in_units and key == "units"
-            },
+            attrs={"units": variable.attrs["units"]} if "units" in variable.attrs else {},
             name=variable.name if schema.stored.variables else None,
         )
         for variable in feature_variables(schema.stored if schema.is_gridded else schema, rows)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.data.schema import Schema
 from streampca.errors import MissingExtraError
 from streampca.fs.failures import extra
 from streampca.results.loadings import loadings_of
@@ -32,12 +33,12 @@ def maps(fitted: FittedModel, kind: str) -> Any:
     with extra("grids", "Maps of the components"):
         from streampca.formats.arrays.grids import as_maps
     values = loadings_of(fitted.model, fitted.options, kind)
-    return as_maps(values, fitted.schema, fitted.score_names, in_units=are_in_units(fitted, kind))
+    return as_maps(values, features_of(fitted, kind), fitted.score_names)
 
 
-def are_in_units(fitted: FittedModel, kind: str) -> bool:
-    """Tell whether loadings of this kind are in the units of the input."""
-    return kind == "regression" and fitted.reading.preprocess is None
+def features_of(fitted: FittedModel, kind: str) -> Schema:
+    """Return the features, with their units only if loadings of this kind are in those."""
+    return fitted.rebuilt_schema if kind == "regression" else fitted.schema.without_units()
 
 
 def described(fitted: FittedModel, kind: str, *, briefly: bool) -> dict[str, Any]:

@@ -13,9 +13,10 @@ import s3fs
 import tifffile
 import xarray as xr
 import zarr
+from matplotlib.figure import Figure
 
 import streampca
-from streampca import PCA, StreamPCAError
+from streampca import PCA, StreamPCAError, plot
 from streampca.data.source import WHOLE
 from streampca.formats.opening import open_source
 from tests.grids import CRS, TRANSFORM, write_scene
@@ -165,6 +166,8 @@ def test_bands_keep_their_descriptions_or_their_numbers(cli):
     with rasterio.open("scene.tif", "r+") as file:
         file.descriptions = names
     pca = PCA(missing="drop").fit("scene.tif")
+    bars = plot.loadings(pca, 1, ax=Figure().subplots())
+    assert {label.get_text() for label in bars.get_yticklabels()} == set(names)
     scores = pca.transform("scene.tif")
     pca.write_inverse(scores, "rebuilt.nc")
     for result in (pca.loadings(), pca.inverse_transform(scores), xr.load_dataset("rebuilt.nc")):

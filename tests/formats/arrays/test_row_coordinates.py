@@ -206,7 +206,7 @@ def test_dates_run_on_past_the_last_that_numpy_has():
     assert PCA(2).fit("?.nc").transform("?.nc").time.equals(xr.concat(fields, "time").time)
 
 
-def test_only_loadings_in_the_units_of_the_data_have_them():
+def test_only_results_in_the_units_of_the_data_have_them():
     pca = PCA(2, standardize=True).fit(streampca.open(climate(), key=["sst", "slp"]))
     assert [each.attrs for each in pca.loadings("regression").values()] == [
         {"units": "K"},
@@ -215,3 +215,8 @@ def test_only_loadings_in_the_units_of_the_data_have_them():
     assert pca.loadings("correlation").sst.attrs == {}
     normalised = PCA(2).fit(streampca.open(SLP, preprocess="l2"))
     assert normalised.loadings("regression").attrs == {}
+    scores = normalised.transform(SLP)
+    normalised.write_inverse(scores, "rebuilt.nc")
+    assert normalised.inverse_transform(scores).attrs == {}
+    assert xr.load_dataset("rebuilt.nc").slp.attrs == {}
+    assert PCA(2).fit(SLP).outlier_scores(SLP).contributions("q").attrs == {}

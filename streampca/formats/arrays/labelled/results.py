@@ -68,8 +68,6 @@ def feature_variables(schema: Schema, rows: Frame) -> list[ResultVariable]:
             replace(_feature_variable(member), name=name, columns=columns[name])
             for name, member in schema.layout.members.items()
         ]
-    if schema.preprocessed:  # the values are no longer in the units of the input
-        variables = [replace(variable, attrs={}) for variable in variables]
     apart: list[ResultVariable] = []
     for variable in variables:
         taken = {name for earlier in apart for name in _clashes(variable, earlier)}
