@@ -101,7 +101,7 @@ class Surveyor:
     def is_raster(self) -> bool:
         """Whether the rows lie in a plane, at two coordinates that are numbers."""
         source = self.row_map.source
-        dims = _row_dims(source)
+        dims = source.labels.dims
         has_both = len(dims) == 2 and set(dims) <= set(_label_names(source))
         return has_both and all(is_number(source.keep.field(name).type) for name in dims)
 
@@ -120,7 +120,7 @@ class Surveyor:
         planes, examine = {}, None
         if images and self.is_raster:
             planes["image"] = Plane(
-                bin=partial(_image, _row_dims(source), tuple(names)),
+                bin=partial(_image, source.labels.dims, tuple(names)),
                 nbytes=8 * (2 + len(names)) * min(_IMAGE_CELLS**2, source.rows or _IMAGE_CELLS**2),
             )
         if limits:
@@ -144,7 +144,7 @@ class Surveyor:
             raise no_rows_left(source)
         if not drawn.scored:
             raise InputError(f"{source.name}: has no row without gaps, so there is none to draw.")
-        own, dims = tuple(source.labels.own), _row_dims(source)
+        own, dims = tuple(source.labels.own), source.labels.dims
         labels, patterns = _label_names(source), _identifying(self.fitted, self.given)
         kept = [labels[at] for at in match(patterns, labels, 0, source.name, required=False)]
         only_colours = color if isinstance(color, str) and color not in (*own, *kept) else None
@@ -222,10 +222,6 @@ def _identifying(fitted: FittedModel, given: Input) -> Sequence[Selector]:
     if fitted.reading.totals_over_all:  # a kept column would be left out of the totals
         return ()
     return [each for each in _IDS if not fnmatch.filter(schema.raw.names or (), each)]
-
-
-def _row_dims(source: Source) -> tuple[str, ...]:
-    return tuple(getattr(source.labels, "dims", ()))
 
 
 def _label_names(source: Source) -> list[str]:

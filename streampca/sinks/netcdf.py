@@ -24,9 +24,7 @@ with extra("grids", "Writing NetCDF"):
 
 
 def write_netcdf(data: Any, output: OutputFile) -> None:
-    """Write a small Dataset or DataArray, all or nothing. One that has no name is called "data"."""
-    if isinstance(data, xarray.DataArray):
-        data = data.to_dataset(name=data.name or "data")
+    """Write a small Dataset, all or nothing."""
     dataset = xarray.Dataset(
         {str(name).replace("/", "_"): each.variable for name, each in data.data_vars.items()},
         {name: storable(each.variable) for name, each in data.coords.items()},

@@ -115,6 +115,8 @@ def test_a_window_keeps_its_place_without_the_help_of_coordinates():
     ):
         pca.write_scores(some, "cube.nc", overwrite=True)
         assert xr.load_dataset("cube.nc").scores.rio.transform().almost_equals(expected)
+    with pytest.raises(StreamPCAError, match="leaves no rows"):
+        pca.write_scores(streampca.open("upright.tif", where=[("x", "<", 0)]), "none.zarr")
 
 
 @pytest.mark.parametrize("degrees", [0, 20])

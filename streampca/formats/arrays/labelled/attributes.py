@@ -82,14 +82,14 @@ def transform_of_window(coordinate: Any, kept: Mapping[Any, Array]) -> dict[str,
 
     Coordinates cannot stand in for it where a raster is rotated, or is one pixel wide.
     """
-    is_window = all(dim in kept and np.ptp(kept[dim]) < len(kept[dim]) for dim in ("y", "x"))
+    sides = [kept.get(dim, ()) for dim in ("y", "x")]
+    if not all(len(side) and np.ptp(side) < len(side) for side in sides):
+        return {}
     try:
         (x, x_by_column, x_by_line), (y, y_by_column, y_by_line) = (
             np.array(coordinate.attrs["GeoTransform"].split(), float).reshape(2, 3).tolist()
         )
     except (KeyError, AttributeError, ValueError):  # it has none, or not as GDAL writes it
-        return {}
-    if not is_window:
         return {}
     line, column = int(kept["y"][0]), int(kept["x"][0])
     x += column * x_by_column + line * x_by_line
