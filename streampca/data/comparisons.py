@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -63,7 +64,8 @@ def holds(condition: Condition, column: Any, subject: object) -> Array:
     if not present.any():
         return passing
     if types.is_dictionary(column.type):
-        of_each = _compared(condition, column.dictionary, subject)
+        compare = _ranked if goes_by_rank(condition, column.type) else _compared
+        of_each = compare(condition, column.dictionary, subject)
         passing[present] = of_each[column.indices.drop_null().to_numpy()]
     else:
         passing[present] = _compared(condition, column.drop_null(), subject)
@@ -83,6 +85,24 @@ def may_hold(condition: Condition, least_and_most: Any, subject: object) -> bool
     if _is_text(least_and_most.type) and not _sorts_as_text(condition, least_and_most.to_pylist()):
         return True
     return bool(holds(condition, least_and_most, subject).any())
+
+
+def goes_by_rank(condition: Condition, kind: Any) -> bool:
+    """Tell whether the order of a column's categories decides, as in low < mid < high."""
+    return condition.operator in _ORDERS and types.is_dictionary(kind) and kind.ordered
+
+
+def _ranked(condition: Condition, categories: Any, subject: object) -> Array:
+    """Compare ordered categories by their positions, as pandas does."""
+    equal = _compared(replace(condition, operator="=="), categories, subject)
+    if equal.any():
+        return np.asarray(_ORDERS[condition.operator](np.arange(len(equal)), equal.argmax()))
+    if not _is_text(categories.type):  # numbers and dates have an order of their own too
+        return _compared(condition, categories, subject)
+    raise InputError(
+        f"{subject}: cannot tell where {condition}: that is none of its ordered categories, which "
+        f'are {listed(categories.to_pylist(), 20)}. Name one of them, or use "in".'
+    )
 
 
 def _is_text(kind: Any) -> bool:

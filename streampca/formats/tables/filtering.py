@@ -39,6 +39,7 @@ class Filter:
     # What cells of text stand for: float64, bool, or string for words among spellings of a gap.
     # None leaves them as they are.
     meant_kind: Any = None
+    by_rank: bool = False  # whether the order of the column's categories decides
 
     def in_text_file(self, kind: Any, subject: str) -> Self:
         """Return the filter for a text file whose first rows show this kind in the column."""
@@ -56,6 +57,8 @@ class Filter:
 
     def passing(self, cells: Any, place: Place, notation: Notation) -> Array:
         """Return whether each cell meets the condition."""
+        if self.by_rank:
+            return holds(self.condition, self._ordered(cells), self.subject)
         if not pa.types.is_dictionary(cells.type) or self.meant_kind is not None:
             cells = unwrapped(cells)
         if self.meant_kind is not None and is_text(cells.type):
@@ -66,6 +69,15 @@ class Filter:
             if gaps.any():
                 cells = cells.take(pa.array(np.arange(len(cells)), mask=gaps))
         return holds(self.condition, cells, self.subject)
+
+    def _ordered(self, cells: Any) -> Any:
+        """Mark categories as ordered again. Parquet's reader keeps the order, not the mark."""
+        if not pa.types.is_dictionary(cells.type):
+            raise InputError(
+                f"{self.subject}: cannot tell where {self.condition}: the order of its categories "
+                'is not stored with all the rows. Name the categories with "in".'
+            )
+        return cells.cast(pa.dictionary(cells.type.index_type, cells.type.value_type, True))
 
     def _meant(self, cells: Any, place: Place, notation: Notation) -> Any:
         """Return text as the kind that it stands for, with nulls for gaps."""
@@ -100,7 +112,7 @@ def passing_rows(
         except InputError:
             postponed.append((each, cells))
     for each, cells in postponed:
-        cells = filtered(unwrapped(cells), passing)
+        cells = cells.filter(passing) if each.by_rank else filtered(unwrapped(cells), passing)
         passing[passing.copy()] = each.passing(cells, place_among(place, passing), notation)
     return passing
 

@@ -273,3 +273,26 @@ def test_vectors_of_another_length_can_be_left_out(table):
     vectors = [row if new else row[:2] for row, new in zip(X, is_new, strict=True)]
     frame = pd.DataFrame({"v": vectors, "model": np.where(is_new, "new", "old")})
     assert_right(PCA(2).fit(streampca.open(TABLES[table](frame), where="model==new")), X[is_new])
+
+
+@pytest.mark.parametrize(
+    ("kind", "levels"),
+    [(kind, ["low", "mid", "high"]) for kind in TABLES if not kind.startswith("csv")]
+    + [("pandas", [30, 10, 20])],
+)
+def test_ordered_categories_are_compared_by_their_order(kind, levels):
+    dose = pd.Categorical.from_codes(np.arange(300) // 100, levels, ordered=True)
+    frame = FRAME.assign(dose=dose)
+    make = TABLES[kind]
+    if "polars" in kind:
+        frame = pl.from_pandas(frame).with_columns(pl.col("dose").cast(pl.Enum(levels)))
+        make = pl.DataFrame.lazy if "lazy" in kind else pl.DataFrame
+    for operator, wanted in ((">=", X[100:]), ("<", X[:100])):
+        rows = rows_of(make(frame), where=[("dose", operator, levels[1])])
+        np.testing.assert_allclose(rows, wanted, atol=1e-9)
+
+
+def test_a_bound_that_is_none_of_the_ordered_categories_is_refused():
+    frame = FRAME.assign(dose=pd.Categorical(["low"] * 300, ["low", "high"], ordered=True))
+    with pytest.raises(StreamPCAError, match="ordered categories, which are low, high"):
+        rows_of(frame, where=["dose>mid"])

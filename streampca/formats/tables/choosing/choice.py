@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.data.align import SCORE_WITH_GAPS, warn_of_lacking
-from streampca.data.comparisons import refuse_unknown
+from streampca.data.comparisons import goes_by_rank, refuse_unknown
 from streampca.data.derived.gaps import AS_STORED, Coding
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema, Table
@@ -149,7 +149,8 @@ def _filters(
     filters = []
     for condition in reading.where:
         column = stored.get(condition.name, condition.name)
-        each = Filter(condition=condition, column=column, subject=header.name)
+        by_rank = goes_by_rank(condition, header.kind_of[column])
+        each = Filter(condition=condition, column=column, subject=header.name, by_rank=by_rank)
         if column in features:  # which holds numbers, even if it is stored as text
             each = replace(each, column=features[column], coding=coding, meant_kind=pa.float64())
         filters.append(each)

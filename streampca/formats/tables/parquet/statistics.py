@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.data.comparisons import may_hold
+from streampca.data.comparisons import goes_by_rank, may_hold
 from streampca.data.where import Condition
 from streampca.errors import InputError
 from streampca.formats.tables.columns import is_text, plain_kind
@@ -36,7 +36,7 @@ def ruled_out(metadata: Any, conditions: Sequence[Condition], kinds: Mapping[str
 
 def _may_pass(group: Any, leaf: int, condition: Condition, kind: Any) -> bool:
     statistics = group.column(leaf).statistics
-    if statistics is None:
+    if statistics is None or goes_by_rank(condition, kind):
         return True
     if statistics.has_null_count and statistics.null_count == group.num_rows:
         return condition.operator == "not in"
