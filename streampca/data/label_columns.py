@@ -13,10 +13,19 @@ class LabelColumns(RowLabels):
     """Columns that are each read when they are first asked for, and then stay in memory."""
 
     def __init__(
-        self, read: Callable[[str], Any], *, fields: Sequence[str], own: Sequence[str] = ()
+        self,
+        read: Callable[[str], Any],
+        *,
+        fields: Sequence[str],
+        own: Sequence[str] = (),
+        index_name: str | None = None,
     ) -> None:
-        """`read` returns a field as an Arrow array. `own` are among the `fields`."""
+        """`read` returns a field as an Arrow array. `own` are among the `fields`.
+
+        `index_name` is the input's name for the own field, such as "barcode" for `obs_names`.
+        """
         self.column = cache(read)
+        self.index_name = index_name
         self._fields, self._own = tuple(fields), tuple(own)
 
     @property
@@ -39,6 +48,7 @@ class LabelColumns(RowLabels):
             lambda name: self.column(name).filter(chosen.between(0, chosen.length)),
             fields=self.fields,
             own=self.own,
+            index_name=self.index_name,
         )
 
     def followed_by(self, others: Sequence[RowLabels]) -> RowLabels:
@@ -48,7 +58,9 @@ class LabelColumns(RowLabels):
             return NO_LABELS
         shared = [name for name in self.fields if all(name in each.fields for each in several)]
         own = [name for name in self.own if name in shared]
-        return LabelColumns(partial(_joined, several), fields=shared, own=own)
+        return LabelColumns(
+            partial(_joined, several), fields=shared, own=own, index_name=self.index_name
+        )
 
 
 def _joined(several: Sequence[LabelColumns], name: str) -> Any:

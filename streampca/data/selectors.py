@@ -12,6 +12,10 @@ from streampca.errors import InputError, listed
 Selector = str | int
 
 
+class NoSuchColumnError(InputError):
+    """A selector matches nothing."""
+
+
 class Mask(tuple[int, ...]):
     """The positions at which a boolean mask is true, and the length that the mask had."""
 
@@ -63,7 +67,9 @@ def match(
             found = [index for index, name in enumerate(names or ()) if fnmatchcase(name, text)]
         if required and not found:
             there = listed(names, 20) if names else f"unnamed, at positions 0 to {width - 1}"
-            raise InputError(f'{subject}: has no column "{selector}". Its columns are {there}.')
+            raise NoSuchColumnError(
+                f'{subject}: has no column "{selector}". Its columns are {there}.'
+            )
         chosen += found
     return list(dict.fromkeys(chosen))
 

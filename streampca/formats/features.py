@@ -13,6 +13,7 @@ from streampca.data.derived.preprocess import with_lognorm
 from streampca.data.derived.row_fields import with_row_fields
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
+from streampca.data.selectors import NoSuchColumnError
 from streampca.data.source import Source
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
@@ -35,12 +36,15 @@ def array_features(source: Source, request: Request) -> Source:
             columns = _chosen_again(source, reading, expected)
             reading = replace(reading, columns=columns, exclude=None, weights=weights)
     reading = _with_flags_resolved(source, reading)
-    if not reading.totals_over_all:
-        return choose_columns(source, reading)
-    features, weight_column = reading.positions(
-        source.schema.names, source.schema.width, source.name
-    )
-    return with_lognorm(source, features, weight_column)
+    try:
+        if not reading.totals_over_all:
+            return choose_columns(source, reading)
+        schema = source.schema
+        return with_lognorm(source, *reading.positions(schema.names, schema.width, source.name))
+    except NoSuchColumnError as error:
+        if not source.feature_labels.fields:
+            raise
+        raise InputError(f"{error} {_flags_there(source)}") from None
 
 
 def table_features(open_table: Callable[[Request], Source], request: Request) -> Source:
@@ -94,10 +98,18 @@ def _flagged(source: Source, field: str) -> list[int]:
     flags = source.feature_labels.recipe([field], 0, source.schema.width)()[field]
     if not pa.types.is_boolean(flags.type):
         raise InputError(
-            f'{source.name}: the field "{field}" of its features holds {flags.type}. Only one that '
-            "holds True and False can choose columns."
+            f'{source.name}: the field "{field}" of its features does not hold True and False, so '
+            f"it cannot choose columns. {_flags_there(source)}"
         )
     return [int(position) for position in np.flatnonzero(flags.fill_null(False))]
+
+
+def _flags_there(source: Source) -> str:
+    """Say which of the features' fields can choose columns."""
+    labels = source.feature_labels
+    kinds = labels.recipe(labels.fields, 0, 0)().schema
+    flags = [field.name for field in kinds if field.type == "bool"]
+    return f"Its fields of True and False are: {listed(flags, 20) or 'none'}."
 
 
 def _has_weights(schema: Schema, reading: ReadOptions) -> bool:

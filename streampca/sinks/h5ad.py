@@ -1,8 +1,5 @@
 """Results as a new AnnData in an .h5ad file. Needs h5py, but no anndata package."""
 
-import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -18,7 +15,7 @@ from streampca.fs.failures import extra
 from streampca.fs.outputs.publishing import Result
 from streampca.results import annotations
 from streampca.sinks import h5ad_elements as elements
-from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
+from streampca.sinks.pieces import Piece, each_opened
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results, Sink
 
 # Stands before the name of a statistic that `obs` has already, as it often has "outlier".
@@ -30,7 +27,7 @@ _LABELS_AT_ONCE = 1 << 16
 class H5adSink(Sink):
     """Writes the scores to `obsm`, or rebuilt rows to `X`, with the input's `obs` and `var`.
 
-    HDF5 must seek, so the client makes the file on scratch disk, a block at a time.
+    HDF5 must seek, so the client makes the file on a local disk, a block at a time.
     """
 
     keeps_columns = True
@@ -60,14 +57,10 @@ class H5adSink(Sink):
     def finish(self, pieces: Sequence[Piece], result: Result) -> int:
         import h5py
 
-        with tempfile.TemporaryDirectory(dir=self.layout.scratch_folder) as folder:
-            path = os.path.join(folder, "scores.h5ad")
-            with h5py.File(path, "w", locking=False) as root:
-                elements.start_anndata(root)
-                self._write_cells(root, pieces)
-                self._write_genes(root)
-            with open(path, "rb") as made, result.create() as out:
-                shutil.copyfileobj(made, out, COPY_BYTES)
+        with result.create_by_path() as path, h5py.File(path, "w", locking=False) as root:
+            elements.start_anndata(root)
+            self._write_cells(root, pieces)
+            self._write_genes(root)
         return 0
 
     def _write_cells(self, root: Any, pieces: Sequence[Piece]) -> None:
@@ -88,7 +81,7 @@ class H5adSink(Sink):
             obs.append(self._statistics(values[:, width:], names))
         if not stop:  # an empty table still has its columns
             obs.append(self._kept.empty_table())
-        obs.close(unnamed=OBS_NAMES)
+        obs.close(index_name=_index_name(labels, own, unnamed=OBS_NAMES))
 
     def _write_genes(self, root: Any) -> None:
         """Write `var`, and what the model says about it."""
@@ -103,7 +96,7 @@ class H5adSink(Sink):
             loadings = fitted.model.components.T
         var = elements.Frame(root, "var", rows=len(loadings), index=labels.own[0])
         _copy_labels(labels, var, len(loadings))
-        var.close(unnamed=VAR_NAMES)
+        var.close(index_name=_index_name(labels, labels.own, unnamed=VAR_NAMES))
         elements.write(root["varm"], annotations.LOADINGS, loadings)
         summary = annotations.summary_for_scanpy(fitted, labels)
         elements.write(root["uns"], annotations.SUMMARY, summary)
@@ -137,6 +130,13 @@ class H5adSink(Sink):
             for field, column in zip(fields, values.T, strict=True)
         ]
         return pa.table(columns, names=names)
+
+
+def _index_name(labels: RowLabels, own: Sequence[str], *, unnamed: str) -> str | None:
+    """Return what the input calls its index. `unnamed` is what we call that of an AnnData."""
+    if isinstance(labels, LabelColumns) and labels.index_name:
+        return labels.index_name
+    return own[0] if len(own) == 1 and own[0].lstrip("_") != unnamed else None
 
 
 def _copy_labels(labels: RowLabels, frame: elements.Frame, rows: int) -> None:

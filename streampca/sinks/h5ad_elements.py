@@ -105,8 +105,8 @@ class Frame:
                 self._columns[field.name] = _Column(self._group, field.name, self._rows, values)
             self._columns[field.name].append(values)
 
-    def close(self, *, unnamed: str) -> None:
-        """Finish the table. An index that is called `unnamed` is stored without a name."""
+    def close(self, *, index_name: str | None) -> None:
+        """Finish the table. Its index gets this name, unless a column has it or HDF5 cannot."""
         import h5py
 
         if self._index is None:
@@ -115,10 +115,10 @@ class Frame:
                 numbers = np.arange(start, min(start + _NUMBERS_AT_ONCE, self._rows))
                 self.append(pa.table({self._index: numbers}))
         others = [name for name in self._columns if name != self._index]
-        if self._index.lstrip("_") == unnamed:
-            self._group.move(self._index, _UNNAMED_INDEX)
-            self._index = _UNNAMED_INDEX
-        self._group.attrs["_index"] = self._index
+        if not index_name or index_name in (*others, ".") or "/" in index_name:
+            index_name = _UNNAMED_INDEX
+        self._group.move(self._index, index_name)
+        self._group.attrs["_index"] = index_name
         self._group.attrs["column-order"] = np.array(others, h5py.string_dtype())
 
 

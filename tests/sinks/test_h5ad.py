@@ -177,3 +177,20 @@ def test_the_recipe_stays_within_the_limit():
 
     for command, warm_up in zip(commands("raw"), commands("small"), strict=True):
         assert peak_bytes(command, warm_up=warm_up) < limit
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_indexes_keep_their_names_and_ordered_fields_their_order(stored):
+    raw = raw_cells(cells=60)
+    raw.obs_names.name, raw.var_names.name = "barcode", "symbol"
+    raw.write_h5ad("raw.h5ad")
+    late = streampca.open("raw.h5ad" if stored else raw, where=["stage>=10"])
+    PCA(2).fit(late).write_scores(late, "pcs.h5ad")
+    found = anndata.read_h5ad("pcs.h5ad")
+    pd.testing.assert_frame_equal(found.obs, raw.obs[raw.obs.stage >= 10])
+    pd.testing.assert_frame_equal(found.var, raw.var)
+
+
+def test_an_unknown_field_of_var_is_answered_with_those_that_can_choose():
+    with pytest.raises(InputError, match=r"True and False are: highly_variable\."):
+        PCA(2).fit(streampca.open(raw_cells(cells=20), columns="variable"))

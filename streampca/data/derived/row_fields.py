@@ -139,7 +139,8 @@ def _refuse_unless_numbers(field: Any, subject: str) -> None:
 
     kind = field.type
     if not (types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)):
-        raise InputError(f'{subject}: the weights "{field.name}" hold {kind}, and not numbers.')
+        held = "categories" if types.is_dictionary(kind) else kind
+        raise InputError(f'{subject}: the weights "{field.name}" hold {held}, and not numbers.')
 
 
 def _plain(table: Any) -> Any:

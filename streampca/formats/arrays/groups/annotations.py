@@ -16,6 +16,8 @@ from streampca.fs.failures import explain_read_errors
 
 # What the index of each table is called among its fields.
 OBS_NAMES, VAR_NAMES = "obs_names", "var_names"
+# Where anndata, now and before 0.7, stores an index that has no name.
+_NO_INDEX_NAMES = ("_index", "index")
 
 
 def stored_labels(group: Group, path: str, *, own: str, length: int) -> LabelColumns:
@@ -32,11 +34,17 @@ def stored_labels(group: Group, path: str, *, own: str, length: int) -> LabelCol
         column = _stored_field(group, root, path, stored_names[label])
         return _as_text(column) if stored_names[label] == index else column
 
-    return labels_in(group, read, list(stored_names), length=length)
+    index_name = None if index in _NO_INDEX_NAMES else index
+    return labels_in(group, read, list(stored_names), length=length, index_name=index_name)
 
 
 def labels_in(
-    group: Group, read: Callable[[Any, str], Any], fields: Sequence[str], *, length: int
+    group: Group,
+    read: Callable[[Any, str], Any],
+    fields: Sequence[str],
+    *,
+    length: int,
+    index_name: str | None = None,
 ) -> LabelColumns:
     """Return labels that `read` takes from the group's node. The first field is the own one."""
     node_opener = group.node_opener()
@@ -51,14 +59,16 @@ def labels_in(
             )
         return column
 
-    return LabelColumns(read_checked, fields=fields, own=fields[:1])
+    return LabelColumns(read_checked, fields=fields, own=fields[:1], index_name=index_name)
 
 
 def frame_labels(frame: Any, *, own: str) -> LabelColumns:
     """Return the `obs` or the `var` of an AnnData object."""
     frame_names = _by_label(own, None, list(frame.columns))
-    fields = list(frame_names)
-    return LabelColumns(partial(_frame_field, frame, frame_names), fields=fields, own=fields[:1])
+    fields, name = list(frame_names), frame.index.name
+    index_name = None if name in (None, *_NO_INDEX_NAMES) else str(name)
+    read = partial(_frame_field, frame, frame_names)
+    return LabelColumns(read, fields=fields, own=fields[:1], index_name=index_name)
 
 
 def as_arrow(values: Array, mask: Array | None = None) -> Any:
