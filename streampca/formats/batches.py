@@ -161,7 +161,7 @@ def _as_table_if_dict(batch: Any, number: int) -> Any:
         return batch
     from streampca.formats.tables.frames.mappings import from_mapping
 
-    return from_mapping(batch, f"batch {number:,}", is_batch=True)
+    return from_mapping(batch, f"batch {number:,}")
 
 
 def _open_batch(batch: Any, number: int, request: Request, open_data: Opener) -> Source:
@@ -205,4 +205,11 @@ def _blocks(source: Source, sizing: PartSizing, locations: list[Location]) -> It
         )
     locations.extend(source.provenance.locations)
     for part in source.parts(sizing):
-        yield from part.read()
+        yield from map(_with_own_keep, part.read()) if source.keep else part.read()
+
+
+def _with_own_keep(block: Block) -> Block:
+    """Return a block whose kept columns outlast its batch. `Gathered` copies the rest."""
+    from streampca.formats.tables.frames.streams import copied
+
+    return replace(block, keep=copied(block.keep))

@@ -27,7 +27,7 @@ def files_where(
     for condition in conditions:
         has_key = np.array([condition.name in each for each in keys])
         if has_key.any():
-            kind = _declared_kind(files[has_key.argmax()], condition.name)
+            kind = _declared_kind(files[int(has_key.argmax())], condition.name)
             column = _as_column([each.get(condition.name) for each in keys], kind)
             subject = files[0].listed_under or files[0].location
             passing &= holds(condition, column, subject) | ~has_key

@@ -19,6 +19,7 @@ from streampca.errors import MissingExtraError
 from streampca.formats.objects import library_of
 from streampca.formats.tables.columns import is_text
 from streampca.formats.tables.frames.pandas_results import beside, refuse_clash
+from streampca.formats.tables.frames.streams import copied
 from streampca.jobs.map_rows import LAZY_CHUNK_BYTES, Results, RowMap, lazy_tasks
 
 
@@ -89,7 +90,7 @@ class _Rows(Mergeable):
 
 
 def _collect(results: Results, none: _Rows, parts: Sequence[Part]) -> _Rows:
-    return none + _Rows(pieces=tuple(results(parts)))
+    return none + _Rows(pieces=tuple((values, copied(kept)) for values, kept in results(parts)))
 
 
 def _as_series(column: Any) -> Any:

@@ -1,8 +1,11 @@
 """Objects are read by their protocols: Arrow's stream, DLPack, and dicts of columns."""
 
+from functools import partial
+
 import duckdb
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -139,3 +142,20 @@ def test_the_scores_of_batches_keep_their_ids():
     scores = MODEL.transform(streampca.open(dict_batches(), keep="doc_id")).compute()
     assert scores["doc_id"].to_pylist() == IDS
     np.testing.assert_allclose(scores["pc2"], SCORES[:, 1], atol=1e-11)
+
+
+@pytest.mark.parametrize("make", [dict, pa.table, partial(pd.DataFrame, copy=False)])
+def test_kept_columns_outlast_a_buffer_that_the_producer_reuses(make):
+    values = np.random.default_rng(0).normal(size=30)
+
+    def batches():
+        ids = np.empty(10, np.int64)
+        for start in range(0, 30, 10):
+            ids[:] = range(start, start + 10)
+            yield make({"id": ids, "a": values[ids]})
+
+    pca = PCA(1).fit(streampca.open(batches()))
+    pca.write_scores(streampca.open(batches(), keep="id"), "s.parquet")
+    computed = pca.transform(streampca.open(batches(), keep="id")).compute()
+    for scores in (pd.read_parquet("s.parquet"), computed):
+        np.testing.assert_array_equal(scores["id"], range(30))

@@ -12,15 +12,9 @@ from streampca.errors import InputError, InputTypeError, listed
 from streampca.formats.objects import is_array_like, library_of
 
 
-def from_mapping(columns: Mapping[Any, Any], name: str, *, is_batch: bool = False) -> Any:
-    """Return a table with a column for each key. An array of several dimensions gives vectors.
-
-    A batch's ids may be held for longer than its producer leaves them alone, so they are copied.
-    """
-    arrays = {
-        str(key): _column(cells, f'{name}, "{key}"', copy=is_batch)
-        for key, cells in columns.items()
-    }
+def from_mapping(columns: Mapping[Any, Any], name: str) -> Any:
+    """Return a table with a column for each key. An array of several dimensions gives vectors."""
+    arrays = {str(key): _column(cells, f'{name}, "{key}"') for key, cells in columns.items()}
     if len(set(map(len, arrays.values()))) > 1:
         lengths = [f'"{key}" {len(array):,}' for key, array in arrays.items()]
         raise InputError(
@@ -30,7 +24,7 @@ def from_mapping(columns: Mapping[Any, Any], name: str, *, is_batch: bool = Fals
     return pa.table(arrays)
 
 
-def _column(cells: Any, name: str, *, copy: bool) -> Any:
+def _column(cells: Any, name: str) -> Any:
     """Return one value of the dict as an Arrow array."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
@@ -43,8 +37,14 @@ def _column(cells: Any, name: str, *, copy: bool) -> Any:
     if _is_tensor(cells):
         values = as_numbers(cells, name)
         if values.ndim == 1:
-            return pa.array(values.copy() if copy else values)
+            return pa.array(values)
         return pa.FixedSizeListArray.from_arrays(values.ravel(), prod(values.shape[1:]))
+    if isinstance(cells, list | tuple) and cells and hasattr(cells[0], "detach"):
+        # A DataLoader makes of lists one tensor for each position, and not one for each row.
+        raise InputTypeError(
+            f"{name}: is a list of tensors, which may be rows or columns. Stack them, or give the "
+            'DataLoader tensors: dataset.with_format("torch").'
+        )
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from streampca.errors import InputError
+from streampca.formats.tables.frames.in_memory import serialized
 from streampca.fs.failures import explain_read_errors
 
 # Asked of a producer that can be told. DuckDB's own choice is 400 MB of embeddings.
@@ -30,6 +31,11 @@ def arrow_batches(data: Any) -> Iterator[Any]:
         yield _joined(waiting)
     if not any_rows:
         raise InputError(f"{name}: gave no rows. If it can be read only once, is it used up?")
+
+
+def copied(table: Any) -> Any:
+    """Return a table that shares no memory with this one, whose producer may reuse that."""
+    return pa.ipc.open_stream(serialized(table)).read_all()
 
 
 def _reader_of(data: Any) -> Any:
