@@ -1,7 +1,7 @@
 """Fitting: from an input to a model, by whichever solver suits it."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +23,12 @@ from streampca.formats.opening import listed_input, open_source
 from streampca.fs.digests import content_digest
 from streampca.fs.outputs import OutputFile
 from streampca.jobs.accumulate import already_accumulated, estimate_of_summed
+from streampca.jobs.decoded_once import decoded_once, gains_by_scratch
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers import covariance
 from streampca.solvers.protocol import Problem, Solution
-from streampca.solvers.select import candidates, check_solver, require_one_pass, solve
+from streampca.solvers.select import Candidate, candidates, check_solver, require_one_pass, solve
 from streampca.solvers.steps import ColumnStatistics, accumulating
 from streampca.store.model import write_model
 
@@ -75,11 +76,9 @@ def fit_source(
             sizing = run.plan(problem.statistics.step).sizing
             copy = replace(copied_to_scratch(source, store, sizing), notes=())
             return fit_source(copy, reading, options, resources, weighted, output, clamp)
-    solving = (
-        _solved(run, problem) if options.clip is None else _solved_clipped(run, problem, reading)
-    )
-    schema, reading = source.schema, reading.remembered()
-    with run, named(schema), solving as solution:
+    schema = source.schema
+    with run, named(schema), _solved(run, problem, reading) as solution:
+        reading = reading.remembered()
         fitted = FittedModel(model=solution.model, options=options, schema=schema, reading=reading)
         if output:
             write_model(fitted, output)
@@ -126,40 +125,51 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
     keeping = run.keeping_plan(step=needs.steps[0], reserved_bytes=needs.solving_bytes)
     in_memory = keeping.in_memory(needs.kept_bytes)
     working = max(plan["memory"], needs.solving_bytes)
+    on_scratch = needs.kept_bytes - in_memory if keeping.use_scratch else 0
+    if options.clip is not None and _keeps_uncapped(run, best):
+        on_scratch = int(8 * problem.stored_values)
     return plan | {
         "memory": min(working + in_memory // keeping.processes, max(plan["memory_limit"], working)),
         "solver": best.solver.name,
         "passes": needs.passes + (options.clip is not None),
         "kept_in_memory": in_memory,
-        "kept_on_scratch": needs.kept_bytes - in_memory if keeping.use_scratch else 0,
+        "kept_on_scratch": on_scratch,
     }
 
 
 @contextmanager
-def _solved(run: Run, problem: Problem) -> Iterator[Solution]:
-    """Give the solution of the best solver that finds one."""
-    yield solve(run, problem, candidates(run, problem))
+def _solved(run: Run, problem: Problem, reading: ReadOptions) -> Iterator[Solution]:
+    """Give the solution of the best solver that finds one. Checkpoints last to the block's end.
 
-
-@contextmanager
-def _solved_clipped(run: Run, problem: Problem, reading: ReadOptions) -> Iterator[Solution]:
-    """Make a pass for the bounds, and give the solution for the rows that are held within them.
-
-    Its checkpoints last to the end of the block. It has no scatter to go on from, since further
-    rows would move the bounds.
+    With `clip`, a pass for the bounds comes first. That solution has no scatter to go on from,
+    since further rows would move the bounds.
     """
     source, options = problem.source, problem.options
-    assert options.clip is not None
-    candidates(*_prepare_clipped(run, problem, reading, None))  # refuse now what will not fit
+    if options.clip is None:
+        yield solve(run, problem, candidates(run, problem))
+        return
+    planned, of_capped = _prepare_clipped(run, problem, reading, None)
+    best = candidates(planned, of_capped)[0]  # which refuses now what will not fit
     # Under missing="model", the scales follow from those of the filled-in rows.
     missing = "mean" if options.missing == "model" else options.missing
-    scatter = run.reduce(accumulating(source, missing, diagonal=True))
-    scaling = Scaling.of(scatter, options, None)
-    clipping = Clipping.of(scaling, clip=options.clip, missing=options.missing)
-    run, problem = _prepare_clipped(run, problem, reading, clipping)
-    with run, _solved(run, problem) as solution:
+    with ExitStack() as stack:
+        if _keeps_uncapped(run, best):
+            sizing = planned.plan(best.estimate.steps[0]).sizing
+            sizing = replace(sizing, room=sizing.room // 2)  # the other half is for the capped copy
+            source = stack.enter_context(decoded_once(source, sizing))
+            run = Run(source, run.resources)
+        scatter = run.reduce(accumulating(source, missing, diagonal=True))
+        scaling = Scaling.of(scatter, options, None)
+        clipping = Clipping.of(scaling, clip=options.clip, missing=options.missing)
+        run, problem = _prepare_clipped(run, replace(problem, source=source), reading, clipping)
+        solution = solve(stack.enter_context(run), problem, candidates(run, problem))
         model = clipping.finish(solution.model)
         yield Solution(model=replace(model, passes=model.passes + 1))
+
+
+def _keeps_uncapped(run: Run, best: Candidate) -> bool:
+    """Tell whether the pass for the bounds keeps its blocks. Other solvers keep their own."""
+    return best.solver.name == covariance.CovarianceSolver.name and gains_by_scratch(run)
 
 
 def _prepare_clipped(

@@ -169,3 +169,24 @@ def test_what_cannot_be_exact_is_refused(cli):
         ]
     )
     assert json.loads(planned.stdout)["passes"] == clipping().fit("x.npy").n_passes_ == 2
+
+
+@pytest.mark.parametrize("kind", ["csv", "sparse", "dense"])
+def test_what_is_slow_to_decode_is_decoded_once(kind):
+    X, path, seen = heavy_tailed(), "x.csv" if kind == "csv" else "x.h5ad", []
+    if kind == "csv":
+        np.savetxt(path, X, delimiter=",")
+    else:
+        cells = pytest.importorskip("anndata").AnnData(
+            sparse.csr_matrix(X) if kind == "sparse" else X
+        )
+        cells.write_h5ad(path, compression="gzip")
+
+    def counted(block):
+        seen.append(block.shape[0])
+        return block
+
+    given = streampca.open(path, preprocess=counted)
+    pca = clipping(solver="covariance").fit(given)
+    assert len(X) <= sum(seen) < 2 * len(X)
+    assert_fits(pca, capped(X), given)

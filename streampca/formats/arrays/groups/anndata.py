@@ -77,12 +77,13 @@ def open_matrix(
     """Open a dense or sparse matrix. `labels` are further arrays that the source depends on."""
     if is_array(node):
         stored = group.stored(node, name)
-        return stored.source(
+        source = stored.source(
             Axes.of(stored.shape, ReadOptions(), name),
             reading,
             provenance=group.provenance(node, *labels),
             coding=group.coding(node, name),
         )
+        return replace(source, slow_to_decode=_is_gzipped(node))
     if not is_sparse_group(node):
         raise InputError(f"{name}: is a table, not a matrix. Choose another with key (--key).")
     layout = text_of(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
@@ -119,7 +120,12 @@ def open_sparse(
         by_column=by_column,
         absent=AbsentChunks.of(f"{name}, data", data.fill, AS_STORED, reading),
     )
-    return matrix.source(reading, provenance)
+    return replace(matrix.source(reading, provenance), slow_to_decode=_is_gzipped(node["data"]))
+
+
+def _is_gzipped(array: Any) -> bool:
+    """Tell whether HDF5 must inflate an array. Zarr's usual codecs are faster than a disk."""
+    return getattr(array, "compression", None) == "gzip"
 
 
 def with_genes(source: Source, names: Any) -> Source:
