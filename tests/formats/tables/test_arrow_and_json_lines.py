@@ -212,3 +212,16 @@ def test_a_saved_dataset_counts_each_row_once_and_keeps_its_splits_apart():
     os.remove("saved/test/data-00000-of-00001.arrow")
     with pytest.raises(StreamPCAError, match="rows are missing"):
         PCA(2).fit("saved/test")
+
+
+@pytest.mark.parametrize("columns", [None, "a"])
+@pytest.mark.parametrize(
+    ("usual", "last"),
+    [({"n": 1}, {"n": 1, "new": 2}), ([{"n": 1}], [{"n": 1.5}]), ([1], [1.5])],
+)
+def test_a_kept_value_of_another_shape_is_refused_and_not_cut_to_fit(usual, last, columns):
+    lines = [{"a": row / 7, "meta": usual} for row in range(6000)]
+    Path("x.jsonl").write_text("\n".join(map(json.dumps, [*lines, {"a": 0.5, "meta": last}])))
+    data = streampca.open("x.jsonl", columns=columns, keep="meta")
+    with pytest.raises(StreamPCAError, match='line 6,001: column "meta"'):
+        PCA(1).fit(data).write_scores(data, "s.parquet")

@@ -55,14 +55,28 @@ def column_of(objects: Objects, field: Any, place: Place) -> Any:
 
 def _converted(cells: list[Any], kind: Any) -> Any:
     """Return the cells as an Arrow array, or None if any does not fit."""
-    # Arrow would turn these into a number of the other sort, or text into a list of letters.
-    misread: tuple[type, ...] = () if kind in (pa.bool_(), pa.string()) else (bool, str)
-    if pa.types.is_integer(kind):
-        cells = [int(cell) if type(cell) is float and cell.is_integer() else cell for cell in cells]
-        misread += (float,)
+    if any(_would_change(cell, kind) for cell in cells):
+        return None
     with suppress(*_MISFITS):
-        return None if any(isinstance(cell, misread) for cell in cells) else pa.array(cells, kind)
+        if pa.types.is_integer(kind):
+            cells = [int(cell) if type(cell) is float else cell for cell in cells]
+        return pa.array(cells, kind)
     return None
+
+
+def _would_change(cell: Any, kind: Any) -> bool:
+    """Tell whether Arrow would fit a value to a kind by dropping keys or digits, or respelling."""
+    if isinstance(cell, dict) and pa.types.is_struct(kind):
+        kinds = {field.name: field.type for field in kind}
+        filled = ((key, value) for key, value in cell.items() if value is not None)
+        return any(key not in kinds or _would_change(value, kinds[key]) for key, value in filled)
+    if isinstance(cell, list) and pa.types.is_list(kind):
+        inner = kind.value_type
+        # Vectors are long, and floats hold any of their numbers.
+        return inner != pa.float64() and any(_would_change(item, inner) for item in cell)
+    if isinstance(cell, float) and pa.types.is_integer(kind):
+        return not cell.is_integer()
+    return isinstance(cell, bool | str) and kind not in (pa.bool_(), pa.string())
 
 
 def _kind(cells: list[Any]) -> Any:

@@ -52,17 +52,22 @@ class Reader:
         """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
         selection = self.selection
         minds_others = selection.settled is not None and not selection.passes_over_new_columns
+        # Otherwise a new key inside a kept object would be dropped unseen.
+        infers = minds_others or any("struct<" in str(kind) for kind in self.schema.types)
         try:
             table = arrow_json.read_json(
                 pa.BufferReader(piece),
                 arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 1),
                 arrow_json.ParseOptions(
                     explicit_schema=self.schema,
-                    unexpected_field_behavior="infer" if minds_others else "ignore",
+                    unexpected_field_behavior="infer" if infers else "ignore",
                 ),
             )
-            if not self._new_numbers(table.schema):
-                return table.select(self.schema.names)
+            read = table.select(self.schema.names)
+            if read.schema == self.schema and not (
+                minds_others and self._new_numbers(table.schema)
+            ):
+                return read
         except pa.ArrowException:
             pass
         objects = objects_in(piece, place)
