@@ -18,6 +18,8 @@ from streampca.formats.objects import is_frame
 from streampca.formats.opening import open_input
 
 _SCORE = re.compile(r"\s*pc([1-9]\d*)\s*", re.IGNORECASE)
+# What a table of scores calls the rows' own labels. They go on to the rebuilt rows if it has them.
+_OUR_LABELS = ReadOptions(keep=("obs_names", "index", "level_[0-9]"))
 
 
 def open_scores(given: Input, names: Sequence[str]) -> Source:
@@ -26,6 +28,8 @@ def open_scores(given: Input, names: Sequence[str]) -> Source:
     They are the columns pc1, pc2 and so on, else one column of vectors, else all of an array.
     """
     data, reading = given.data, replace(given.reading, preprocess=None)
+    if reading.labelled:
+        reading = reading.inherit(_OUR_LABELS, "keep")
     if is_frame(data) and reading.columns is None and not _names_its_scores(data):
         data = data.to_numpy()
     request = Request(
