@@ -172,8 +172,8 @@ def _decode_entry(stored: Mapping[str, Any]) -> Entry:
     if stored["checksum"] is not None:
         rows, total, slack = stored["checksum"]
         checksum = Checksum(rows=rows, total=total, slack=slack)
-    if any(each < 0 for each in (*stored["witnesses"], *(stored["samples"] or ()))):
-        raise ValueError("it has a negative hash")
+    if any(each >> 64 for each in (*stored["witnesses"], *(stored["samples"] or ()))):
+        raise ValueError("it has a hash that is not of 64 bits")
     return Entry(
         file=_file_name(stored["file"]),
         stamp=stored["stamp"],

@@ -13,6 +13,8 @@ from streampca.store.reading import decode_reading, encode_reading
 from streampca.store.schema import decode_schema, encode_schema
 
 KIND = "model"
+# The options that every version stores. `Options` checks their values.
+_OPTIONS = ("n_components", "center", "standardize", "whiten", "missing", "solver")
 
 
 def save_model(fitted: FittedModel, target: Location) -> None:
@@ -46,27 +48,12 @@ def read_model(source: Location) -> FittedModel:
 
 def encode_options(options: Options) -> dict[str, Any]:
     """Return the options of a fit as JSON values. `clip` is there only if it is set."""
-    encoded = {
-        "n_components": options.n_components,
-        "center": options.center,
-        "standardize": options.standardize,
-        "whiten": options.whiten,
-        "missing": options.missing,
-        "solver": options.solver,
-    }
+    encoded = {name: getattr(options, name) for name in _OPTIONS}
     return encoded if options.clip is None else encoded | {"clip": options.clip}
 
 
 def _decode_options(stored: Mapping[str, Any]) -> Options:
-    return Options(
-        n_components=stored["n_components"],
-        center=stored["center"],
-        standardize=stored["standardize"],
-        whiten=stored["whiten"],
-        missing=stored["missing"],
-        solver=stored["solver"],
-        clip=stored.get("clip"),  # versions 1 and 2 never have it
-    )
+    return Options(**{name: stored[name] for name in _OPTIONS}, clip=stored.get("clip"))
 
 
 def _encode_numbers(model: Model) -> dict[str, Any]:

@@ -46,17 +46,15 @@ class Search:
 
         They were read no later than it was. Each is searched for all others at once, and so once.
         """
-        ledger, has = self._ledger, self._state.has
-        gone = [name for name in ledger.vanished() if not ledger.entries[name].vanished]
+        ledger, entries = self._ledger, self._ledger.entries
+        gone = [entries[name] for name in ledger.vanished() if not entries[name].vanished]
         if not (gone and self._seeks_all):
             return []
-        entries = {name: entry for name, entry in ledger.entries.items() if has(entry.file)}
-        of_gone = [entries[name] for name in gone if name in entries]
         unread = [name for name in ledger.chosen() if name in entries and name not in self.found]
         return [
             partition
             for partition in ledger.readable(unread)
-            if any(self._may_share_rows(entries[partition.name], entry) for entry in of_gone)
+            if any(_may_share_rows(entries[partition.name], entry) for entry in gone)
         ]
 
     def take(self, name: str, found: Counter[int]) -> None:
@@ -132,16 +130,6 @@ class Search:
             log.warning("Forgetting %s, whose rows seem to be in %s now.", name, listed(holders))
         del self._ledger.entries[name]
 
-    def _may_share_rows(self, entry: Entry, gone: Entry) -> bool:
-        """Tell whether a partition was never searched for another, and one could hold the other."""
-        if entry.searched >= gone.generation:
-            return False
-        if entry.checksum and gone.checksum and entry.checksum.rows == gone.checksum.rows:
-            return False  # the same rows would have shown in their summaries
-        one, other = (self._state.read_summary(each.file).scatter for each in (entry, gone))
-        is_comparable = one.products.shape == other.products.shape
-        return is_comparable and (may_hold(one, other) or may_hold(other, one))
-
     def _with_samples(self, name: str) -> Entry:
         """Return a partition's entry, which from now on holds its summary's samples."""
         entry = self._ledger.entries[name]
@@ -168,6 +156,13 @@ def _are_side_by_side(names: Iterable[str]) -> bool:
     """Tell whether all are hive folders with the same keys, between which no compaction moves."""
     keys = {frozenset(hive.folder_keys(name)) for name in names}
     return len(keys) == 1 and all(keys)
+
+
+def _may_share_rows(entry: Entry, gone: Entry) -> bool:
+    """Tell whether a partition was never searched for another, and one could hold the other."""
+    # Of two with as many rows, neither holds more, and the same rows show in their summaries.
+    are_as_long = entry.checksum and gone.checksum and entry.checksum.rows == gone.checksum.rows
+    return entry.searched < gone.generation and not are_as_long
 
 
 def _hashes_of(entry: Entry) -> set[int]:
