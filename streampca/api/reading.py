@@ -94,8 +94,22 @@ def open(
     options = {name: value for name, value in locals().items() if name != "X" and value is not None}
     earlier = Input.of(X)
     if where is not None:
-        options |= _both_filters(earlier.reading, ReadOptions(where=where))
+        options |= _both_filters(
+            earlier.reading, ReadOptions(where=_in_order_of(earlier.data, where))
+        )
     return Input(data=earlier.data, reading=replace(earlier.reading, **options))
+
+
+def _in_order_of(data: Any, where: Any) -> Any:
+    """Line a pandas mask up with a frame or an AnnData that has its labels in another order."""
+    table = getattr(data, "obs", data)
+    if not (hasattr(where, "iloc") and hasattr(table, "iloc") and hasattr(table, "index")):
+        return where
+    labels, wanted = where.index, table.index
+    if labels.equals(wanted) or len(labels) != len(wanted) or not labels.is_unique:
+        return where
+    positions = labels.get_indexer(wanted)
+    return where.iloc[positions] if wanted.is_unique and (positions >= 0).all() else where
 
 
 def _both_filters(first: ReadOptions, second: ReadOptions) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from streampca.errors import InputError, listed
 
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 _TAKE_A_LIST = ("in", "not in")
+# The types of pandas and Polars that a comparison of a column with gaps has.
+_NULLABLE_BOOLEANS = ("boolean", "bool[pyarrow]")
 _QUOTES = "\"'`"
 # A quoted name, or else the first operator. Neither can make the search go back.
 _QUOTED_NAME = re.compile(r"""(["'`])(.*?)\1""")
@@ -51,7 +53,10 @@ def is_mask(where: Any) -> bool:
 
 
 def as_mask(where: Any) -> ChosenRows:
-    """Return the rows at which a boolean mask is true."""
+    """Return the rows at which a boolean mask is true. A missing value is not, as in pandas."""
+    if str(getattr(where, "dtype", None)).lower() in _NULLABLE_BOOLEANS:
+        where = where.fill_null(False) if hasattr(where, "fill_null") else where.fillna(False)
+        where = np.asarray(where, bool)
     flags = np.asarray(where)
     if flags.dtype != bool or flags.ndim != 1:
         raise InputError(
@@ -99,7 +104,7 @@ def _as_condition(item: Any) -> Condition:
 
 def _plain(value: Any, name: str) -> Value:
     """Return a value as JSON can hold it."""
-    if value is None or value != value:
+    if value is None or type(value).__name__ == "NAType" or value != value:
         raise InputError(f'where: "{name}" is compared with a missing value, which nothing equals.')
     if isinstance(value, np.datetime64):
         return str(value.astype("M8[D]") if value == value.astype("M8[D]") else value)
