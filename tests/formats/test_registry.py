@@ -116,7 +116,7 @@ def test_a_compressed_file_is_named_by_what_it_holds(name):
 def test_a_compressed_array_is_to_be_decompressed():
     np.save("x.npy", X)
     Path("x.npy.bz2").write_bytes(bz2.compress(Path("x.npy").read_bytes()))
-    with pytest.raises(StreamPCAError, match="npy file. Decompress it"):
+    with pytest.raises(StreamPCAError, match="format npy. Decompress it"):
         PCA(2).fit("x.npy.bz2")
 
 

@@ -323,14 +323,14 @@ def test_threads_and_interruptions_give_the_same_bits(stored, tmp_path, monkeypa
         patch.setattr(Run, "reduce", interrupted)
         pca.fit(stored)
     assert len(list(tmp_path.iterdir())) == 4
-    assert pca.fit(stored).model_.digest() == expected.model_.digest()
+    assert pca.fit(stored).model_.model_id == expected.model_.model_id
 
 
 def test_a_cluster_gives_the_same_bits(stored, cluster):
     expected = modelled(5, memory_limit="200MB").fit(stored)
     with cluster.get_client():
         found = modelled(5, memory_limit="200MB").fit(stored)
-    assert found.model_.digest() == expected.model_.digest()
+    assert found.model_.model_id == expected.model_.model_id
 
 
 @pytest.mark.parametrize("shape", [(200_000, 60), (300, 30_000)])
