@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,11 @@ _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 # With the year first, the month and the day cannot be mistaken for each other.
 _YEAR_FIRST = re.compile(
-    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?Z?)?"
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
+    r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?(?P<offset>Z|[+-]\d\d(?::?\d\d)?)?)?"
 )
 _PERIODS = {"Y": re.compile(r"\d{4}"), "M": re.compile(r"\d{4}-\d\d")}
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
-_OFFSET = re.compile(r":\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 _PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -179,7 +180,8 @@ def _reader_of_text(condition: Condition) -> Callable[[Any], Any]:
     if not all(isinstance(value, str) for value in values):
         return _decimal
     if all(_YEAR_FIRST.fullmatch(str(value)) for value in values):
-        return _sortable_date if is_ordered else _sortable_date_or_text
+        read = _sortable_utc if any(map(_offset, values)) else _sortable_date
+        return read if is_ordered else partial(_date_or_text, read)
     with suppress(ValueError):
         if is_ordered and _decimal(values[0]).is_finite():
             return _decimal
@@ -216,30 +218,42 @@ def _decimal(value: Value) -> Decimal:
 
 
 def _sortable_date(value: Value) -> str:
-    """Return a date as text that sorts by time. It need not be a day of our calendar."""
+    """Return a date as text that sorts by its own clock. It need not be a day of our calendar."""
     found = _YEAR_FIRST.fullmatch(str(value).strip())
     if not found:
         raise ValueError(
             f"{value!r:.80} is not a date with the year first, such as 2025-01-31 or "
             "2025-01-31T12:00. In other spellings the day and the month can be mistaken"
         )
-    year, month, day, hour, minute, second = (part or "0" for part in found.groups())
+    year, month, day, hour, minute, second = (part or "0" for part in found.groups()[:-1])
     return f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{minute:0>2}:{Decimal(second):012.9f}"
 
 
-def _sortable_date_or_text(value: Value) -> str:
-    return _sortable_date(value) if _YEAR_FIRST.fullmatch(str(value).strip()) else str(value)
+def _offset(value: Value) -> str | None:
+    """Return what a time says of its zone, such as Z or +01:00."""
+    found = _YEAR_FIRST.fullmatch(str(value).strip())
+    return found["offset"] if found else None
+
+
+def _sortable_utc(value: Value) -> str:
+    """Return a time in UTC as text that sorts. One with no offset is taken to be in UTC."""
+    text, offset = _sortable_date(value), _offset(value)
+    if offset in (None, "Z"):
+        return text
+    minute, _, second = text.rpartition(":")  # Python's times would lose the nanoseconds
+    moment = datetime.fromisoformat(f"{minute}{offset}").astimezone(UTC)
+    return f"{moment.replace(tzinfo=None).isoformat(timespec='minutes')}:{second}"
+
+
+def _date_or_text(read: Callable[[Value], str], value: Value) -> str:
+    return read(value) if _YEAR_FIRST.fullmatch(str(value).strip()) else str(value)
 
 
 def _moment(value: Value, zone: str | None) -> np.datetime64:
     """Return a time in the column's terms. One with no offset is in the column's own zone."""
-    text = str(value).strip()
-    if _OFFSET.search(text):
-        moment = datetime.fromisoformat(text)
-        return np.datetime64(moment.astimezone(UTC).replace(tzinfo=None))
     # NumPy picks the unit by the digits, and nanoseconds reach only from 1678 to 2262.
-    local = np.datetime64(_sortable_date(text).rstrip("0").removesuffix("."))
-    if zone is None:
+    local = np.datetime64(_sortable_utc(value).rstrip("0").removesuffix("."))
+    if zone is None or _offset(value):
         return local
     zoned = pc.assume_timezone(
         pa.array(np.array([local])), zone, ambiguous="earliest", nonexistent="latest"

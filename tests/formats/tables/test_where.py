@@ -296,3 +296,16 @@ def test_a_bound_that_is_none_of_the_ordered_categories_is_refused():
     frame = FRAME.assign(dose=pd.Categorical(["low"] * 300, ["low", "high"], ordered=True))
     with pytest.raises(StreamPCAError, match="ordered categories, which are low, high"):
         rows_of(frame, where=["dose>mid"])
+
+
+@pytest.mark.parametrize("make", [text, parquet])
+@pytest.mark.parametrize(
+    "bound",
+    ["2025-03-30 06:00", "2025-03-30T04:00Z", "2025-03-29T23:00-05", "2025-03-30 09:30+0530"],
+)
+def test_times_with_offsets_are_compared_as_pandas_does(make, bound):
+    times = pd.date_range("2025-03-25", periods=300, freq="h", tz="Europe/Oslo")
+    table, moment = make(FRAME.assign(day=times)), pd.Timestamp("2025-03-30T04:00Z")
+    for operator, wanted in (("<", times < moment), ("==", times == moment)):
+        rows = rows_of(table, where=[("day", operator, bound)])
+        np.testing.assert_allclose(rows, X[wanted], atol=1e-9)
