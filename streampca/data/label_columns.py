@@ -73,4 +73,11 @@ def _joined(several: Sequence[LabelColumns], name: str) -> Any:
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         as_text = pa.schema({name: pa.large_string()})
         joined = pa.concat_tables([table.cast(as_text) for table in tables])
-    return joined.column(name).combine_chunks()
+    column = joined.column(name).combine_chunks()
+    kind = column.type
+    if not (pa.types.is_dictionary(kind) and kind.ordered):
+        return column
+    # Pooled categories stand as they were met, which is an order only if every input has it.
+    orders = [getattr(each.column(name), "dictionary", None) for each in several]
+    is_shared = all(order == column.dictionary for order in orders)
+    return column.cast(pa.dictionary(kind.index_type, kind.value_type, ordered=is_shared))

@@ -194,3 +194,12 @@ def test_indexes_keep_their_names_and_ordered_fields_their_order(stored):
 def test_an_unknown_field_of_var_is_answered_with_those_that_can_choose():
     with pytest.raises(InputError, match=r"True and False are: highly_variable\."):
         PCA(2).fit(streampca.open(raw_cells(cells=20), columns="variable"))
+
+
+@pytest.mark.parametrize("alike", [True, False])
+def test_pooled_categories_are_ordered_only_if_all_files_agree(alike):
+    parts = [raw_cells(cells=20, seed=seed) for seed in (0, 1)]
+    if not alike:
+        parts[1].obs["stage"] = parts[1].obs.stage.cat.set_categories([30, 5, 10, 20])
+    PCA(2).fit(parts).write_scores(parts, "pcs.h5ad")
+    assert anndata.read_h5ad("pcs.h5ad").obs.stage.cat.ordered == alike
