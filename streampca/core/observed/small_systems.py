@@ -30,11 +30,6 @@ def packed_pairs(size: int) -> tuple[Array, Array]:
     return rows, columns
 
 
-def packed_diagonal(size: int) -> Array:
-    """Return the places of the diagonal in a packed matrix."""
-    return np.cumsum(np.arange(1, size + 1)) - 1
-
-
 def batch_length(size: int) -> int:
     """Return how many systems of this size to solve at once."""
     return max(_BATCH_CELLS // size**2, 1)

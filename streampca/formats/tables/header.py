@@ -13,8 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from streampca.data.derived.gaps import AS_STORED
-from streampca.data.options import Selector
-from streampca.data.selectors import match
+from streampca.data.selectors import Selector, match
 from streampca.data.source import Place, row_place
 from streampca.errors import InputError, listed
 from streampca.formats.tables.cells import as_numbers

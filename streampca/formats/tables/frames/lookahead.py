@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from streampca.formats.objects import is_lazy, is_table_object
 from streampca.formats.tables.columns import cell_kind, is_untyped, is_vector
-from streampca.formats.tables.frames.in_memory import as_table, serialized
+from streampca.formats.tables.frames.in_memory import as_table
+from streampca.formats.tables.frames.streams import copied
 from streampca.formats.tables.vectors import usual_shape
 from streampca.fs.failures import explain_read_errors
 
@@ -32,12 +33,12 @@ def typed_stream(first: Any, rest: Iterator[Any]) -> Iterator[Any]:
     untyped = _untyped(table)
     if not untyped:
         return chain([table], rest)
-    held = [_copied(table)]  # a producer may reuse its memory
+    held = [copied(table)]  # a producer may reuse its memory
     nbytes = table.nbytes
     for batch in rest:
         if not _is_in_memory(batch):
             return chain(_retyped(held, complete=False), [batch], rest)
-        held.append(_copied(_converted(batch)))
+        held.append(copied(_converted(batch)))
         untyped &= _untyped(held[-1])
         nbytes += held[-1].nbytes
         if not untyped or nbytes > _LOOKAHEAD_BYTES:
@@ -56,10 +57,6 @@ def _converted(batch: Any) -> Any:
     if not index:
         return table
     return table.replace_schema_metadata({"pandas": json.dumps({"index_columns": index})})
-
-
-def _copied(table: Any) -> Any:
-    return pa.ipc.open_stream(serialized(table)).read_all()
 
 
 def _untyped(table: Any) -> set[str]:
