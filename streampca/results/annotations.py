@@ -55,20 +55,23 @@ def _matched(fitted: FittedModel, var: RowLabels, length: int) -> tuple[Array, A
     """
     reading = fitted.reading
     chosen, excluded = _flags(reading.columns, var), _flags(reading.exclude, var)
-    table = var.recipe([var.own[0], *dict.fromkeys(chosen + excluded)], 0, length)().to_pydict()
-    positions: dict[str, list[int]] = {}
-    for position in sorted(
-        range(length),
-        key=lambda gene: (
-            any(table[flag][gene] for flag in excluded),
-            not any(table[flag][gene] for flag in chosen),
-        ),
-    ):
-        positions.setdefault(table[var.own[0]][position], []).append(position)
+    table = var.recipe([var.own[0], *dict.fromkeys(chosen + excluded)], 0, length)()
+
+    def marked(flags: Sequence[str]) -> Array:
+        is_marked = np.zeros(length, bool)
+        for flag in flags:
+            is_marked |= np.array(table[flag].to_pylist(), bool)
+        return is_marked
+
+    symbols = table[var.own[0]].to_pylist()
+    positions: dict[str, list[int]] = {name: [] for name in fitted.schema.names or ()}
+    for position in np.lexsort((~marked(chosen), marked(excluded))).tolist():
+        if symbols[position] in positions:
+            positions[symbols[position]].append(position)
     pairs = [
         (positions[name].pop(0), feature)
         for feature, name in enumerate(fitted.schema.names or ())
-        if positions.get(name)
+        if positions[name]
     ]
     genes, features = np.array(pairs, np.intp).reshape(-1, 2).T
     return genes, features

@@ -76,7 +76,10 @@ def as_arrow(values: Array, mask: Array | None = None) -> Any:
     import pyarrow as pa
 
     if values.dtype.kind in "OSUT":
-        return pa.array(list(map(text_of, values.tolist())), pa.large_string(), mask=mask)
+        texts = values.tolist()
+        if set(map(type, texts)) != {str}:  # a call for each barcode takes as long as reading it
+            texts = list(map(text_of, texts))
+        return pa.array(texts, pa.large_string(), mask=mask)
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
 
 
