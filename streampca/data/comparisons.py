@@ -31,6 +31,7 @@ _YEAR_FIRST = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
     r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?(?P<offset>Z|[+-]\d\d(?::?\d\d)?)?)?"
 )
+_YEARS_IN_NANOSECONDS = range(1678, 2262)
 _PERIODS = {"Y": re.compile(r"\d{4}"), "M": re.compile(r"\d{4}-\d\d")}
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
 _PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -166,8 +167,8 @@ def _comparable_times(values: Sequence[Value], column: Any) -> tuple[Array, list
             return periods, [np.datetime64(str(value)) for value in values]
     moments = [_moment(value, zone) for value in values]
     cells = column.to_numpy(zero_copy_only=False)
-    # NumPy compares in the finer unit, in which a far year would wrap around unnoticed.
-    if any(moment.astype("M8[ns]").astype(moment.dtype) != moment for moment in moments):
+    # NumPy compares in the finer unit, in which a far year would overflow.
+    if any(int(str(moment)[:4]) not in _YEARS_IN_NANOSECONDS for moment in moments):
         cells = cells.astype("M8[us]")
     return cells, moments
 

@@ -59,6 +59,8 @@ def live_files(root: Root, given: Any) -> list[File] | None:
     folder = root.location
     if not isinstance(given, str | os.PathLike):
         return delta.snapshot_of(given, folder).files_in(root)
+    if root.file:
+        return None
     if folder.local:
         has_log = (folder / delta.LOG).is_folder()
     else:

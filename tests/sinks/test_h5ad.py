@@ -103,7 +103,8 @@ def test_scores_go_back_to_labelled_rows(cli):
     cli("transform", "m.npz", "raw.h5ad", "-o", "pcs.h5ad")
     cli("transform", "m.npz", "pcs.h5ad", "--inverse", "-o", "rebuilt.h5ad")
     rebuilt = anndata.read_h5ad("rebuilt.h5ad")
-    pd.testing.assert_frame_equal(rebuilt.to_df(), cells.to_df(), atol=1e-3)
+    expected = pd.DataFrame(cells.X.toarray(), cells.obs_names, cells.var_names)
+    pd.testing.assert_frame_equal(rebuilt.to_df(), expected, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Variable names are not unique")

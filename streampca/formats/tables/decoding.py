@@ -129,7 +129,7 @@ def _kept(selection: Selection, columns: list[Any], place: Place) -> Any:
     ]
     for position, column in enumerate(plain[: len(selection.own)]):
         if is_period_or_interval(column.type):
-            spelt = column.to_pandas().astype(str)
+            spelt = column.to_pandas().astype(str).to_numpy(object)
             plain[position] = pa.array(spelt, mask=as_mask(column.is_null()))
     try:
         return pa.table(plain, names=selection.keep.names).cast(selection.keep)

@@ -34,7 +34,7 @@ def labels_written(data, path="scores.parquet", **reading):
     PCA_OF_FRAME.write_scores(streampca.open(data, **reading), path, overwrite=True)
     scores = pd.read_parquet(path) if path.endswith("parquet") else pd.read_csv(path)
     np.testing.assert_allclose(scores.pop("pc1"), PCA_OF_FRAME.transform(FRAME)[:, 0])
-    return list(scores.to_dict("list").items())
+    return list(scores.astype(object).where(scores.notna(), None).to_dict("list").items())
 
 
 @pytest.mark.parametrize("table", TABLES)
@@ -76,7 +76,7 @@ def test_row_names_of_a_text_file_stay_text(header, name):
 
 
 def test_row_names_are_found_where_each_line_ends_with_a_separator():
-    Path("x.csv").write_text(FRAME.set_axis(WORDS).to_csv(lineterminator=",\n"))
+    Path("x.csv").write_text(FRAME.set_axis(WORDS).to_csv().replace("\n", ",\n"))
     assert labels_written("x.csv") == [("index", WORDS)]
 
 
