@@ -130,7 +130,7 @@ class Setting:
     cluster: object = None
 
     def start(self, job, command):
-        words = [*command.split(), "-o", f"@/{job.output}", "--memory-limit", "64MB"]
+        words = [*command.split(), "-o", f"@/{job.output}", "--memory-limit", "128MB"]
         words = [word.replace("@", self.url) for word in words]
         if self.cluster:
             words += ["--scheduler", self.cluster.scheduler_address]
