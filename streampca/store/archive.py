@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -46,7 +47,11 @@ class Arrays:
             raise ValueError(f'its array "{name}" holds {dtype}, not {_KIND_WORDS[kinds]}')
         with self._members.open(f"{name}.npy") as member:
             values: Array = np.lib.format.read_array(member, allow_pickle=False)
-        return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
+        values = values.astype(dtype.newbyteorder("="), copy=False)
+        # NumPy makes a broken string of such a letter, on which Python itself then fails.
+        if dtype.kind == "U" and (values.ravel().view(np.uint32) > sys.maxunicode).any():
+            raise ValueError(f'its array "{name}" holds letters that do not exist')
+        return values
 
     def finite(self, name: str, shape: tuple[int, ...]) -> Array:
         """Return float64 numbers of this shape, none of which may be infinite or NaN."""

@@ -98,7 +98,7 @@ def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter
     seen_weight = weight - gap_weight  # all that versions 1 and 2 can tell
     if "seen_weight" in arrays:
         seen_weight = arrays.finite("seen_weight", (width,))
-    return Scatter(
+    scatter = Scatter(
         weight=weight,
         rows=arrays.count("rows"),
         mean=arrays.finite("mean", (width,)),
@@ -120,3 +120,14 @@ def _decode_scatter(arrays: archive.Arrays, width: int, version: int) -> Scatter
         in_float32=version > 1 and bool(arrays.read("in_float32", (), "b")),
         unshifted=version > 1 and bool(arrays.read("unshifted", (), "b")),
     )
+    _refuse_impossible_sums(scatter)
+    return scatter
+
+
+def _refuse_impossible_sums(scatter: Scatter) -> None:
+    """Refuse numbers that no rows could give, on which an eigensolver would fail."""
+    products = scatter.products
+    # No product exceeds the largest square. The margin is far more than rounding could need.
+    most = 2 * (products.diagonal().max() + scatter.noise.max()) + 1
+    if (scatter.unit <= 0).any() or max(products.max(), -products.min()) > most:
+        raise ValueError("its sums cannot be those of any rows")

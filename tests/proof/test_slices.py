@@ -20,6 +20,11 @@ def test_damage_gives_only_our_own_errors(target):
     assert seen["refused"] and not seen["failed"]
 
 
+@pytest.mark.parametrize("seed", [1092, 1236, 1290])
+def test_stored_numbers_and_letters_that_cannot_be_are_refused(seed):
+    assert fuzz.run(fuzz.stored_files, cases=1, first=seed)[0] == {"refused": 1}
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX signals")
 def test_a_rerun_after_a_kill_gives_the_uninterrupted_result():
     words = ["-m", "tests.proof.kills", "--kills=10", "--store-share=0", "--cluster-share=0"]
