@@ -36,7 +36,7 @@ class Block:
         chosen = slice(start, stop)
         return Block(
             values=self.values[chosen],
-            place=partial(_place_further_on, self.place, start),
+            place=further_on(self.place, start),
             weights=None if self.weights is None else self.weights[chosen],
             keep=None if self.keep is None else self.keep[chosen],
         )
@@ -208,6 +208,16 @@ def row_place(origin: str, start: int) -> Place:
     return partial(_row_place, origin, start)
 
 
+def further_on(place: Place, start: int) -> Place:
+    """Return the Place of the rows from `start` on."""
+    return partial(_place_further_on, place, start)
+
+
+def place_among(place: Place, passing: Array) -> Place:
+    """Return the Place of the rows that pass. It holds one bit a row, as blocks may be kept."""
+    return partial(_place_of_passing, place, np.packbits(passing))
+
+
 def _read_changed(
     change: Callable[[Block], Block], read: Callable[..., Iterator[Block]], *chunks: Any
 ) -> Iterator[Block]:
@@ -216,6 +226,10 @@ def _read_changed(
 
 def _place_further_on(place: Place, start: int, row: int) -> str:
     return place(start + row)
+
+
+def _place_of_passing(place: Place, bits: Array, row: int) -> str:
+    return place(int(np.flatnonzero(np.unpackbits(bits))[row]))
 
 
 def _row_place(origin: str, start: int, row: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.data.labels import ChosenRows
 from streampca.data.provenance import Provenance
-from streampca.data.source import Band, Block, Part, PartSizing, Place, Source
+from streampca.data.source import Band, Block, Part, PartSizing, Source, place_among
 from streampca.data.where import Condition
 from streampca.errors import InputError
 from streampca.fs.digests import content_digest, digest
@@ -137,24 +137,22 @@ def _read_chosen(
     stop = 0
     for block in read(*chunks):
         start, stop = stop, stop + block.values.shape[0]
-        if len(rows := np.flatnonzero(chosen.between(start, stop))):
-            yield rows_at(block, rows)
+        used = chosen.between(start, stop)
+        if used.any():
+            yield _used_rows(block, used)
 
 
-def rows_at(block: Block, rows: Array) -> Block:
-    """Return a block's rows at these rising positions. Messages still name their true places."""
+def _used_rows(block: Block, used: Array) -> Block:
+    """Return the rows of a block that a mask marks. Messages still name their true places."""
+    rows = np.flatnonzero(used)
     if rows[-1] - rows[0] + 1 == len(rows):
         return block.rows(int(rows[0]), int(rows[-1]) + 1)
     return Block(
         values=block.values[rows],
-        place=partial(_place_of_chosen, block.place, rows),
+        place=place_among(block.place, used),
         weights=None if block.weights is None else block.weights[rows],
         keep=None if block.keep is None else block.keep.take(rows),
     )
-
-
-def _place_of_chosen(place: Place, rows: Array, row: int) -> str:
-    return place(int(rows[row]))
 
 
 def _chosen_bands(bands: Callable[[], list[Band]], chosen: ChosenRows) -> list[Band]:

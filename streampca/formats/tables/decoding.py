@@ -11,7 +11,7 @@ from pyarrow import types
 from streampca.core.tiles import Array
 from streampca.data.derived.gaps import AS_STORED, Coding
 from streampca.data.derived.weights import checked_weights
-from streampca.data.source import Block, Place
+from streampca.data.source import Block, Place, place_among
 from streampca.errors import InputError
 from streampca.formats.tables.cells import as_mask, as_matrix, as_numbers, side_by_side, unwrapped
 from streampca.formats.tables.columns import (
@@ -20,7 +20,7 @@ from streampca.formats.tables.columns import (
     is_text,
     is_untyped,
 )
-from streampca.formats.tables.filtering import filtered_batch, passing_rows, place_among
+from streampca.formats.tables.filtering import filtered_batch, passing_rows
 from streampca.formats.tables.numbers import PLAIN_NOTATION, Notation
 from streampca.formats.tables.selection import Selection
 from streampca.formats.tables.vectors import VectorColumn

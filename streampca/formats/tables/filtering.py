@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from streampca.core.tiles import Array
 from streampca.data.comparisons import holds
 from streampca.data.derived.gaps import AS_STORED, Coding
-from streampca.data.source import Place
+from streampca.data.source import Place, place_among
 from streampca.data.where import Condition
 from streampca.errors import InputError
 from streampca.formats.tables.cells import as_numbers, unwrapped
@@ -131,21 +130,3 @@ def filtered_batch(batch: Any, passing: Array) -> Any:
     flags = pa.array(passing)
     columns = [filtered(column, flags) for column in batch.columns]
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
-
-
-def further_on(place: Place, start: int) -> Place:
-    """Return the Place of the rows from `start` on."""
-    return partial(_place_further_on, place, start)
-
-
-def place_among(place: Place, passing: Array) -> Place:
-    """Return the Place of the rows that pass. It holds one bit a row, as blocks may be kept."""
-    return partial(_place_of_passing, place, np.packbits(passing))
-
-
-def _place_further_on(place: Place, start: int, row: int) -> str:
-    return place(start + row)
-
-
-def _place_of_passing(place: Place, bits: Array, row: int) -> str:
-    return place(int(np.flatnonzero(np.unpackbits(bits))[row]))

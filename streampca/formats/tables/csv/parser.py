@@ -11,14 +11,14 @@ import pyarrow as pa
 from pyarrow import csv
 
 from streampca.core.tiles import Array
-from streampca.data.source import Block, Place
+from streampca.data.source import Block, Place, further_on, place_among
 from streampca.errors import InputError
 from streampca.formats.tables.cells import FIRST_ROUNDED, as_floats
 from streampca.formats.tables.csv.dialect import Dialect
 from streampca.formats.tables.csv.piece import Piece
 from streampca.formats.tables.csv.rows import ALIGNED, Row, kind_of
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
-from streampca.formats.tables.filtering import further_on, passing_rows, place_among
+from streampca.formats.tables.filtering import passing_rows
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.numbers import MISSING_SPELLINGS, is_missing
 from streampca.formats.tables.selection import Selection

@@ -16,11 +16,11 @@ from streampca.core.tiles import Array
 from streampca.data.derived.gaps import Coding
 from streampca.data.memory.buffers import borrowed
 from streampca.data.memory.shared import Shared
-from streampca.data.source import Block, Place, row_place
+from streampca.data.source import Block, Place, further_on, place_among, row_place
 from streampca.formats.tables.cells import as_floats, side_by_side
 from streampca.formats.tables.columns import is_text
 from streampca.formats.tables.decoding import decode, decode_features, with_other_columns
-from streampca.formats.tables.filtering import filtered_batch, further_on, passing_rows, place_among
+from streampca.formats.tables.filtering import filtered_batch, passing_rows
 from streampca.formats.tables.hive import DELETED, Keys
 from streampca.formats.tables.index import RangeIndex
 from streampca.formats.tables.parquet.row_groups import ColumnReader, OpenFile, RowGroups
