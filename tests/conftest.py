@@ -1,10 +1,14 @@
+import compileall
 import os
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+import streampca
 from streampca.cli.commands import main
+from tests.servers import s3_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -12,6 +16,13 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GCSFS_NO_TELEMETRY"] = os.environ["NO_GCE_CHECK"] = "true"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+# Idle OpenBLAS threads sleep at once. They would spin on the core that another test runs on.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+
+
+def pytest_sessionstart():
+    """Compile the package once, or under PYTHONDONTWRITEBYTECODE every command would."""
+    compileall.compile_dir(streampca.__path__[0], quiet=2)
 
 
 @pytest.fixture(autouse=True)
@@ -31,11 +42,32 @@ def cli():
     return run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cluster():
+    """Two worker processes that all tests share. A test that harms a worker starts its own."""
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as started:
+    with mock.patch.dict(os.environ):  # its workers' settings would reach later commands
+        started = LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+    with started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def _minio(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("minio")) as (_, options):
+        yield options
+
+
+@pytest.fixture(scope="module")
+def options(_minio):
+    """The storage options of a real S3 server on loopback. Each module finds "bucket" empty."""
+    import s3fs
+
+    store = s3fs.S3FileSystem(**_minio)
+    store.invalidate_cache()
+    if files := store.find("bucket"):
+        store.rm(files)
+    return _minio

@@ -1,7 +1,6 @@
 """Rows that a Delta table marks as deleted, and leaves in their files."""
 
 import json
-import shutil
 import struct
 import uuid
 import zlib
@@ -17,7 +16,6 @@ from deltalake import DeltaTable, WriterProperties, write_deltalake
 import streampca
 from streampca import PCA, StreamPCAError
 from tests.reference import assert_right, correlated
-from tests.servers import s3_server
 
 X = correlated(300, 3)
 FEATURES = ["a", "b", "c"]
@@ -103,9 +101,7 @@ def test_a_vector_that_is_wrong_or_lost_is_refused():
         PCA(2).fit("t")
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="needs MinIO")
-def test_vectors_are_fetched_from_a_store():
+def test_vectors_are_fetched_from_a_store(options):
     live = delete(3, 50)
-    with s3_server("minio") as (_, options):
-        s3fs.S3FileSystem(**options).put("t", "bucket/t", recursive=True)
-        assert_right(PCA(2).fit(streampca.open("s3://bucket/t", storage_options=options)), X[live])
+    s3fs.S3FileSystem(**options).put("t", "bucket/t", recursive=True)
+    assert_right(PCA(2).fit(streampca.open("s3://bucket/t", storage_options=options)), X[live])

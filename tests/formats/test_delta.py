@@ -1,7 +1,6 @@
 """Delta tables, by their paths and as objects."""
 
 import json
-import shutil
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from deltalake import DeltaTable, write_deltalake
 import streampca
 from streampca import PCA, StreamPCAError
 from tests.reference import assert_right, correlated
-from tests.servers import KEY, SECRET, s3_server
+from tests.servers import KEY, SECRET
 
 X = correlated(300, 3)
 FEATURES = ["a", "b", "c"]
@@ -162,23 +161,21 @@ def test_nothing_is_written_inside_the_table():
     assert sorted(Path("t").rglob("*")) == before
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="needs MinIO")
-def test_a_table_on_s3_is_read_with_our_options_or_with_its_own():
-    with s3_server("minio") as (_, options):
-        its_own = {
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_ENDPOINT_URL": options["endpoint_url"],
-            "AWS_REGION": "us-east-1",
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
-        url = "s3://bucket/t"
-        write_with_history(url, storage_options=its_own)
-        by_url = streampca.open(url, storage_options=options)
-        assert_right(PCA(2).fit(by_url), X)
-        assert_right(PCA(2).fit(DeltaTable(url, version=1, storage_options=its_own)), X + 1)
-        table = DeltaTable(url, storage_options=its_own)
-        table.create_checkpoint()
-        table.delete("day = 0")
-        assert_right(PCA(2).fit(by_url), X[100:])
+def test_a_table_on_s3_is_read_with_our_options_or_with_its_own(options):
+    its_own = {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": options["endpoint_url"],
+        "AWS_REGION": "us-east-1",
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    url = "s3://bucket/t"
+    write_with_history(url, storage_options=its_own)
+    by_url = streampca.open(url, storage_options=options)
+    assert_right(PCA(2).fit(by_url), X)
+    assert_right(PCA(2).fit(DeltaTable(url, version=1, storage_options=its_own)), X + 1)
+    table = DeltaTable(url, storage_options=its_own)
+    table.create_checkpoint()
+    table.delete("day = 0")
+    assert_right(PCA(2).fit(by_url), X[100:])

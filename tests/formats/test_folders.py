@@ -21,7 +21,6 @@ from streampca.formats.opening import open_source
 from streampca.fs.locations import Location
 from streampca.fs.outputs.journal import journal_file
 from tests.reference import assert_right, correlated, save_zarr
-from tests.servers import s3_server
 
 # The first column numbers the rows.
 X = np.column_stack([np.arange(300.0), correlated(300, 2)])
@@ -287,50 +286,46 @@ def test_a_folder_named_metadata_makes_no_table():
     assert rows_read("t") == rows_read("t/data") == list(range(300))
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="it needs minio on PATH")
-def test_the_same_holds_on_s3():
+def test_the_same_holds_on_s3(options):
     three_days("csv")
     put("in/README.md", "Three days.")
     delta_table()
-    with s3_server("minio") as (_, options):
-        store = s3fs.S3FileSystem(**options)
-        store.put("in", "bucket/in", recursive=True)
-        store.put("t", "bucket/t", recursive=True)
+    store = s3fs.S3FileSystem(**options)
+    store.put("in", "bucket/in", recursive=True)
+    store.put("t", "bucket/t", recursive=True)
 
-        def read(path):
-            return rows_read(streampca.open(f"s3://bucket/{path}", storage_options=options))
+    def read(path):
+        return rows_read(streampca.open(f"s3://bucket/{path}", storage_options=options))
 
-        for path in ("in", "in/*", "in/**", "in/**/*.csv"):
-            assert read(path) == list(range(300))
-        for path in ("t/day=1", "t/day=*", "t/**/*.parquet"):
-            with pytest.raises(StreamPCAError, match="Delta format"):
+    for path in ("in", "in/*", "in/**", "in/**/*.csv"):
+        assert read(path) == list(range(300))
+    for path in ("t/day=1", "t/day=*", "t/**/*.parquet"):
+        with pytest.raises(StreamPCAError, match="Delta format"):
+            read(path)
+    for name, content, said in [
+        ("b.csv", b"", "0 bytes"),
+        ("b.txt", b"1,2,3\n", "may hold rows"),
+        ("_late/b.csv", b"a,b,c\n1,2,3\n", "hides it"),
+    ]:
+        store.pipe_file(f"bucket/in/day=2/{name}", content)
+        for path in ("in", "in/day=*"):
+            with pytest.raises(StreamPCAError, match=said):
                 read(path)
-        for name, content, said in [
-            ("b.csv", b"", "0 bytes"),
-            ("b.txt", b"1,2,3\n", "may hold rows"),
-            ("_late/b.csv", b"a,b,c\n1,2,3\n", "hides it"),
-        ]:
-            store.pipe_file(f"bucket/in/day=2/{name}", content)
-            for path in ("in", "in/day=*"):
-                with pytest.raises(StreamPCAError, match=said):
-                    read(path)
-            store.rm_file(f"bucket/in/day=2/{name}")
+        store.rm_file(f"bucket/in/day=2/{name}")
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="it needs minio on PATH")
-def test_scores_that_were_not_all_copied_into_a_store_are_refused():
+def test_scores_that_were_not_all_copied_into_a_store_are_refused(options):
     three_days()
     PCA(2).fit("in").write_scores("in", "scores.parquet")
-    with s3_server("minio") as (_, options):
-        store, url = s3fs.S3FileSystem(**options), "s3://bucket/scores.parquet"
-        store.put("scores.parquet", url, recursive=True)
-        assert len(rows_read(streampca.open(url, storage_options=options))) == 300
-        # What a kill leaves: the record that publishing began, and no marker.
-        store.pipe_file(journal_file(Location.of(url, options)).path, b"")
-        store.rm_file(f"{url}/_SUCCESS")
-        for path in (url, f"{url}/day=1", f"{url}/**/*.parquet"):
-            with pytest.raises(StreamPCAError, match="has not finished writing"):
-                rows_read(streampca.open(path, storage_options=options))
+    store, url = s3fs.S3FileSystem(**options), "s3://bucket/scores.parquet"
+    store.put("scores.parquet", url, recursive=True)
+    assert len(rows_read(streampca.open(url, storage_options=options))) == 300
+    # What a kill leaves: the record that publishing began, and no marker.
+    store.pipe_file(journal_file(Location.of(url, options)).path, b"")
+    store.rm_file(f"{url}/_SUCCESS")
+    for path in (url, f"{url}/day=1", f"{url}/**/*.parquet"):
+        with pytest.raises(StreamPCAError, match="has not finished writing"):
+            rows_read(streampca.open(path, storage_options=options))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The read pipeline, against a real store: which requests it sends, and what it holds."""
 
-import shutil
 import tempfile
 from contextlib import closing
 from itertools import pairwise
@@ -13,20 +12,17 @@ from streampca.fs.fetch.ahead import fetch_each, fetch_present, reading_ahead
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 from tests.relay import relayed
-from tests.servers import s3_server
 
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH")
 DATA = np.random.default_rng(0).bytes(10_000_000)
 
 
 @pytest.fixture(scope="module")
-def options(tmp_path_factory):
+def options(options):
     import s3fs
 
-    with s3_server(tmp_path_factory.mktemp("minio")) as (_, options):
-        small = {f"bucket/small/{number}": DATA[number:][:1000] for number in range(40)}
-        s3fs.S3FileSystem(**options).pipe(small | {"bucket/large": DATA})
-        yield options
+    small = {f"bucket/small/{number}": DATA[number:][:1000] for number in range(40)}
+    s3fs.S3FileSystem(**options).pipe(small | {"bucket/large": DATA})
+    return options
 
 
 @pytest.fixture

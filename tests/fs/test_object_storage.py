@@ -1,7 +1,6 @@
 """Against a real S3 server on loopback."""
 
 import os
-import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -23,7 +22,6 @@ from tests.engine.test_survival import Counted
 from tests.reference import assert_right, centred, correlated, save_zarr
 from tests.servers import COMMAND, SECRET, as_environment, dask_processes, s3_server
 
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="the S3 tests need minio on PATH")
 X = correlated(3000, 6)
 TABLE = pd.DataFrame(X, columns=list("abcdef"))
 

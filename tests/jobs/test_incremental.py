@@ -18,7 +18,6 @@ import s3fs
 import streampca
 from streampca import PCA, StreamPCAError
 from tests.reference import correlated
-from tests.servers import s3_server
 
 FEATURES = ["a", "b", "c"]
 X = correlated(600, 3)
@@ -277,31 +276,29 @@ def test_a_cluster_and_a_checkpoint_write_the_same(pca, cluster):
     assert_scores(pca, range(200))
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="needs MinIO")
-def test_on_s3_two_runs_at_once_leave_no_mix_and_the_next_finishes():
+def test_on_s3_two_runs_at_once_leave_no_mix_and_the_next_finishes(options):
     models = [PCA(2).fit(ROWS[FEATURES][:rows]) for rows in (300, 600)]
-    with s3_server("minio") as (_, options):
-        store = s3fs.S3FileSystem(**options, use_listings_cache=False)
-        data = streampca.open("s3://bucket/events", keep="user_id", storage_options=options)
+    store = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    data = streampca.open("s3://bucket/events", keep="user_id", storage_options=options)
 
-        def score(model):
-            try:
-                model.write_scores(data, f"s3://bucket/{OUT}", incremental=True)
-            except StreamPCAError as error:
-                return error
+    def score(model):
+        try:
+            model.write_scores(data, f"s3://bucket/{OUT}", incremental=True)
+        except StreamPCAError as error:
+            return error
 
-        def scores():
-            return pd.read_parquet(f"bucket/{OUT}", filesystem=store)
+    def scores():
+        return pd.read_parquet(f"bucket/{OUT}", filesystem=store)
 
-        for day in range(4):
-            put(day)
-            store.put(f"events/day={day}/x.parquet", f"bucket/events/day={day}/x.parquet")
-            with ThreadPoolExecutor(2) as pool:
-                list(pool.map(score, [models[0], models[day % 2]]))
-            if store.exists(f"bucket/{OUT}/_SUCCESS"):
-                names = store.glob(f"bucket/{OUT}/*/*")
-                assert len(names) in (day, day + 1)  # both may have given way
-                assert len({name.split("-")[-3] for name in names}) == 1
-            assert score(models[0]) is None
-            assert_scores(models[0], range(100 * day + 100), scores())
-        assert sorted(store.ls("bucket")) == ["bucket/events", f"bucket/{OUT}"]
+    for day in range(4):
+        put(day)
+        store.put(f"events/day={day}/x.parquet", f"bucket/events/day={day}/x.parquet")
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(score, [models[0], models[day % 2]]))
+        if store.exists(f"bucket/{OUT}/_SUCCESS"):
+            names = store.glob(f"bucket/{OUT}/*/*")
+            assert len(names) in (day, day + 1)  # both may have given way
+            assert len({name.split("-")[-3] for name in names}) == 1
+        assert score(models[0]) is None
+        assert_scores(models[0], range(100 * day + 100), scores())
+    assert sorted(store.ls("bucket")) == ["bucket/events", f"bucket/{OUT}"]

@@ -13,7 +13,6 @@ from streampca import PCA
 from streampca.errors import InputError, OutputError, StreamPCAError
 from tests.memory import peak_bytes
 from tests.reference import centred, correlated, svd_pca
-from tests.servers import s3_server
 
 anndata = pytest.importorskip("anndata")
 from tests.cells import FIT, WHERE, raw_cells, recipe_matrix, write_cell_ranger  # noqa: E402
@@ -152,17 +151,14 @@ def test_a_refusal_leaves_nothing_and_spares_the_input():
     assert anndata.read_h5ad("raw.h5ad").X is not None
 
 
-def test_from_a_store_to_a_store():
+def test_from_a_store_to_a_store(options):
     cells = raw_cells()
     cells.write_h5ad("raw.h5ad")
-    with s3_server("minio") as (_, options):
-        store = fsspec.filesystem("s3", **options, skip_instance_cache=True)
-        store.put("raw.h5ad", "bucket/raw.h5ad")
-        given = streampca.open(
-            "s3://bucket/raw.h5ad", where=[("n", ">", 1)], storage_options=options
-        )
-        PCA(2).fit(given).write_scores(given, "s3://bucket/pcs.h5ad", storage_options=options)
-        found = anndata.read_h5ad(io.BytesIO(store.cat("bucket/pcs.h5ad")))
+    store = fsspec.filesystem("s3", **options, skip_instance_cache=True)
+    store.put("raw.h5ad", "bucket/raw.h5ad")
+    given = streampca.open("s3://bucket/raw.h5ad", where=[("n", ">", 1)], storage_options=options)
+    PCA(2).fit(given).write_scores(given, "s3://bucket/pcs.h5ad", storage_options=options)
+    found = anndata.read_h5ad(io.BytesIO(store.cat("bucket/pcs.h5ad")))
     pd.testing.assert_frame_equal(found.obs, cells.obs[cells.obs.n > 1])
 
 

@@ -14,7 +14,6 @@ from streampca import PCA
 from streampca.solvers import covariance
 from tests.reference import assert_same, correlated, save_zarr, with_singular_values
 from tests.relay import relayed
-from tests.servers import s3_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated)")
 
@@ -38,13 +37,10 @@ WRITERS = {
 
 
 @pytest.fixture(scope="module")
-def uploaded(tmp_path_factory):
+def uploaded(tmp_path_factory, options):
     """Give the folder of the local copies, the options that reach the store, and its requests."""
     folder = tmp_path_factory.mktemp("stores")
-    with (
-        s3_server(tmp_path_factory.mktemp("minio")) as (_, options),
-        relayed(options["endpoint_url"]) as relay,
-    ):
+    with relayed(options["endpoint_url"]) as relay:
         for name, write in WRITERS.items():
             write(str(folder / f"{name}.zarr"))
             store = s3fs.S3FileSystem(**options)

@@ -21,7 +21,6 @@ from streampca.data.source import WHOLE
 from streampca.formats.opening import open_source
 from tests.grids import CRS, TRANSFORM, write_scene
 from tests.reference import assert_right, assert_same, correlated
-from tests.servers import s3_server
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(zarr|Zarr|Consolidated|differ across bands|matmul)"
@@ -178,7 +177,7 @@ def test_bands_keep_their_descriptions_or_their_numbers(cli):
     np.testing.assert_allclose(pca.transform("rebuilt.nc"), scores, atol=1e-6)
 
 
-def test_a_raster_in_a_store_goes_to_a_cube_there_on_a_cluster(tmp_path_factory, cluster):
+def test_a_raster_in_a_store_goes_to_a_cube_there_on_a_cluster(cluster, options):
     from distributed import Client
 
     write_scene("scene.tif", nodata=None, **TILED)
@@ -188,25 +187,24 @@ def test_a_raster_in_a_store_goes_to_a_cube_there_on_a_cluster(tmp_path_factory,
     Path("scene.tif.aux.xml").write_text(f"<PAMDataset>{''.join(bands)}</PAMDataset>")
     local = PCA(3, missing="drop").fit("scene.tif")
     assert local.n_samples_ == 50 * 70 - 46
-    with s3_server(tmp_path_factory.mktemp("minio")) as (_, options):
-        store = s3fs.S3FileSystem(**options)
-        for name in ("scene.tif", "scene.tif.aux.xml"):
-            store.put(name, f"bucket/{name}")
-        given = streampca.open("s3://bucket/scene.tif", storage_options=options)
-        with Client(cluster):
-            pca = PCA(3, missing="drop").fit(given)
-            for name in ("cube.zarr", "cube.zarr", "cube.nc"):
-                pca.write_scores(given, f"s3://bucket/{name}", overwrite=True)
-        store.invalidate_cache()
-        for name in ("cube.zarr", "cube.nc"):
-            store.get(f"bucket/{name}", name, recursive=True)
-        source = open_source(given)
-        store.rm("bucket/scene.tif.aux.xml")
-        with pytest.raises(StreamPCAError, match="scene.tif: cannot be read"):
-            [list(part.read()) for part in source.parts(WHOLE)]
-        store.pipe("bucket/short.tif", Path("scene.tif").read_bytes()[:-3000])
-        with pytest.raises(StreamPCAError, match="short.tif: cannot be read"):
-            PCA(2).fit(streampca.open("s3://bucket/short.tif", storage_options=options))
+    store = s3fs.S3FileSystem(**options)
+    for name in ("scene.tif", "scene.tif.aux.xml"):
+        store.put(name, f"bucket/{name}")
+    given = streampca.open("s3://bucket/scene.tif", storage_options=options)
+    with Client(cluster):
+        pca = PCA(3, missing="drop").fit(given)
+        for name in ("cube.zarr", "cube.zarr", "cube.nc"):
+            pca.write_scores(given, f"s3://bucket/{name}", overwrite=True)
+    store.invalidate_cache()
+    for name in ("cube.zarr", "cube.nc"):
+        store.get(f"bucket/{name}", name, recursive=True)
+    source = open_source(given)
+    store.rm("bucket/scene.tif.aux.xml")
+    with pytest.raises(StreamPCAError, match="scene.tif: cannot be read"):
+        [list(part.read()) for part in source.parts(WHOLE)]
+    store.pipe("bucket/short.tif", Path("scene.tif").read_bytes()[:-3000])
+    with pytest.raises(StreamPCAError, match="short.tif: cannot be read"):
+        PCA(2).fit(streampca.open("s3://bucket/short.tif", storage_options=options))
     assert_same(pca, local)
     for name in ("cube.zarr", "cube.nc"):
         xr.testing.assert_allclose(xr.load_dataset(name).scores, local.transform("scene.tif"))

@@ -17,18 +17,14 @@ import streampca
 from streampca import PCA, StreamPCAError
 from tests.reference import assert_right, correlated
 from tests.relay import relayed
-from tests.servers import s3_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|Consolidated)")
 X = correlated(30_000, 24, dtype=np.float32)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with (
-        s3_server(tmp_path_factory.mktemp("minio")) as (_, options),
-        relayed(options["endpoint_url"]) as relay,
-    ):
+def server(options):
+    with relayed(options["endpoint_url"]) as relay:
         yield options, relay
 
 

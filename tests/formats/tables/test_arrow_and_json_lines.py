@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,6 @@ from streampca.data.source import PartSizing
 from streampca.formats.opening import open_source
 from tests.memory import peak_bytes
 from tests.reference import assert_right, centred, correlated
-from tests.servers import s3_server
 
 X = correlated(6000, 8)
 IDS = [f"{row:05}" for row in range(len(X))]
@@ -104,13 +102,12 @@ def test_partitions_are_columns_and_folders(name):
     assert pq.read_table("s.parquet/day=1")["doc_id"].to_pylist() == IDS[2000:4000]
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH")
-def test_workers_read_each_format_from_a_store(cluster, tmp_path):
+def test_workers_read_each_format_from_a_store(cluster, options):
     for path, write in WRITERS.items():
         write(path, table())
     np.savez("x.npz", X), np.savez_compressed("small.npz", X), save_file({"x": X}, "x.safetensors")
     paths = os.listdir()
-    with s3_server(tmp_path / "minio") as (_, options), Client(cluster):
+    with Client(cluster):
         for path in paths:
             s3fs.S3FileSystem(**options).put(path, f"bucket/{path}")
             assert_right(

@@ -2,7 +2,6 @@
 
 import gzip
 import pickle
-import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -21,17 +20,9 @@ from streampca.formats.listing import list_inputs
 from streampca.formats.tables.parquet import footer, held, open_parquet, reader
 from tests.reference import assert_right, correlated
 from tests.relay import relayed
-from tests.servers import s3_server
 
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH")
 X = correlated(80_000, 8)
 TABLE = pa.table(list(X.T), names=list("abcdefgh"))
-
-
-@pytest.fixture(scope="module")
-def options(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("minio")) as (_, options):
-        yield options
 
 
 class Store:
