@@ -9,6 +9,9 @@ from streampca.fs.fetch.ahead import AMPLE_ROOM
 
 # Covers a tenth of a second, the life of a request, at the speed that one core decodes.
 _FETCH_ROOM = 64 << 20
+# Where memory is plenty, what one process holds or awaits, however few its threads. A reply
+# stays until it is decoded, so this keeps some thirty requests under way.
+_PLENTY_FETCH_ROOM = 384 << 20
 # Less would make requests too short to repay their delay.
 _LEAST_FETCH_ROOM = 1 << 20
 # A client holds a reply twice while it joins the pieces.
@@ -43,7 +46,8 @@ class Budget:
             share = left // at_once // _COPIES_OF_A_REPLY
             fetch_room = max(min(share, _FETCH_ROOM), _LEAST_FETCH_ROOM)
             if share >= 2 * AMPLE_ROOM:  # longer requests then have slack for the holes they leave
-                fetch_room = AMPLE_ROOM
+                plenty = min(_PLENTY_FETCH_ROOM, int(_FETCH_SHARE * left) // _COPIES_OF_A_REPLY)
+                fetch_room = max(AMPLE_ROOM, plenty // at_once)
         used = min(plan.memory(tasks, at_once) + at_once * _COPIES_OF_A_REPLY * fetch_room, limit)
         return cls(at_once=at_once, fetch_room=fetch_room, used=used, spare=limit - used)
 
