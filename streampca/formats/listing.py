@@ -44,6 +44,7 @@ class Listing:
     finished: frozenset[str]  # folders, as paths, that hold a _SUCCESS marker
     busy: frozenset[str]  # folders in which Spark or Hadoop is writing
     base: str  # the folder that the input starts from; empty if there are several inputs
+    globs: Sequence[Location] = ()  # those among the paths that were given
 
 
 @dataclass(kw_only=True)
@@ -73,12 +74,14 @@ def list_inputs(paths: Sequence[PathLike], options: Mapping[str, Any] | None) ->
     _refuse_named_twice(files)
     _refuse_unfinished_output(files, seen.finished)
     refuse_log_above([file for file in files if file.kind in ("parquet", "text")])
+    unfound = [location for location, root in zip(given, roots, strict=True) if root is None]
     return Listing(
         files=_without_second_names(files),
         roots=seen.roots,
         finished=frozenset(seen.finished),
         busy=frozenset(seen.busy),
         base=_base(given[0], seen.roots, files[0]) if len(given) == 1 else "",
+        globs=list(filter(entries.is_glob, unfound)),
     )
 
 
