@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from streampca.core.tiles import Array
 from streampca.fs.digests import digest
 from streampca.fs.failures import changed_while_read
 from streampca.fs.locations import Location
@@ -32,6 +33,8 @@ class Provenance:
     unwatched: Sequence[Location] = ()
     # Those arrays of a store that were read whole on opening, such as coordinates.
     labels: Sequence[Location] = ()
+    # Matrices in a Dask graph. Dask copies a memory map unasked, and forgets which file it was.
+    copies: Sequence[Array] = ()
 
     @classmethod
     def of_files(cls, files: Iterable[Dependency]) -> Provenance:
@@ -61,6 +64,7 @@ class Provenance:
             contents=tuple(content for each in several for content in each.contents),
             unwatched=tuple(location for each in several for location in each.unwatched),
             labels=tuple(location for each in several for location in each.labels),
+            copies=tuple(copy for each in several for copy in each.copies),
         )
 
     @property

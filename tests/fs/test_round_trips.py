@@ -12,7 +12,7 @@ from streampca import PCA
 from streampca.formats.listing import list_inputs
 from streampca.fs.stamps import first_changed
 from streampca.fs.stores import s3
-from streampca.jobs import write
+from streampca.jobs.write import job
 from tests.fs.scores import MODEL, TABLE, X, assert_scores
 from tests.reference import assert_right, save_zarr
 from tests.relay import relayed
@@ -95,7 +95,7 @@ def test_small_scores_are_never_stored_and_read_back(relay, store, url):
 
 @pytest.mark.parametrize("name", ["s.npy", "s.zarr", "s.parquet"])
 def test_larger_scores_are_staged_side_by_side(relay, store, url, monkeypatch, name):
-    monkeypatch.setattr(write, "_MOST_HELD_FOR_STORE", 0)
+    monkeypatch.setattr(job, "_MOST_HELD_FOR_STORE", 0)
     TABLE.assign(day=np.arange(90) // 10).to_parquet("days", partition_cols=["day"])
     relay.delay = 0.04
     MODEL.write_scores("days", f"{url}/{name}", storage_options=relay.options)

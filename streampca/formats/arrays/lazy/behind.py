@@ -1,7 +1,7 @@
 """The stored arrays and files behind a Dask array or an xarray object, as far as they show."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -38,10 +38,7 @@ def provenance_behind(
     """
     found, has_chunks = [Provenance.unknown()], False
     for each in held:
-        library = type(each).__module__.partition(".")[0]
-        if library not in ("xarray", "zarr", "h5py") and not isinstance(each, np.memmap):
-            continue
-        through_xarray = library == "xarray"
+        through_xarray = type(each).__module__.startswith("xarray.")
         origin = _read_by_xarray(each) if through_xarray else each
         found.append(_of_file(origin))
         with _as_array(origin) as stored:
@@ -86,15 +83,25 @@ def _read_by_xarray(wrapper: Any) -> Any:
 
 
 def _of_file(origin: Any) -> Provenance:
-    """Return the file of a memory map or a NetCDF variable. Whoever may write to a map, may."""
+    """Return the file behind an array or a handle. Whoever may write to a map or a handle, may."""
+    unknown, library = Provenance.unknown(), type(origin).__module__.partition(".")[0]
+    file = None
     if isinstance(origin, _FileVariable):
         return Provenance.unknown([Dependency.on(origin.file)])
-    if not (isinstance(origin, np.memmap) and origin.filename):
-        return Provenance.unknown()
-    file = Location.of(str(origin.filename))
-    if origin.mode == "r":
-        return Provenance.unknown([Dependency.on(file)])
-    return replace(Provenance.unknown(), unwatched=[file])
+    if isinstance(origin, np.memmap) and origin.filename:
+        file = Location.of(str(origin.filename))
+        if origin.mode == "r":
+            return Provenance.unknown([Dependency.on(file)])
+    elif isinstance(origin, np.ndarray):
+        return replace(unknown, copies=[origin] if origin.ndim > 1 else [])
+    elif library == "h5py" and hasattr(type(origin), "create_group") and origin:  # if still open
+        from streampca.formats.arrays.hdf5.handles import file_of
+
+        file = file_of(origin)
+    elif library == "netCDF4":
+        with suppress(AttributeError, RuntimeError, ValueError):  # closed, or only a part of one
+            file = Location.of((origin.group() if hasattr(origin, "group") else origin).filepath())
+    return replace(unknown, unwatched=[file] if file else [])
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.groups.group import Group
 from streampca.formats.arrays.lazy.behind import group_of, provenance_behind
-from streampca.formats.arrays.lazy.graphs import files_named, masks_values, only_moves
-from streampca.upstream import array_behind_dask, objects_in_graph
+from streampca.formats.arrays.lazy.graphs import held_by, masks_values, only_moves
+from streampca.upstream import array_behind_dask
 
 _NAME = "the Dask array"
 # Chunks of unknown length are planned as if they were this large.
@@ -48,12 +48,11 @@ def open_computed(array: Any, axes: Axes, reading: ReadOptions, coding: Coding) 
     check_declared(_NAME, chunks=array.npartitions)
     if isnan(axes.width) or (isnan(axes.rows) and len(axes.row_axes) > 1):
         raise InputError(f"{_NAME} has an unknown width. Call compute_chunk_sizes() on it first.")
-    tasks = dict(array.dask)
-    held = list(objects_in_graph(tasks))
+    held, named = held_by(dict(array.dask))
     if not coding.markers:
         coding = _with_markers_behind(array, held, reading, coding)
     provenance = provenance_behind(held, reading, _NAME, coding)
-    provenance = replace(provenance, unwatched=(*provenance.unwatched, *files_named(tasks)))
+    provenance = replace(provenance, unwatched=(*provenance.unwatched, *named))
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * _SPARSE_ENTRY_BYTES if sparse else array.dtype.itemsize
     (matrix,) = dask.optimize(array if sparse else _as_rows(array, axes))

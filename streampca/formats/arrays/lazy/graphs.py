@@ -3,10 +3,15 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from pathlib import PurePath
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
 
 from streampca.fs.locations import Location
-from streampca.upstream import dask_step_names, paths_in_task
+from streampca.upstream import dask_step_names, objects_in_graph
 
 # Steps that read, select, rearrange or cast values, so that a marker comes out as it went in.
 _MOVES = re.compile(
@@ -15,6 +20,8 @@ _MOVES = re.compile(
 )
 # Steps by which a program deals with markers itself.
 _MASKS = re.compile(r"(where|masked_\w+|setitem|select)\b")
+# The modules whose objects stand for stored arrays or open files.
+_READERS = re.compile(r"h5py\..*|netCDF4\..*|xarray\.core\.indexing|zarr\.core\.array")
 
 
 def only_moves(array: Any) -> bool:
@@ -27,17 +34,56 @@ def masks_values(array: Any) -> bool:
     return any(map(_MASKS.match, dask_step_names(array)))
 
 
-def files_named(graph: Mapping[Any, Any]) -> list[Location]:
-    """Return the local files that tasks are given, as those of `read_parquet` and `read_csv` are.
+def held_by(graph: Mapping[Any, Any]) -> tuple[list[Any], list[Location]]:
+    """Return the arrays and open files that a graph holds, and the local files that it names.
 
-    The tasks of one step are alike, so the rest are skipped if the first names no file.
+    The tasks of one step are alike, so the rest are skipped if the first reads nothing stored.
     """
-    paths: set[str] = set()
-    reads_files: dict[Any, bool] = {}
-    for key, task in graph.items():
-        step = (key[0], len(key)) if isinstance(key, tuple) else key
-        if reads_files.get(step, True):
-            found = {path for path in paths_in_task(task) if os.path.isfile(path)}
-            reads_files.setdefault(step, bool(found))
-            paths |= found
-    return list(map(Location.of, sorted(paths)))
+    reads: dict[Any, bool] = {}
+    with open(os.devnull, "wb") as nowhere:
+        collector = _Collector(nowhere)
+        for key, task in zip(graph, objects_in_graph(graph), strict=True):
+            step = (key[0], len(key)) if isinstance(key, tuple) else key
+            if collector.persistent_id(task) is None and reads.get(step, True):
+                before = collector.stored
+                with suppress(Exception):  # on threads, a task need not be fit to be sent
+                    collector.dump(task)
+                reads.setdefault(step, collector.stored > before)
+    return list(collector.held.values()), list(map(Location.of, sorted(collector.paths)))
+
+
+class _Collector(cloudpickle.Pickler):  # type: ignore[misc]
+    """Meets all that a worker would be sent, such as arguments and closures, and copies no data."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, buffer_callback=lambda buffer: None)
+        self.held: dict[int, Any] = {}
+        self.paths: set[str] = set()
+        self.stored = 0  # how often it has met something that is not just in memory
+
+    def persistent_id(self, met: Any) -> bool | None:
+        """Note an object. Return None to have pickle look inside it."""
+        module = str(type(met).__module__)
+        if isinstance(met, np.ndarray):
+            whole = _viewed_by(met)
+            self.held[id(whole)] = whole
+            self.stored += isinstance(whole, np.memmap)
+        elif _READERS.fullmatch(module):
+            self.held[id(met)] = met
+            self.stored += 1
+        elif isinstance(met, str | PurePath):
+            if os.path.isfile(met) and not str(met).endswith(".py"):  # a function names its source
+                self.paths.add(str(met))
+                self.stored += 1
+            return None
+        elif module != "_thread":  # a lock would end the search
+            return None
+        return True
+
+
+def _viewed_by(array: Any) -> Any:
+    """Return the outermost array that this one is a view of, or itself."""
+    whole = array
+    while (array := getattr(array, "base", None)) is not None:
+        whole = array if isinstance(array, np.ndarray) else whole
+    return whole

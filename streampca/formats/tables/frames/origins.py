@@ -1,5 +1,6 @@
 """The files behind lazy frames, so that they are not written over and their changes are seen."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,24 @@ def watching(files: Iterable[Location], unwatched: Sequence[Location] = ()) -> P
         stamped = list(map(Dependency.on, distinct))
     else:
         stamped = at_once(Dependency.on, distinct)
-    return Provenance(complete=False, files=tuple(stamped), unwatched=tuple(unwatched))
+    return Provenance(
+        complete=False, files=tuple(stamped), unwatched=(*unwatched, *_table_folders(distinct))
+    )
+
+
+def _table_folders(files: Sequence[Location]) -> list[Location]:
+    """Return the folders that these files show to be tables, in which any new file is data too.
+
+    Those are the folders above partitions in which the files differ.
+    """
+    tables: dict[str, list[Location]] = defaultdict(list)
+    for file in files:
+        tables[hive.table_folder(file.parent.path)].append(file)
+    return [
+        Location(own[0].fs, path, path)
+        for path, own in tables.items()
+        if varying_keys([file.path for file in own])
+    ]
 
 
 def key_names(paths: Iterable[str]) -> set[str]:

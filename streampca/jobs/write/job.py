@@ -2,22 +2,21 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.core.tiles import Array
 from streampca.data.derived.rows import no_rows_left
 from streampca.data.options import Input
-from streampca.data.source import Part, Source
+from streampca.data.source import Source
 from streampca.engine.plan import Plan, Step, unbound
 from streampca.engine.progress import log
 from streampca.engine.resources import Resources, require
 from streampca.engine.run import Run
 from streampca.errors import OutputError
+from streampca.formats.opening import listed_input
 from streampca.fs.digests import digest
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.fetch.ahead import reading_ahead
@@ -26,14 +25,14 @@ from streampca.fs.outputs import check_output
 from streampca.fs.outputs.checks import Occupant
 from streampca.fs.outputs.journal import staging_folder
 from streampca.fs.outputs.publishing import Result, finish_publishing
-from streampca.fs.outputs.staging import Staging, staged
-from streampca.fs.outputs.writers import BackgroundWrites, spooled
+from streampca.fs.outputs.staging import staged
 from streampca.fs.stores.s3_upload import UPLOAD_BYTES
-from streampca.jobs.map_rows import Results, RowMap
+from streampca.jobs.map_rows import RowMap
 from streampca.jobs.project import reconstructing, scoring
 from streampca.jobs.rounding import float_name, rounded
+from streampca.jobs.write.guards import refuse_copied_input, refuse_matching_globs
+from streampca.jobs.write.pieces import PieceWriter, Written, all_pieces
 from streampca.results.model import FittedModel
-from streampca.sinks.pieces import Held, Piece, find_pieces, piece_location
 from streampca.sinks.protocol import CHUNK_BYTES, Layout, Sink
 from streampca.sinks.registry import sink_for
 
@@ -68,29 +67,6 @@ class WriteOptions:
             raise OutputError(f"vector (--vector) takes a column's name, not {self.vector!r}.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Written:
-    """The summary of a pass that writes pieces. It is all that a checkpoint needs to find them."""
-
-    rows: Array  # of each part
-    attempts: Array  # which attempt wrote each part's piece
-    escaped: int  # cells of text
-    held: Held | None = None  # never under a checkpoint
-
-    def __add__(self, other: "Written") -> "Written":
-        return Written(
-            rows=np.concatenate([self.rows, other.rows]),
-            attempts=np.concatenate([self.attempts, other.attempts]),
-            escaped=self.escaped + other.escaped,
-            held={**(self.held or {}), **(other.held or {})} or None,
-        )
-
-    def pieces(self, staging: Staging) -> list[Piece] | None:
-        """Return the pieces that were written, or None if any is no longer there."""
-        with explain_write_errors(staging.target):
-            return find_pieces(staging.work, rows=self.rows, attempts=self.attempts, held=self.held)
-
-
 def write(
     fitted: FittedModel, given: Input, target: Location, request: WriteOptions, resources: Resources
 ) -> dict[str, Any]:
@@ -120,7 +96,7 @@ def write(
             counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
         if counts is None:
             held_bytes = _held_bytes(sink, source, target, resources)
-            writer = _PieceWriter(
+            writer = PieceWriter(
                 sink=sink,
                 results=row_map.results(),
                 staging=staging,
@@ -142,7 +118,7 @@ def write(
                 room=_room(resources),
             )
             with explain_write_errors(target), result, reading_ahead([], _room(resources)):
-                pieces = _pieces(written, staging)
+                pieces = all_pieces(written, staging)
                 counts = {"rows": int(written.rows.sum()), "escaped": int(written.escaped)}
                 if increment:
                     increment.publish(pieces, result)
@@ -173,9 +149,13 @@ def _opened(
     fitted: FittedModel, given: Input, target: Location, request: WriteOptions
 ) -> tuple[RowMap, Occupant, "Increment | None"]:
     """Open the rows to write and check the target. Under `incremental`, say what else it keeps."""
+    given = listed_input(given)
+    refuse_matching_globs(target, given.data, incremental=request.incremental)
     if not request.incremental:
         row_map = _row_map(fitted, given, target, request)
         occupant = check_output(target, row_map.source.provenance.locations, request.overwrite)
+        if occupant.is_file:
+            refuse_copied_input(target, row_map.source.provenance.copies)
         return row_map, occupant, None
     from streampca.jobs.incremental.increment import plan_increment
 
@@ -284,58 +264,3 @@ def _job_key(source: Source, options: dict[str, Any]) -> str | None:
         return None
     stamp = source.provenance.stamp()
     return digest(stamp, json.dumps(options, sort_keys=True)) if stamp else None
-
-
-def _pieces(written: Written, staging: Staging) -> list[Piece]:
-    """Return the pieces that were written, and refuse to go on if any is lost."""
-    pieces = written.pieces(staging)
-    if pieces is None:
-        raise OutputError(
-            f"{staging.target}: some of its pieces are missing from {staging.folder}. Check that "
-            "all workers share that folder, and that no other run writes the same output."
-        )
-    return pieces
-
-
-@dataclass(frozen=True, kw_only=True)
-class _PieceWriter:
-    """What a worker needs to turn parts into pieces."""
-
-    sink: Sink
-    results: Results
-    staging: Staging
-    resumable: bool  # whether a later run may rely on the pieces
-    held_per_byte: float  # a piece stays in memory up to this size for each byte of its part
-    room: int  # for pieces that are still being sent
-
-    def write(self, attempt: int, parts: Sequence[Part]) -> Written:
-        """Write one piece for each part, whole or not at all."""
-        durable = self.resumable or self.sink.pieces_are_final
-        rows, escaped, held = [], 0, {}
-        with explain_write_errors(self.staging.target), BackgroundWrites(self.room) as writes:
-            for part in parts:
-                lengths: list[int] = []
-                results = self._measured(part, lengths)
-                piece = piece_location(self.staging.work, attempt, part)
-                file = writes.create(piece, durable=durable)
-                if self.held_per_byte:
-                    with spooled(int(self.held_per_byte * part.nbytes), file) as spool:
-                        escaped += self.sink.write_piece(cast(IO[bytes], spool), part, results)
-                    if (data := spool.held) is not None:
-                        held[part.number] = part.folder, data
-                else:
-                    with file as out:
-                        escaped += self.sink.write_piece(out, part, results)
-                rows.append(sum(lengths))
-        return Written(
-            rows=np.array(rows, np.int64),
-            attempts=np.full(len(parts), attempt, np.int64),
-            escaped=escaped,
-            held=held or None,
-        )
-
-    def _measured(self, part: Part, lengths: list[int]) -> Iterator[tuple[Array, Any]]:
-        """Yield a part's results, and note the length of each block in `lengths`."""
-        for values, keep in self.results([part]):
-            lengths.append(len(values))
-            yield values, keep
