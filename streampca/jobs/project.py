@@ -22,10 +22,11 @@ from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.batches import each_batch
 from streampca.formats.objects import can_start_again, library_of
-from streampca.formats.opening import is_stream, open_as_fitted
+from streampca.formats.opening import is_stream, listed_input, open_as_fitted
 from streampca.formats.scores import open_scores
 from streampca.jobs.map_rows import RowMap, apply, apply_if_small
 from streampca.jobs.prepared import Prepared, prepared_for
+from streampca.jobs.scores_origin import refuse_foreign_scores
 from streampca.results.model import FittedModel
 
 _USED_UP = "There are no batches left. The results can be read only once."
@@ -80,7 +81,7 @@ def transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
 
 def inverse_transform(fitted: FittedModel, given: Input, resources: Resources) -> Any:
     """Return the rows that have these scores, labelled as the fitted features were."""
-    return _rows_of(prepared_for(fitted), resources, given)
+    return _rows_of(fitted, prepared_for(fitted), resources, given)
 
 
 def open_for(fitted: FittedModel, given: Input) -> Source:
@@ -115,7 +116,7 @@ def scoring(
 
 def reconstructing(fitted: FittedModel, given: Input, *, least_dtype: str | None = None) -> RowMap:
     """Return the map from scores to the rows that they stand for."""
-    return _reconstructing(prepared_for(fitted), given, least_dtype)
+    return _reconstructing(fitted, prepared_for(fitted), given, least_dtype)
 
 
 def labelled(row_map: RowMap, resources: Resources, schema: Schema | None = None) -> Any:
@@ -155,7 +156,7 @@ def _attaches_itself(labels: RowLabels) -> bool:
     return type(labels).attach is not RowLabels.attach
 
 
-def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
+def _rows_of(fitted: FittedModel, prepared: Prepared, resources: Resources, given: Input) -> Any:
     count = len(prepared.score_names)
     if given.is_bare_matrix(count):
         rebuild = prepared.reconstruction(score_dtype(given.data.dtype))
@@ -163,8 +164,10 @@ def _rows_of(prepared: Prepared, resources: Resources, given: Input) -> Any:
             return rows
     if _is_scored_by_batch(given):
         narrow_width = count if 2 * count <= prepared.schema.width else None
-        return Batches(given, partial(_rows_of, prepared, resources), narrow_width=narrow_width)
-    return labelled(_reconstructing(prepared, given), resources, prepared.rebuilt_schema)
+        return Batches(
+            given, partial(_rows_of, fitted, prepared, resources), narrow_width=narrow_width
+        )
+    return labelled(_reconstructing(fitted, prepared, given), resources, prepared.rebuilt_schema)
 
 
 def _open_for(prepared: Prepared, given: Input) -> Source:
@@ -190,8 +193,12 @@ def _scoring(prepared: Prepared, given: Input, least_dtype: str | None = None) -
     )
 
 
-def _reconstructing(prepared: Prepared, given: Input, least_dtype: str | None = None) -> RowMap:
+def _reconstructing(
+    fitted: FittedModel, prepared: Prepared, given: Input, least_dtype: str | None = None
+) -> RowMap:
+    given = listed_input(given)
     source = open_scores(given, prepared.score_names)
+    refuse_foreign_scores(fitted, given, width=source.schema.width)
     dtype = _result_dtype(source, least_dtype)
     rebuild: Callable[..., Array] = prepared.reconstruction(dtype)
     if lacking := len(prepared.score_names) - source.schema.width:

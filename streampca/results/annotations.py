@@ -25,7 +25,7 @@ def summary_for_scanpy(fitted: FittedModel, var: RowLabels) -> dict[str, Any]:
         "params": params,
         "variance": np.array(fitted.model.explained_variance),
         "variance_ratio": fitted.model.explained_variance_ratio,
-        "streampca_model": fitted.model_id,
+        **fitted.ids(),
     }
 
 

@@ -19,6 +19,13 @@ from streampca.fs.digests import content_digest, digest
 from streampca.results.moments import whole_if_possible
 from streampca.results.variances import counts_reaching, sampling_errors
 
+# Under these names an output records the `model_id` and the `axes_id` of the model that made it.
+MODEL_KEY, AXES_KEY = "streampca_model", "streampca_axes"
+# What rebuilt rows record as their axes. They may be the scores of any other model.
+NO_AXES = "none"
+# An `axes_id` has these digits for each later component, up to a number that keeps it short.
+_DIGITS_OF_AXIS, _MOST_AXES = 4, 256
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FittedModel:
@@ -99,6 +106,23 @@ class FittedModel:
             content_digest(*(np.asarray(each, np.float64) for each in numbers)),
             json.dumps(are_set, sort_keys=True),
         )
+
+    @property
+    def axes_id(self) -> str:
+        """A name for what the scores mean. That of the first few components is a start of it.
+
+        Like `model_id`, it must stay the same from release to release.
+        """
+        model = self.model
+        units = model.explained_variance if self.options.whiten else np.ones(len(model.components))
+        axes = zip(model.components[:_MOST_AXES], units, strict=False)
+        first, *later = (content_digest(np.append(axis, unit)) for axis, unit in axes)
+        start = digest(content_digest(model.mean, model.scale), first)
+        return start + "".join(each[:_DIGITS_OF_AXIS] for each in later)
+
+    def ids(self, *, of_scores: bool = True) -> dict[str, str]:
+        """Return what an output of scores, or else of rebuilt rows, records of the model."""
+        return {MODEL_KEY: self.model_id, AXES_KEY: self.axes_id if of_scores else NO_AXES}
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about this model, as plain JSON values."""

@@ -98,7 +98,7 @@ class H5adSink(Sink):
         _copy_labels(labels, var, len(loadings))
         var.close(index_name=_index_name(labels, labels.own, unnamed=VAR_NAMES))
         elements.write(root["varm"], annotations.LOADINGS, loadings)
-        summary = annotations.summary_for_scanpy(fitted, labels)
+        summary = annotations.summary_for_scanpy(fitted, labels) | dict(self.layout.model_ids)
         elements.write(root["uns"], annotations.SUMMARY, summary)
 
     def _read_pieces(self, pieces: Sequence[Piece]) -> Iterator[tuple[Array, Any]]:

@@ -14,7 +14,7 @@ from streampca.core.tiles import Array
 from streampca.data.source import Part
 from streampca.fs.hive import folder_keys
 from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout, Results
+from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results
 from streampca.sinks.row_group import RowGroup
 from streampca.sinks.tables import TableSink
 
@@ -114,7 +114,7 @@ class ParquetSink(TableSink):
             (field.name, pa.bool_() if field.is_flag else pa.from_numpy_dtype(dtype))
             for field, dtype in zip(self._fields, dtypes, strict=True)
         )
-        metadata = {MODEL_KEY: self.layout.model_id}
+        metadata = dict(self.layout.model_ids)
         schema = pa.schema([*kept, *self._vector, *results], metadata)
         names = [column.name for column in kept]
         stream = _WatchedStream(out)

@@ -1,7 +1,7 @@
 """What a format must provide to be written: workers write pieces, and the client finishes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar
 
@@ -13,15 +13,13 @@ from streampca.data.labels import RowLabels
 from streampca.data.schema import Schema
 from streampca.data.source import Part, Source
 from streampca.fs.outputs.publishing import Result
-from streampca.results.model import FittedModel
+from streampca.results.model import MODEL_KEY, FittedModel
 from streampca.sinks.pieces import Piece
 
 # Blocks of results, each with the Arrow table of the columns that are kept beside it, or None.
 Results = Iterable[tuple[Array, Any]]
 # The size of a piece, a chunk or a row group: one request's worth, and little to hold in memory.
 CHUNK_BYTES = 16 << 20
-# Under this name an output records the `model_id` of the model that made it.
-MODEL_KEY = "streampca_model"
 # What a layout knows only on the client. Each may be far larger than a piece.
 _NOT_FOR_WORKERS = ("model", "features", "labels", "feature_labels")
 
@@ -47,7 +45,7 @@ class Layout:
     memory_limit: int
     scratch_folder: str | None  # for temporary files; None stands for the system's
 
-    model_id: str
+    model_ids: Mapping[str, str]  # what the output records of the model
     model: FittedModel
     features: Schema | None  # what the fields are, if they are rebuilt features
     labels: RowLabels  # of the input's rows
@@ -55,6 +53,11 @@ class Layout:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_FOR_WORKERS}
+
+    @property
+    def model_id(self) -> str:
+        """The id of the model."""
+        return self.model_ids[MODEL_KEY]
 
     @property
     def names(self) -> list[str]:

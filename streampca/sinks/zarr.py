@@ -15,7 +15,7 @@ from streampca.fs.failures import extra
 from streampca.fs.outputs.ownership import SIGNATURE, ZARR_MARKER
 from streampca.fs.outputs.publishing import Result
 from streampca.sinks.pieces import COPY_BYTES, Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout, Results, Sink
+from streampca.sinks.protocol import CHUNK_BYTES, Layout, Results, Sink
 
 _CHECKSUM_BYTES = 4
 # A reader holds a whole chunk, so longer parts are cut up.
@@ -124,7 +124,7 @@ class ZarrSink(Sink):
             # n_samples shows later whether someone has appended rows.
             "attributes": {
                 **SIGNATURE,
-                MODEL_KEY: self.layout.model_id,
+                **self.layout.model_ids,
                 "columns": self.layout.names,
                 "n_samples": rows,
             },

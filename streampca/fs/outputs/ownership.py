@@ -22,7 +22,7 @@ Sizes = Mapping[str, int]
 _LINK = -1  # stands for the size of a link, which streampca never writes
 _PART = re.compile(r"(.*/)?part-\d{6,}\.(parquet|csv)")
 _CHUNK = re.compile(r"c/(\d+)/0")
-_ZARR_ATTRIBUTES = {*SIGNATURE, "columns", "n_samples", "streampca_model"}
+_ZARR_ATTRIBUTES = {*SIGNATURE, "columns", "n_samples", "streampca_model", "streampca_axes"}
 
 
 def files_in(folder: Location) -> dict[str, int]:

@@ -12,9 +12,8 @@ from streampca.fs.failures import extra
 from streampca.fs.outputs import OutputFile
 from streampca.jobs.loadings.labels import maps
 from streampca.results.loadings import loadings_of
-from streampca.results.model import FittedModel
+from streampca.results.model import MODEL_KEY, FittedModel
 from streampca.sinks.csv import escape_formulas
-from streampca.sinks.protocol import MODEL_KEY
 
 
 def write_loadings(fitted: FittedModel, kind: str, output: OutputFile) -> None:

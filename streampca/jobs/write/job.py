@@ -217,7 +217,7 @@ def _sink_and_step(
         verbatim=request.verbatim,
         memory_limit=resources.memory,
         scratch_folder=staging_folder(target).path if target.local else None,
-        model_id=fitted.model_id,
+        model_ids=fitted.ids(of_scores=not request.inverse),
         model=fitted,
         features=features,
         labels=source.labels,

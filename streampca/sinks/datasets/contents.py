@@ -31,7 +31,7 @@ from streampca.formats.arrays.labelled.results import (
 from streampca.formats.arrays.labelled.rows import RowCoordinates
 from streampca.fs.outputs.ownership import SIGNATURE
 from streampca.sinks.pieces import Piece, each_opened
-from streampca.sinks.protocol import CHUNK_BYTES, MODEL_KEY, Layout
+from streampca.sinks.protocol import CHUNK_BYTES, Layout
 
 # What the rows and the rebuilt values are called where the input has no name for them.
 _SAMPLE, _DATA = "sample", "data"
@@ -99,7 +99,7 @@ class Contents:
     def skeleton(self) -> Any:
         """Return a Dataset with the coordinates and the attributes, but no variables."""
         coords = {name: storable(each) for name, each in self.coords.items()}
-        attrs = {**SIGNATURE, MODEL_KEY: self.layout.model_id}
+        attrs = {**SIGNATURE, **self.layout.model_ids}
         return xarray.Dataset(coords=xarray.Coordinates(coords, indexes={}), attrs=attrs)
 
     def dims_of(self, variable: ResultVariable) -> list[str]:
