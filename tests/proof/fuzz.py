@@ -26,6 +26,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
 import streampca
 from streampca import PCA, Moments, StreamPCAError
+from tests.formats.tables.scanned import WRITERS, outcome
 from tests.reference import correlated, save_zarr
 
 X = correlated(40, 4)
@@ -83,6 +84,20 @@ def text_layout(rng):
     Path("x.csv").write_bytes(mutated_bytes(data, rng) if rng.random() < 0.1 else data)
     pca = PCA(1, missing="mean", memory_limit=LIMIT).fit("x.csv")
     pca.write_scores("x.csv", "s.csv", overwrite=True)
+
+
+def scanned_text(rng):
+    """The compiled loop must also change no number and no message."""
+    name = rng.choice([name for name in WRITERS if not name.endswith(".gz")])
+    WRITERS[name](name)
+    data = Path(name).read_bytes()
+    start = rng.randrange(len(data) // 2, len(data))
+    new = rng.choice([*PIECES, *"{}:+E1", "null", "true", ""]).encode()
+    Path(name).write_bytes(data[:start] + new + data[start + rng.choice([0, 1, 1, 20]) :])
+    found = outcome(name, scans=True)
+    assert found == outcome(name, scans=False)
+    if isinstance(found, str):
+        raise StreamPCAError(found)
 
 
 def where(rng):
@@ -148,7 +163,7 @@ def zarr_chunks(rng):
     PCA(1, memory_limit=LIMIT).fit("x.zarr")
 
 
-TARGETS = [text_layout, where, hive_paths, stored_files, state_manifest, zarr_chunks]
+TARGETS = [text_layout, scanned_text, where, hive_paths, stored_files, state_manifest, zarr_chunks]
 
 
 def run(target, cases, first=0):

@@ -222,3 +222,9 @@ def test_a_kept_value_of_another_shape_is_refused_and_not_cut_to_fit(usual, last
     data = streampca.open("x.jsonl", columns=columns, keep="meta")
     with pytest.raises(StreamPCAError, match='line 6,001: column "meta"'):
         PCA(1).fit(data).write_scores(data, "s.parquet")
+
+
+def test_json_ids_that_mix_long_whole_numbers_and_floats_are_passed_over():
+    rows = [{"id": 2**62 if at else 1.0, "a": at, "b": at**2} for at in range(9)]
+    Path("x.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert list(PCA(1).fit("x.jsonl").feature_names_in_) == ["a", "b"]

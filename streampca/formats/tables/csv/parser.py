@@ -1,4 +1,4 @@
-"""Parsing a piece of text into blocks: by Arrow where it is plain, and else cell by cell."""
+"""Parsing a piece of text into blocks: by the compiled loop, by Arrow, or else cell by cell."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ from streampca.formats.tables.decoding import decode, decode_features, with_othe
 from streampca.formats.tables.filtering import passing_rows
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.numbers import MISSING_SPELLINGS, is_missing
+from streampca.formats.tables.scanning import spellings
+from streampca.formats.tables.scanning.layout import NO_COLUMN, Cell, Layout, reads_only_features
 from streampca.formats.tables.selection import Selection
 
 # Arrow takes some ten kilobytes for each column of each piece, however few its rows.
@@ -30,6 +32,8 @@ _MOST_COLUMNS_FOR_ARROW = 4000
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 1 << 20, 4 << 10
 # As Python strings, this many cells take a few megabytes.
 _CELLS_AT_ONCE = 65_536
+# Any other separator could be part of a number, or of the spelling of a gap.
+_SCANNED_SEPARATORS = (",", ";", "\t", "|", ALIGNED)
 
 
 @dataclass(kw_only=True)
@@ -45,9 +49,14 @@ class Parser:
     # Comparing each cell with the spellings of a gap takes a tenth of the time, so it waits until
     # one has been met.
     expects_gaps: bool
+    scans: bool  # whether the input is large enough for the compiled loop
 
     def blocks(self, piece: Piece) -> Iterator[Block]:
         """Yield a piece's rows."""
+        values = self._layout.read(piece.as_utf8()) if self._layout else None
+        if values is not None:
+            yield Block(values=self.selection.coding.decode(values), place=piece.place)
+            return
         table = self._parse_with_arrow(piece)
         piece.refuse_runaway_quote(0 if table is None else len(table))
         if table is None:
@@ -76,6 +85,27 @@ class Parser:
             else:
                 kinds[name] = pa.float64()
         return kinds | dict.fromkeys(self.watched, pa.null())
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        """The layout of a line, if all that is read of it are features that it holds."""
+        selection, separator = self.selection, self.dialect.separator
+        decimal = self.dialect.notation.decimal or "."
+        if not self.scans or separator not in _SCANNED_SEPARATORS or separator == decimal:
+            return None
+        if not reads_only_features(selection) or self._unstored or any(selection.shapes):
+            return None
+        columns = {name: column for column, name in enumerate(self.names)}
+        gap, anything = spellings.csv_gap(separator), spellings.csv_cell(separator)
+        cells = [
+            Cell(
+                before=separator.encode() if position else b"",
+                column=columns.get(name, NO_COLUMN),
+                spelling=gap if name in self._kinds else anything,
+            )
+            for position, name in enumerate(self.dialect.names)
+        ]
+        return Layout(cells, decimal=decimal)
 
     @cached_property
     def _maybe_long(self) -> list[str]:

@@ -14,7 +14,7 @@ from streampca.formats.tables.csv import text_bytes
 from streampca.formats.tables.csv.dialect import Dialect, sniff_later
 from streampca.formats.tables.csv.parser import Parser
 from streampca.formats.tables.csv.piece import Piece, end_of_values
-from streampca.formats.tables.csv.remote_file import in_steps
+from streampca.formats.tables.csv.steps import in_steps
 from streampca.formats.tables.csv.text_bytes import ROW_SEARCH_BYTES, USUAL_ROW, RowCutter
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
@@ -51,6 +51,7 @@ class Reader:
     selection: Selection
     keys: Keys
     piece_bytes: int
+    scans: bool  # whether the input is large enough for the compiled loop
 
     def wanted(self) -> list[Wanted]:
         """Name the bytes that are read, in the order in which they are."""
@@ -107,6 +108,7 @@ class Reader:
             keys=self.keys,
             watched=[] if selection.passes_over_new_columns else selection.unsettled(header, blank),
             expects_gaps=dialect.has_gaps,
+            scans=self.scans,
         )
 
     def _pieces(self, cutter: RowCutter, parser: Parser) -> Iterator[Piece]:

@@ -21,6 +21,7 @@ from streampca.formats.tables.csv.dialect import Dialect, sniff, sniff_later
 from streampca.formats.tables.csv.reader import Reader, header_of
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.scanning.layout import repays_scanning
 from streampca.fs.pool import at_once
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
@@ -52,6 +53,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
         )
         selection = replace(selection, keep=pa.schema(keep))
 
+    nbytes = sum(file.size for file in files)
     dialects = {first: dialect}  # and those of the files that have been cut, by position
 
     def reader_of(position: int, piece_bytes: int) -> Reader:
@@ -65,6 +67,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
             selection=selection,
             keys=keys[position],
             piece_bytes=piece_bytes,
+            scans=repays_scanning(nbytes),
         )
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
@@ -91,7 +94,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
         schema=features,
         dtype=np.dtype(np.float64),
         rows=None,
-        nbytes=sum(file.size for file in files),
+        nbytes=nbytes,
         capabilities=IN_FILES,
         parts=parts,
         provenance=Provenance.of_files(file.dependency for file in files),

@@ -12,11 +12,12 @@ from typing import IO, Any
 import pyarrow as pa
 
 from streampca.errors import InputError
-from streampca.formats.tables.csv.remote_file import RemoteFile, Steps
+from streampca.formats.tables.csv.steps import Steps
 from streampca.fs.failures import explain_read_errors
 from streampca.fs.fetch.ahead import fetch_present
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
+from streampca.fs.seekable import OneBlock, seekable_file
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
 # How far ahead a row's end is looked for. It is also the longest quoted field over several lines.
@@ -58,7 +59,7 @@ def fetching(file: Location, size: int, wanted: Sequence[Wanted]) -> Iterator[Op
         yield file.open
         return
     with closing(fetch_present(wanted)) as fetches:  # type: ignore[type-var]
-        yield partial(RemoteFile, Steps(file, size, wanted, fetches))  # type: ignore[misc]
+        yield partial(seekable_file, Steps(file, size, wanted, fetches).read_into, size)
 
 
 @contextmanager
@@ -83,8 +84,8 @@ def fetch_head(file: Location, size: int) -> Head:
     if file.local:
         return head(file, file.open)
     # Heads are fetched from the pool of requests, which must not wait for other requests in it.
-    steps = Steps(file, size, [], iter(()), unnamed_bytes=guess)
-    return head(file, partial(RemoteFile, steps))  # type: ignore[arg-type]
+    block = OneBlock(file.download, size=size, block_bytes=guess, start=b"")
+    return head(file, partial(seekable_file, block.read_into, size))
 
 
 def head(file: Location, opener: Opener) -> Head:

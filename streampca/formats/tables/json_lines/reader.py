@@ -10,12 +10,15 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from streampca.data.source import Block, Place
+from streampca.errors import InputError
 from streampca.formats.tables.csv import text_bytes
-from streampca.formats.tables.csv.remote_file import in_steps
+from streampca.formats.tables.csv.steps import in_steps
 from streampca.formats.tables.decoding import decode
 from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
+from streampca.formats.tables.json_lines.layout import layout_of
 from streampca.formats.tables.json_lines.objects import column_of, objects_in, schema_of
+from streampca.formats.tables.scanning.layout import Layout, reads_only_features
 from streampca.formats.tables.selection import Selection
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
@@ -35,23 +38,50 @@ class Reader:
     schema: Any  # of those that are in the lines
     keys: Keys
     piece_bytes: int
+    scans: bool  # whether the input is large enough for the compiled loop
 
     def wanted(self) -> list[Wanted]:
         """Name what must come from a store."""
         return _wanted(self.file, self.file_size, self.span)
 
     def __call__(self) -> Iterator[Block]:
+        layout = None
         for position, piece in pieces(self.file, self.file_size, self.span, self.piece_bytes):
             if piece.isspace():
                 continue
             place = partial(line_place, self.file, range(position, position + len(piece)))
+            layout = layout or self._layout(piece, place)
+            if layout and (values := layout.read(piece)) is not None:
+                yield Block(values=self.selection.coding.decode(values), place=place)
+                continue
+            layout = None  # the next piece may have another
             for batch in self._table(piece, place).combine_chunks().to_batches():
                 yield from decode(self.selection, self.keys.columns(batch, self.names), place)
 
+    @property
+    def _minds_others(self) -> bool:
+        """Whether numbers under a new key are refused."""
+        return self.selection.settled is not None and not self.selection.passes_over_new_columns
+
+    def _layout(self, piece: bytes, place: Place) -> Layout | None:
+        """Return the layout of a piece's first line, if all that is read of it are floats."""
+        only_features = reads_only_features(self.selection) and self.schema.names == self.names
+        if not (self.scans and only_features and all(map(_holds_floats, self.schema.types))):
+            return None
+        line = io.BytesIO(piece).readline().rstrip(b"\r\n")
+        try:
+            objects = objects_in(line, place)
+        except InputError:
+            return None
+        read = set(self.names)
+        others = [{key: each[key] for key in each.keys() - read} for each in objects]
+        if self._minds_others and self._new_numbers(schema_of(others)):
+            return None
+        return layout_of(line, self.names, self.selection.shapes)
+
     def _table(self, piece: bytes, place: Place) -> Any:
         """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
-        selection = self.selection
-        minds_others = selection.settled is not None and not selection.passes_over_new_columns
+        selection, minds_others = self.selection, self._minds_others
         # Otherwise a new key inside a kept object would be dropped unseen.
         infers = minds_others or any("struct<" in str(kind) for kind in self.schema.types)
         try:
@@ -118,6 +148,11 @@ def line_place(file: Location, piece: range, row: int) -> str:
     lines = b"".join(text_bytes.between(file, "utf-8", piece.start, piece.stop)).split(b"\n")
     filled = [number for number, line in enumerate(lines, before + 1) if line.strip()]
     return f"{file}, line {filled[min(row, len(filled) - 1)]:,}"
+
+
+def _holds_floats(kind: Any) -> bool:
+    """Tell whether a column is parsed as floats, which all vectors are."""
+    return bool(kind == pa.float64() or pa.types.is_list(kind))
 
 
 def _wanted(file: Location, file_size: int, span: range) -> list[Wanted]:

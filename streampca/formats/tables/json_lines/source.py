@@ -23,6 +23,7 @@ from streampca.formats.tables.header import Header, Inspect, folded
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.json_lines.objects import Objects, column_of, objects_in, schema_of
 from streampca.formats.tables.json_lines.reader import Reader, line_place, pieces
+from streampca.formats.tables.scanning.layout import repays_scanning
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
 _LONGEST_PIECE, _SHORTEST_PIECE = 2 << 20, 1 << 18
@@ -58,6 +59,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     if kept := frame.selection.keep:
         as_text = (each.with_type(pa.string()) if is_untyped(each.type) else each for each in kept)
         frame = replace(frame, selection=replace(frame.selection, keep=pa.schema(as_text)))
+    nbytes = sum(file.size for file in files)
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
         piece_bytes = max(min(_LONGEST_PIECE, sizing.room // _GROWTH), _SHORTEST_PIECE)
@@ -74,6 +76,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
                     schema=schema,
                     keys=its_keys,
                     piece_bytes=piece_bytes,
+                    scans=repays_scanning(nbytes),
                 )
                 yield Part(
                     read=read,
@@ -89,7 +92,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
         parts,
         capabilities=IN_FILES,
         provenance=Provenance.of_files(file.dependency for file in files),
-        nbytes=sum(file.size for file in files),
+        nbytes=nbytes,
     )
     return replace(source, slow_to_decode=True)
 
@@ -131,9 +134,10 @@ def _readable(objects: Objects, field: Any) -> Any:
     """Return a column to be looked at. It may never be used, so odd values are passed over."""
     fitting = str if field.type == pa.string() else int | float
     cells = (each.get(field.name) for each in objects)
-    return pa.array([cell if isinstance(cell, fitting) else None for cell in cells]).cast(
-        field.type
-    )
+    kept = [cell if isinstance(cell, fitting) else None for cell in cells]
+    if field.type == pa.float64():  # Arrow refuses to round a whole number
+        kept = [cell if abs(cell or 0) <= FIRST_ROUNDED else None for cell in kept]
+    return pa.array(kept).cast(field.type)
 
 
 def _schema_to_read(frame: Frame, header: Header, objects: Objects, keys: Keys) -> Any:
