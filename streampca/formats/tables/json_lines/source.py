@@ -134,7 +134,7 @@ def _readable(objects: Objects, field: Any) -> Any:
     """Return a column to be looked at. It may never be used, so odd values are passed over."""
     fitting = str if field.type == pa.string() else int | float
     cells = (each.get(field.name) for each in objects)
-    kept = [cell if isinstance(cell, fitting) else None for cell in cells]
+    kept: list[Any] = [cell if isinstance(cell, fitting) else None for cell in cells]
     if field.type == pa.float64():  # Arrow refuses to round a whole number
         kept = [cell if abs(cell or 0) <= FIRST_ROUNDED else None for cell in kept]
     return pa.array(kept).cast(field.type)
