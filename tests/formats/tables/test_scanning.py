@@ -129,5 +129,5 @@ def test_pieces_of_the_loop_and_of_arrow_make_one_fit(name, taken):
     text = frame.write_csv() if name == "x.csv" else frame.write_ndjson()
     middle = text.index("\n", len(text) * 3 // 7)
     Path(name).write_text(text[:middle] + "\n" + text[middle:])  # the loop takes no blank line
-    assert_right(PCA(2, memory_limit="48MB").fit(name), values)
+    assert_right(PCA(2, memory_limit="128MB").fit(name), values)
     assert set(taken) == {True, False}

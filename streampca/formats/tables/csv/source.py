@@ -56,7 +56,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
     nbytes = sum(file.size for file in files)
     dialects = {first: dialect}  # and those of the files that have been cut, by position
 
-    def reader_of(position: int, piece_bytes: int) -> Reader:
+    def reader_of(position: int, piece_bytes: int, sizing: PartSizing) -> Reader:
         return Reader(
             file=files[position].location,
             file_size=files[position].size,
@@ -67,7 +67,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
             selection=selection,
             keys=keys[position],
             piece_bytes=piece_bytes,
-            scans=repays_scanning(nbytes),
+            scans=repays_scanning(nbytes, sizing),
         )
 
     def parts(sizing: PartSizing) -> Iterator[Part]:
@@ -87,7 +87,7 @@ def open_text(files: Sequence[File], request: Request) -> Source:
                     files[position].location, head, text_options, dialect
                 )
             for position, inner in cuts.items():
-                yield from _parts(files[position], reader_of(position, piece_bytes), inner)
+                yield from _parts(files[position], reader_of(position, piece_bytes, sizing), inner)
 
     return Source(
         name=str(files[0].location),

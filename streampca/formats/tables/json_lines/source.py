@@ -76,7 +76,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
                     schema=schema,
                     keys=its_keys,
                     piece_bytes=piece_bytes,
-                    scans=repays_scanning(nbytes),
+                    scans=repays_scanning(nbytes, sizing),
                 )
                 yield Part(
                     read=read,

@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.core.tiles import Array
+from streampca.data.source import PartSizing
 from streampca.formats.tables.selection import Selection
 
 # The loop takes 0.06 s to start, and saves about 2 ns a byte, which the cores share.
 _BYTES_WORTH_SCANNING = 64 << 20
+# The compiler makes some 60 MB resident. This is the room for a block under twice that limit.
+_LEAST_ROOM = 15_000_000
 WORD_BYTES = 8
 # The loop loads whole words and vectors, which may reach this far past the last line.
 _PADDING = 64
@@ -23,9 +26,9 @@ STEP_FIELDS = ("word", "mask", "length", "spelling", "column")
 NO_CELL, NO_COLUMN = 0, -1
 
 
-def repays_scanning(nbytes: int) -> bool:
-    """Say whether an input of this size is for the loop."""
-    return nbytes >= _BYTES_WORTH_SCANNING
+def repays_scanning(nbytes: int, sizing: PartSizing) -> bool:
+    """Say whether an input of this size is for the loop, under the memory limit of a pass."""
+    return nbytes >= _BYTES_WORTH_SCANNING and sizing.room >= _LEAST_ROOM
 
 
 def reads_only_features(selection: Selection) -> bool:
