@@ -33,6 +33,7 @@ _ENTRY_TYPES: Mapping[str, Any] = {
     "vanished": bool,
     "searched": int,
     "copied_to": list[str],
+    "recurs": bool,
 }
 # What an entry of an earlier version means by leaving these out.
 _NEW_IN_VERSION_3: Mapping[str, Any] = {"samples": [], "searched": 0, "copied_to": []}
@@ -68,6 +69,7 @@ class Entry:
     # Its rows were searched for those of every summary up to this generation.
     searched: int = 0
     copied_to: tuple[str, ...] = ()  # the partitions in which its rows turned up while it was there
+    recurs: bool = False  # whether all its samples were found in others, if only by being plain
 
     @property
     def generation(self) -> int:
@@ -167,6 +169,7 @@ def _encode_entry(entry: Entry) -> dict[str, Any]:
 
 
 def _decode_entry(stored: Mapping[str, Any]) -> Entry:
+    stored = {"recurs": False, **stored}  # which streampca 0.3.0 did not note
     check_fields(stored, _ENTRY_TYPES)
     checksum = None
     if stored["checksum"] is not None:
@@ -186,6 +189,7 @@ def _decode_entry(stored: Mapping[str, Any]) -> Entry:
         vanished=stored["vanished"],
         searched=stored["searched"],
         copied_to=tuple(stored["copied_to"]),
+        recurs=stored["recurs"],
     )
 
 

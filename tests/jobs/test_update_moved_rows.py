@@ -85,12 +85,12 @@ def test_a_copy_that_was_taken_out_again_is_no_obstacle():
     assert_right(night({"z": None}), X[:500], any_signs=True)
 
 
-def test_larger_files_are_searched_for_vanished_rows_only_once(caplog):
+def test_files_are_searched_for_vanished_rows_only_once(caplog):
     caplog.set_level("INFO", "streampca")
     night({"a": [(0, 50)], "b": [(50, 100)], "c": [(100, 1000)]})
     night({"b": None, "c": None})
     assert_right(night({"c": None}), X, any_signs=True)
-    assert caplog.text.count("Looking for vanished rows in c.npy") == 1
+    assert caplog.text.count("Looking for vanished rows") == 1
 
 
 @pytest.mark.parametrize("values", [X, np.random.default_rng(0).integers(0, 3, (1000, 5))])
@@ -118,15 +118,43 @@ def test_plain_rows_that_are_shuffled_in_among_new_ones_are_refused_until_pruned
     assert pca.n_samples_seen_ in ((600, 700) if kind == "bits" else (700,))
 
 
-def test_new_rows_that_are_too_plain_to_tell_are_taken_one_update_after_the_deletion():
+def test_new_rows_that_are_too_plain_to_tell_are_taken_after_an_update_without_the_option():
     values = PLAIN["bits"]
     night({"a": [(0, 100)]}, values)
     assert night({"b": [(100, 200)]}, values).n_samples_seen_ == 200
-    night({"b": None, "c": [(200, 210)]}, values)
-    with pytest.raises(StreamPCAError, match="too plain.*move the new files away"):
-        night({"c": None, "z": [(210, 1000)]}, values)
-    night({"c": None}, values)
-    assert_right(night({"c": None, "z": [(210, 1000)]}, values), values, any_signs=True)
+    with pytest.raises(StreamPCAError, match="too plain.*once without --keep-deleted"):
+        night({"z": [(200, 1000)]}, values)
+    streampca.update("state", "events", PCA(2))
+    assert_right(night({"z": None}, values), values, any_signs=True)
+
+
+@pytest.mark.parametrize("first", ["the old file goes", "the new file comes"])
+def test_plain_rows_that_come_back_on_another_night_are_refused_until_pruned(first):
+    values = PLAIN["bits"]
+    night({"a": [(0, 200)], "b": [(200, 210)]}, values)
+    if first == "the old file goes":
+        night({"b": None}, values)
+    else:
+        night({"a": None, "b": None, "z": [(0, 200), (210, 600)]}, values)
+    new = [(0, 200), (210, 600)] if first == "the old file goes" else None
+    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
+        night({"b": None, "z": new}, values)
+    assert_right(night({"b": None, "z": None}, values, prune=True), values[:600], any_signs=True)
+
+
+def test_files_of_one_length_and_night_that_share_some_rows_are_refused():
+    night({"a": [(0, 100)], "b": [(50, 150)]})
+    with pytest.raises(StreamPCAError, match="would count twice"):
+        night({"b": None})
+
+
+def test_rows_that_came_back_during_an_update_without_the_option_are_found():
+    night(FIRST)
+    Path("events/a.npy").unlink()
+    np.save("events/z.npy", np.vstack([X[:100], X[400:500]]))
+    streampca.update("state", "events", PCA(2))
+    with pytest.raises(StreamPCAError, match="would count twice"):
+        night(dict.fromkeys("bcdz"))
 
 
 def test_a_file_that_comes_back_with_half_its_rows_is_refused():

@@ -42,19 +42,20 @@ class Search:
         self._seeks_all = retention.keep_deleted and not _are_side_by_side(names)
 
     def unsearched(self) -> list[Partition]:
-        """Return the partitions that may share rows with one that has just vanished, unnoticed.
+        """Return the partitions that may share rows with one that has vanished, unnoticed.
 
-        They were read no later than it was. Each is searched for all others at once, and so once.
+        They were read no later than it was, or without `keep_deleted`. Each is searched for all
+        others at once, and so once.
         """
         ledger, entries = self._ledger, self._ledger.entries
-        gone = [entries[name] for name in ledger.vanished() if not entries[name].vanished]
+        gone = [entries[name] for name in ledger.vanished()]
         if not (gone and self._seeks_all):
             return []
         unread = [name for name in ledger.chosen() if name in entries and name not in self.found]
         return [
             partition
             for partition in ledger.readable(unread)
-            if any(_may_share_rows(entries[partition.name], entry) for entry in gone)
+            if any(entries[partition.name].searched < entry.generation for entry in gone)
         ]
 
     def take(self, name: str, found: Counter[int]) -> None:
@@ -92,9 +93,8 @@ class Search:
             holders += [each for each, entry in ledger.entries.items() if name in entry.copied_to]
             if holders:
                 self._forget(name, holders, is_sure=True, in_model=name in in_model)
-            elif read and name in in_model and self._may_be_among(name, read, counts):
-                holders = self._holders(ledger.entries[name], read) or read
-                self._forget(name, holders, is_sure=False, in_model=True)
+            elif name in in_model and (suspects := self._suspects(name, read, counts)):
+                self._forget(name, suspects, is_sure=False, in_model=True)
 
     def _watched(self) -> list[str]:
         """Return the partitions whose rows are sought."""
@@ -114,7 +114,8 @@ class Search:
         in_others = Counter({each: counts[each] - own[each] for each in _hashes_of(entry)})
         if _has_turned_up(entry, +in_others, rows):
             holders += self._holders(entry, [each for each in searched if each != name])
-        entries[name] = replace(entry, copied_to=tuple(holders))
+        recurs = entry.recurs or (bool(entry.samples) and Counter(entry.samples) <= in_others)
+        entries[name] = replace(entry, copied_to=tuple(holders), recurs=recurs)
         return holders
 
     def _holders(self, entry: Entry, names: list[str]) -> list[str]:
@@ -138,31 +139,30 @@ class Search:
             entry = self._ledger.entries[name] = replace(entry, samples=samples)
         return entry
 
-    def _may_be_among(self, name: str, read: list[str], counts: Counter[int]) -> bool:
-        """Tell whether plain rows went just as others came of which they could be a part."""
-        entries = self._ledger.entries
-        entry = entries[name]
-        if entry.vanished or (entry.witnesses and not entry.samples):
-            return False
-        if not (Counter(entry.samples) <= counts and self._state.has(entry.file)):
-            return False
-        if _are_side_by_side([name, *read]):
-            return False
-        whole = total_of(self._state, [entries[other].file for other in read])
-        return whole is not None and may_hold(whole, self._state.read_summary(entry.file).scatter)
+    def _suspects(self, name: str, read: list[str], counts: Counter[int]) -> list[str]:
+        """Return the partitions that the plain rows of a vanished one could be a part of.
+
+        Those may have come before it went. Once it has been kept, only new ones are in doubt.
+        """
+        ledger, entry = self._ledger, self._ledger.entries[name]
+        # Of a summary with no samples nothing can be found, so only the night it goes is judged.
+        is_plain = bool(entry.samples) or not (entry.witnesses or entry.vanished)
+        others = read if is_plain and Counter(entry.samples) <= counts else []
+        if entry.recurs and not entry.vanished:
+            others = [each for each in ledger.chosen() if each in ledger.present]
+        if not others or _are_side_by_side([name, *others]) or not self._state.has(entry.file):
+            return []
+        files = [ledger.entries[other].file for other in others if other in ledger.entries]
+        whole = total_of(self._state, files)
+        if whole is None or not may_hold(whole, self._state.read_summary(entry.file).scatter):
+            return []
+        return self._holders(entry, [each for each in others if each in self.found]) or others
 
 
 def _are_side_by_side(names: Iterable[str]) -> bool:
     """Tell whether all are hive folders with the same keys, between which no compaction moves."""
     keys = {frozenset(hive.folder_keys(name)) for name in names}
     return len(keys) == 1 and all(keys)
-
-
-def _may_share_rows(entry: Entry, gone: Entry) -> bool:
-    """Tell whether a partition was never searched for another, and one could hold the other."""
-    # Of two with as many rows, neither holds more, and the same rows show in their summaries.
-    are_as_long = entry.checksum and gone.checksum and entry.checksum.rows == gone.checksum.rows
-    return entry.searched < gone.generation and not are_as_long
 
 
 def _hashes_of(entry: Entry) -> set[int]:
@@ -190,6 +190,6 @@ def _refusal(name: str, holders: str, *, is_sure: bool) -> InputError:
     return InputError(
         f"{name} has vanished, and its rows are too plain to tell whether they are now in "
         f"{holders}. If they are, they would count twice. Add --prune (prune=True) to forget it. "
-        "If they are not, move the new files away for one update. Hive folders, such as "
-        "day=2025-01-31, leave no such doubt."
+        "If they are not, update once without --keep-deleted and -o, and then as before. Hive "
+        "folders, such as day=2025-01-31, leave no such doubt."
     )
