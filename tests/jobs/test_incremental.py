@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -17,7 +18,9 @@ import s3fs
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.fs.outputs import lease
 from tests.reference import correlated
+from tests.relay import relayed
 
 FEATURES = ["a", "b", "c"]
 X = correlated(600, 3)
@@ -276,7 +279,7 @@ def test_a_cluster_and_a_checkpoint_write_the_same(pca, cluster):
     assert_scores(pca, range(200))
 
 
-def test_on_s3_two_runs_at_once_leave_no_mix_and_the_next_finishes(options):
+def test_on_s3_two_runs_at_once_leave_the_scores_of_one(options):
     models = [PCA(2).fit(ROWS[FEATURES][:rows]) for rows in (300, 600)]
     store = s3fs.S3FileSystem(**options, use_listings_cache=False)
     data = streampca.open("s3://bucket/events", keep="user_id", storage_options=options)
@@ -285,20 +288,47 @@ def test_on_s3_two_runs_at_once_leave_no_mix_and_the_next_finishes(options):
         try:
             model.write_scores(data, f"s3://bucket/{OUT}", incremental=True)
         except StreamPCAError as error:
-            return error
+            assert "another run" in str(error)
+            return None
+        return model
 
-    def scores():
-        return pd.read_parquet(f"bucket/{OUT}", filesystem=store)
-
-    for day in range(4):
+    for day in range(3):
         put(day)
         store.put(f"events/day={day}/x.parquet", f"bucket/events/day={day}/x.parquet")
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(score, [models[0], models[day % 2]]))
-        if store.exists(f"bucket/{OUT}/_SUCCESS"):
-            names = store.glob(f"bucket/{OUT}/*/*")
-            assert len(names) in (day, day + 1)  # both may have given way
-            assert len({name.split("-")[-3] for name in names}) == 1
-        assert score(models[0]) is None
-        assert_scores(models[0], range(100 * day + 100), scores())
+            finished = list(filter(None, pool.map(score, [models[0], models[day % 2]])))
+        assert store.exists(f"bucket/{OUT}/_SUCCESS")
+        (named,) = {name.split("-")[-3] for name in store.glob(f"bucket/{OUT}/*/*")}
+        model = next(each for each in finished if each.model_.model_id.startswith(named))
+        scores = pd.read_parquet(f"bucket/{OUT}", filesystem=store)
+        assert_scores(model, range(100 * day + 100), scores)
     assert sorted(store.ls("bucket")) == ["bucket/events", f"bucket/{OUT}"]
+
+
+def test_on_s3_a_run_in_mid_exchange_keeps_others_out_and_a_killed_one_does_not(
+    options, pca, monkeypatch
+):
+    store = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    target, refusals = f"s3://bucket/exchange/{OUT}", []
+    put(0)
+    data = streampca.open("events", keep="user_id")
+    score = partial(pca.write_scores, data, target, incremental=True)
+
+    def run_another(request):
+        if request.method == "PUT" and request.path.endswith("_SUCCESS") and not refusals:
+            with pytest.raises(StreamPCAError) as refusal:
+                score(storage_options=options)
+            refusals.append(refusal)
+
+    with relayed(options["endpoint_url"]) as relay:
+        relay.interfere = run_another
+        score(storage_options=options | {"endpoint_url": relay.url})
+    assert refusals[0].match("another run is writing it")
+    assert store.exists(f"{target}/_SUCCESS")
+
+    store.pipe(f"bucket/exchange/.{OUT}.partial/lock", b"left by a killed run")
+    monkeypatch.setattr(lease, "_EXPIRY_SECONDS", 0)
+    put(1)
+    score(storage_options=options)
+    assert_scores(pca, range(200), pd.read_parquet(f"bucket/exchange/{OUT}", filesystem=store))
+    assert store.ls("bucket/exchange") == [f"bucket/exchange/{OUT}"]

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 
-from streampca.errors import OutputError, listed
+from streampca.errors import listed
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
     FOLDER_MARKER,
@@ -23,50 +22,6 @@ SINGLE = ""
 
 
 def copy_into_place(
-    staging: Staging, journal: Journal, held: Mapping[str, bytes], *, replaces_file: bool
-) -> None:
-    """Replace all of a target in a store, as a journal that has been written says."""
-    _carry_out(staging, journal, held=held, kept={}, replaces_file=replaces_file)
-    journal_file(staging.target).remove()
-
-
-def change_in_place(
-    staging: Staging, journal: Journal, kept: Sizes, *, replaces_file: bool
-) -> None:
-    """Replace some files of a folder, and leave the `kept` ones as they are.
-
-    A store has no lock. There a run gives way to a journal that has come since it began. An older
-    one may be a killed run's, so it is replaced, and that run's staged files are taken away. If
-    that run is alive after all, it fails and takes back the marker.
-    """
-    target = staging.target
-    overtaken = OutputError(f"{target}: another run is writing it. Run this again after it.")
-    if not (target.local or set(journal.staged.values()) <= files_in(staging.folder).keys()):
-        raise overtaken
-    try:
-        journal.write(target, may_replace=staging.has_journal)
-    except FileExistsError:
-        raise overtaken from None
-    try:
-        if not target.local:
-            if staging.has_journal:
-                staging.clear(files=files_in(staging.folder), keep_pieces=True)
-            (target / FOLDER_MARKER).remove()  # which may have come since the folder was listed
-        _carry_out(staging, journal, held={}, kept=kept, replaces_file=replaces_file)
-        if not target.local:
-            is_overtaken = Journal.read(target) not in (journal, None)
-            if is_overtaken or files_in(target) != {**kept, **journal.new}:
-                raise overtaken
-    except Exception as error:
-        with suppress(Exception):
-            (target / FOLDER_MARKER).remove()
-        if isinstance(error, FileNotFoundError | FileExistsError) and not target.local:
-            raise overtaken from error
-        raise
-    journal_file(target).remove()
-
-
-def _carry_out(
     staging: Staging,
     journal: Journal,
     *,
@@ -74,7 +29,10 @@ def _carry_out(
     kept: Sizes,
     replaces_file: bool,
 ) -> None:
-    """Remove the old files, and put each new one in its place from memory or from staging."""
+    """Do as a journal that has been written says, and leave the `kept` files as they are.
+
+    The old files are removed, and each new one is put in its place from memory or from staging.
+    """
     target = staging.target
 
     def place(name: str) -> None:
@@ -99,4 +57,6 @@ def _carry_out(
         remove_empty_folders(target)
     if wrong := {name for name, _ in files_in(target).items() ^ {**kept, **sizes}.items()}:
         raise FileExistsError(f"something else has written or removed {listed(sorted(wrong))}")
+    staging.check_lease()
     place(last)
+    journal_file(target).remove()

@@ -14,7 +14,7 @@ from streampca.fs.atomic import move_file
 from streampca.fs.locations import Location
 from streampca.fs.outputs.checks import check_name, check_ours, exists_already, occupant_of
 from streampca.fs.outputs.file import OutputFile
-from streampca.fs.outputs.in_place import SINGLE, change_in_place, copy_into_place
+from streampca.fs.outputs.in_place import SINGLE, copy_into_place
 from streampca.fs.outputs.journal import Journal, journal_file
 from streampca.fs.outputs.ownership import (
     FOLDER_MARKER,
@@ -126,7 +126,7 @@ class Result:
             self._stage_held()
         journal = replace(self._journal(old.files), job_key=job_key, summary=summary)
         journal.write(target)
-        copy_into_place(staging, journal, self._held, replaces_file=old.is_file)
+        copy_into_place(staging, journal, held=self._held, kept={}, replaces_file=old.is_file)
 
     def publish_beside(self, kept: Sizes) -> None:
         """Make the target a folder of these files and of the `kept` ones that it has already.
@@ -153,7 +153,10 @@ class Result:
             _rename_into_place(staging, self._staged, overwrite=True)
             return
         going = {name: size for name, size in old.files.items() if name not in kept}
-        change_in_place(staging, self._journal(going), kept, replaces_file=old.is_file)
+        journal = self._journal(going)
+        staging.check_lease()
+        journal.write(target, may_replace=staging.has_journal)
+        copy_into_place(staging, journal, held={}, kept=kept, replaces_file=old.is_file)
 
     def _journal(self, old: Sizes) -> Journal:
         top = f"{self._staging.folder.path}/"
@@ -182,7 +185,8 @@ def finish_publishing(
     check_ours(staging.target, old.files)
     if old.is_file and not overwrite:
         raise exists_already(staging.target)
-    copy_into_place(staging, replace(journal, old=old.files), {}, replaces_file=old.is_file)
+    journal = replace(journal, old=old.files)
+    copy_into_place(staging, journal, held={}, kept={}, replaces_file=old.is_file)
     return journal.summary
 
 

@@ -1,7 +1,7 @@
 """The hidden folder beside a target, in which its pieces wait until all are written.
 
 .NAME.partial/
-    lock                        on a disk: held by the run
+    lock                        held by the run; in a store, only by an incremental one
     previous                    on a disk: the old output, while the new one takes its place
     publishing                  the journal, while the target is changed file by file
     RUN/pieces/ATTEMPT/.../N    what the workers write
@@ -22,6 +22,7 @@ from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.locks import locked
 from streampca.fs.outputs.journal import Journal, staging_folder
+from streampca.fs.outputs.lease import Lease, leased
 from streampca.fs.outputs.ownership import (
     MARKERS,
     Sizes,
@@ -47,6 +48,7 @@ class Staging:
     # Each run has a folder of its own: tasks of a killed client may still be writing on a cluster.
     run: str
     has_journal: bool = False  # whether an earlier run's publishing was cut short
+    lease: Lease | None = None
 
     @property
     def work(self) -> Location:
@@ -57,6 +59,11 @@ class Staging:
     def previous(self) -> Location:
         """Where the old output waits while a new folder takes its place."""
         return self.folder / "previous"
+
+    def check_lease(self) -> None:
+        """Refuse to go on if this run had a lease, and stood still so long that another took it."""
+        if self.lease:
+            self.lease.check()
 
     def restore_previous(self) -> None:
         """Put back an old output that was moved aside for a new one that never came."""
@@ -89,10 +96,11 @@ class Staging:
 
 
 @contextmanager
-def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
+def staged(target: Location, resume_key: str | None, *, alone: bool = False) -> Iterator[Staging]:
     """Give the block a staging folder, and clear it afterwards.
 
     With `resume_key`, the pieces of a failed run stay there for the next run with that key.
+    Other runs are kept out on a disk, and with `alone` also in a store.
     """
     staging = Staging(
         target=target.real, folder=staging_folder(target), run=resume_key or uuid.uuid4().hex
@@ -101,6 +109,9 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
         with explain_write_errors(target):
             if target.local:
                 stack.enter_context(_held(staging))
+            elif alone:
+                lease = stack.enter_context(leased(staging.folder / "lock", target))
+                staging = replace(staging, lease=lease)
             staging.restore_previous()
             left = files_in(staging.folder)
             staging.clear(files=left, keep_pieces=True)
@@ -111,7 +122,7 @@ def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
         finally:
             with suppress(Exception):  # the next run clears what is left
                 staging.restore_previous()
-                # A store has no lock, so what has come from another run may still be needed.
+                # In a store, what has come from another run may still be needed.
                 files = {
                     name: size
                     for name, size in files_in(staging.folder).items()

@@ -91,7 +91,8 @@ def write(
     sink, step = _sink_and_step(fitted, row_map, target, request, resources)
     resumable = resources.checkpoint is not None
     job_key = None if target.local or increment else _job_key(source, options)
-    with run, staged(target, run.key if resumable else None) as staging:
+    resume_key = run.key if resumable else None
+    with run, staged(target, resume_key, alone=request.incremental) as staging:
         with explain_write_errors(target):
             counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
         if counts is None:
