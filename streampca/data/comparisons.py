@@ -260,3 +260,14 @@ def _moment(value: Value, zone: str | None) -> np.datetime64:
         pa.array(np.array([local])), zone, ambiguous="earliest", nonexistent="latest"
     )
     return np.datetime64(zoned.to_numpy()[0])
+
+
+def sortable_value(value: Value) -> tuple[str, str]:
+    """Return the kind of a number or a time, and one spelling of it. Raise ValueError for text."""
+    if _YEAR_FIRST.fullmatch(str(value).strip()):
+        return "UTC" if _offset(value) else "time", _sortable_utc(value)
+    if _PERIODS["M"].fullmatch(str(value)):
+        return "month", str(value)
+    with suppress(ValueError):
+        return "number", str(int(_truth(value)))
+    return "number", str(_decimal(value))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -15,26 +14,20 @@ from streampca.data.bad_cells import named
 from streampca.data.derived.rows import no_rows_left
 from streampca.data.derived.weights import with_row_weights
 from streampca.data.options import ROW_OPTIONS, Input
-from streampca.data.where import Condition
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.formats.listing import Listing
 from streampca.formats.opening import listed_input, open_source
 from streampca.formats.partitions import files_where
-from streampca.fs.digests import content_digest, digest
-from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.results.moments import Accumulated
+from streampca.results.origins import SeenOrigins, origins_of_files
 from streampca.solvers.steps import accumulating
 from streampca.store.moments import read_moments, write_moments
 
 _WHO = "Moments and accumulate"
 _KIND = "moments"
-# Starts the origin of an input file that is the same however often the file is rewritten.
-_ANY_VERSION = "path "
-# Starts the word that stands for a condition with < or >, of which two on one name are nested.
-_BOUND = "bound:"
 
 
 def estimate_of_summed(moments: Accumulated, memory: int, resources: Resources) -> dict[str, Any]:
@@ -119,91 +112,28 @@ def already_accumulated(given: Input, missing: str, sample_weight: Any) -> Accum
 
 
 def _origins(given: Input, moments: Accumulated) -> frozenset[str]:
-    """Return digests by which other moments of the same data, or the same files, are known.
-
-    Where a filter chose some of a file's rows, a word for each of its conditions follows.
-    """
+    """Return digests by which other moments of the same data, or the same files, are known."""
     origins, reading = {moments.content()} - {""}, given.reading
     if isinstance(given.data, Listing):
         files, conditions = files_where(given.data.files, reading.where)
-        words = sorted(map(_as_word, conditions))
-        if reading.mask:
-            words.append(content_digest(reading.mask.bits))
-        for file in files:
-            place = file.location.identity
-            origins.add(digest(place, file.stamp, reading.key, *words))
-            origins.add(" ".join([_ANY_VERSION + digest(place, reading.key), *words]))
+        stamps = {file.location.identity: file.stamp for file in files}
+        origins |= origins_of_files(stamps, reading, conditions)
     return frozenset(origins)
-
-
-def _as_word(condition: Condition) -> str:
-    """Return a word that equal conditions share, and that gives away none of their values."""
-    whole = digest(condition.name, condition.operator, sorted(map(str, condition.values)))
-    side = condition.operator[0]
-    return f"{_BOUND}{digest(condition.name, side)}:{whole}" if side in "<>" else whole
 
 
 def _merge_files(listing: Listing) -> Accumulated:
     """Add up files made by accumulate, and refuse any two that share data."""
     first_location = listing.files[0].location
     first = read_moments(first_location)
-    holders: dict[str, Location] = {}
-    filters: dict[str, list[tuple[set[str], Location]]] = defaultdict(list)
+    seen = SeenOrigins()
     tree: Tree[Scatter] = Tree()
     with named(first.schema):
         for file in listing.files:
             moments = read_moments(file.location) if tree.leaves else first
-            origins = (moments.origins | {moments.content()}) - {""}
-            _refuse_shared(origins, file.location, holders)
-            _refuse_nested(origins, file.location, filters)
-            holders.update(dict.fromkeys(origins, file.location))
+            seen.add((moments.origins | {moments.content()}) - {""}, file.location)
             moments.check_same_gaps(first, str(file.location), str(first_location))
             scatter = moments.scatter_aligned_with(first, str(file.location), str(first_location))
             tree = tree.push(scatter)
-        return replace(first, scatter=tree.total() or first.scatter, origins=frozenset(holders))
-
-
-def _refuse_shared(origins: frozenset[str], file: Location, holders: dict[str, Location]) -> None:
-    shared = [origin for origin in origins if origin in holders]
-    for origin in shared:
-        if not origin.startswith(_ANY_VERSION):
-            raise InputError(
-                f"{holders[origin]} and {file} hold the same data, which would be counted twice. "
-                "Leave one of them out."
-            )
-    if shared:
-        raise InputError(
-            f"{holders[shared[0]]} and {file} were accumulated from one input file, before and "
-            "after it was rewritten, so its rows may be counted twice. Leave the older one out. If "
-            "the name was used again for other rows, add the two in Python: "
-            "Moments.load(first) + Moments.load(second)."
+        return replace(
+            first, scatter=tree.total() or first.scatter, origins=frozenset(seen.holders)
         )
-
-
-def _refuse_nested(
-    origins: frozenset[str], file: Location, filters: dict[str, list[tuple[set[str], Location]]]
-) -> None:
-    """Refuse moments of an input file whose filter lets through all that an earlier one did.
-
-    Or the other way round. `filters` has those of each input file so far, and gets these too.
-    """
-    paths = (origin for origin in origins if origin.startswith(_ANY_VERSION))
-    for origin in paths:
-        place, *words = origin.removeprefix(_ANY_VERSION).split()
-        for earlier, holder in filters[place]:
-            if holder is not file and _are_nested(earlier, set(words)):
-                raise InputError(
-                    f"{holder} and {file} were accumulated from one input file, and all the rows "
-                    "that where (--where) chose for one are in the other, so they would be "
-                    "counted twice. Leave the smaller one out."
-                )
-        filters[place].append((set(words), file))
-
-
-def _are_nested(first: set[str], second: set[str]) -> bool:
-    """Tell whether one filter only adds conditions to the other, or moves one of its bounds."""
-    if first <= second or second <= first:
-        return True
-    differing = first ^ second
-    sides = {word.rpartition(":")[0] for word in differing}
-    return len(differing) == 2 and len(sides) == 1 and min(differing).startswith(_BOUND)

@@ -1,6 +1,9 @@
-"""Moments are added only if they took the same values for gaps."""
+"""Moments are added only if they took the same values for gaps, and share no rows."""
+
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import streampca
@@ -21,3 +24,39 @@ def test_moments_with_other_na_values_are_not_added(cli):
     marked.save("a.npz")
     unmarked.save("b.npz")
     assert "different na_values" in cli("fit", "a.npz", "b.npz", "-o", "m.npz", code=2).output
+
+
+def test_moments_of_filters_on_dates_and_text_merge_only_if_no_row_is_in_both():
+    days = pd.date_range("2025-01-25", periods=12)
+    cities = ["Oslo", "Bergen", "Bodø"] * 4
+    table = pd.DataFrame({"a": np.arange(12.0) ** 2, "day": days, "city": cities})
+    table.to_parquet("table.parquet")
+    rows = {
+        "day<2025-02-01": days < "2025-02-01",
+        "day>=2025/2/1": days >= "2025-02-01",
+        "day>2025-01-30": days > "2025-01-30",
+        "day==2025-01": days.month == 1,
+        "day==2025-02": days.month == 2,
+        "city==Oslo": table.city == "Oslo",
+        "city!=Oslo": table.city != "Oslo",
+        "city in Bergen,Bodø": table.city != "Oslo",
+    }
+    names = {where: f"{number}.npz" for number, where in enumerate(rows)}
+    for where, name in names.items():
+        streampca.Moments.of(streampca.open("table.parquet", where=where)).save(name)
+        assert "Oslo" not in str(np.load(name)["header"])
+    merged = set()
+    for pair in combinations(rows, 2):
+        try:
+            streampca.Moments.of([names[where] for where in pair])
+        except InputError as error:
+            assert "counted twice" in str(error)
+        else:
+            assert not (rows[pair[0]] & rows[pair[1]]).any()
+            merged.add(pair)
+    assert merged == {
+        ("day<2025-02-01", "day>=2025/2/1"),
+        ("day==2025-01", "day==2025-02"),
+        ("city==Oslo", "city!=Oslo"),
+        ("city==Oslo", "city in Bergen,Bodø"),
+    }

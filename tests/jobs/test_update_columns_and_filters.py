@@ -105,6 +105,16 @@ def test_where_is_a_setting_and_what_it_rules_out_is_not_read(night):
         (["user_id<150"], [], None),
         (["user_id<150"], ["user_id<150", "a>5"], None),
         (["day<2"], ["day>0"], None),
+        (["user_id<9"], ["user_id>=1e1", "user_id<=20"], np.r_[:9, 10:21]),
+        (["user_id in 0,1,2"], ["user_id not in 0,1,2"], 400),
+        (["user_id in 0,1,2"], ["user_id in 3,4"], 5),
+        (["user_id==0"], ["user_id>0"], 400),
+        (["user_id<10"], ["user_id>5"], None),
+        (["user_id<=10"], ["user_id>=10"], None),
+        (["user_id in 0,1,2"], ["user_id in 2.0,3"], None),
+        (["user_id in 0,1,2"], ["user_id!=1"], None),
+        (["user_id!=1"], ["user_id!=2"], None),
+        (["user_id<150"], ["a>5"], None),
     ],
 )
 def test_moments_of_the_same_files_add_unless_their_filters_share_rows(cli, first, second, rows):
@@ -112,8 +122,9 @@ def test_moments_of_the_same_files_add_unless_their_filters_share_rows(cli, firs
         put(day)
     for name, conditions in (("first.npz", first), ("second.npz", second)):
         cli("accumulate", "events", *(f"--where={each}" for each in conditions), "-o", name)
-    if rows:
-        assert_right(PCA(2).fit(["first.npz", "second.npz"]), X[:rows])
+    if rows is not None:
+        chosen = X[:rows] if isinstance(rows, int) else X[rows]
+        assert_right(PCA(2).fit(["first.npz", "second.npz"]), chosen)
     else:
         with pytest.raises(StreamPCAError, match="counted twice"):
             PCA(2).fit(["first.npz", "second.npz"])
