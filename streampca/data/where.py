@@ -44,6 +44,19 @@ class Condition:
         return [self.name, self.operator, value]
 
 
+def kinds_to_compare(arrow_schema: Any) -> list[Any]:
+    """Return the types of a schema's columns. An Enum is ordered, though Polars 1 does not say."""
+    import pyarrow as pa
+
+    kinds: list[Any] = arrow_schema.types
+    for position, kind in enumerate(kinds):
+        if isinstance(kind, pa.DictionaryType):
+            marks = arrow_schema.field(position).metadata or {}
+            if any(mark.startswith(b"_PL_ENUM_VALUES") for mark in marks):
+                kinds[position] = pa.dictionary(kind.index_type, kind.value_type, ordered=True)
+    return kinds
+
+
 def is_mask(where: Any) -> bool:
     """Tell whether `where` gives a value for each row, in place of conditions."""
     if hasattr(where, "__array__"):

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.model.spectrum import TIGHT
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array
 from streampca.data.align import align
 from streampca.data.bad_cells import named
 from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
-from streampca.errors import InputError
+from streampca.errors import ConvergenceError, InputError
 from streampca.fs.digests import content_digest
 
 # Weights that come from latitudes differ this much between files that hold them as float32 and 64.
@@ -78,6 +79,12 @@ class Accumulated:
                 "same."
             )
 
+    def check_products(self) -> None:
+        """Refuse to give out the sums of products if heavy gaps have spoiled them."""
+        scatter = self.scatter
+        if scatter.has_heavy_gaps and (scatter.noise > TIGHT * scatter.squares).any():
+            raise spoiled_by_heavy_gaps("the covariance")
+
     def content(self) -> str:
         """Return a digest that a copy of the data shares, or "" where that would prove nothing."""
         scatter = self.scatter
@@ -98,6 +105,15 @@ class Accumulated:
             "cells_filled": self.scatter.filled,
             "empty_features": int(self.scatter.empty.sum()),
         }
+
+
+def spoiled_by_heavy_gaps(what: str) -> ConvergenceError:
+    """Return the error for a result that one pass cannot give as accurately as promised."""
+    return ConvergenceError(
+        f"Several columns have gaps in rows that far outweigh their values, so one pass with "
+        f'missing="mean" cannot give {what} accurately. Call fit on data that can be read again, '
+        "such as an array or a file, or fill those gaps first."
+    )
 
 
 def _markers(reading: ReadOptions) -> frozenset[object] | None:

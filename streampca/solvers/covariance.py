@@ -13,6 +13,7 @@ from streampca.core.kernels.precision import FastProducts
 from streampca.core.model.model import Model
 from streampca.core.model.options import Options
 from streampca.core.model.scaling import Scaling
+from streampca.core.model.spectrum import Spectrum
 from streampca.core.stats.scatter import Scatter
 from streampca.data.derived.kept import keep_downloads_only_if
 from streampca.data.schema import Schema
@@ -20,6 +21,7 @@ from streampca.data.source import Block, Part, Source
 from streampca.engine.plan import FLOP_RATE, Step
 from streampca.engine.run import Run
 from streampca.errors import ConvergenceError, StreamPCAError
+from streampca.results.moments import spoiled_by_heavy_gaps
 from streampca.solvers import costs
 from streampca.solvers.protocol import Estimate, Problem, Solution
 from streampca.solvers.refine import (
@@ -40,6 +42,8 @@ _MOST_KEPT_ON_WORKERS_BYTES = 4 << 30
 # Of the time of reading and of the memory, the most that solving those rows may take. With more
 # features the products take far longer than a second download.
 _FORETELLING_SHARE = 0.1
+# One pass may be estimated to err by this share of the columns' variances, whatever the gaps are.
+_USUAL_ERROR = 1e-13
 
 
 class CovarianceSolver:
@@ -84,6 +88,8 @@ class CovarianceSolver:
                 measure=measure,
                 measure_rotated=partial(rotated_covariance, run),
             )
+        if not source.capabilities.rereadable:
+            _refuse_heavy_gaps(scaling, spectrum)
         model = Model.finish(scaling, spectrum, solver=self.name, passes=run.passes)
         return Solution(model=model, scatter=scaling.scatter)
 
@@ -98,7 +104,20 @@ def solve_scatter(scatter: Scatter, options: Options, schema: Schema, *, passes:
     spoiled = spectrum.spoiled_by_fast_products(measured.scaling)
     if spoiled.any():
         raise ConvergenceError(_too_coarse(scatter, accurate=int(np.argmax(spoiled))))
+    _refuse_heavy_gaps(measured.scaling, spectrum)
     return Model.finish(measured.scaling, spectrum, solver=CovarianceSolver.name, passes=passes)
+
+
+def _refuse_heavy_gaps(scaling: Scaling, spectrum: Spectrum) -> None:
+    """Refuse the spectrum of one pass, if it is heavy gaps that make it miss the promise."""
+    if not scaling.scatter.has_heavy_gaps:
+        return
+    judged = slice(spectrum.judged)
+    of_columns = scaling.variances[scaling.live] @ spectrum.vectors[:, judged] ** 2
+    spoiled = spectrum.breaks_promise(tight=True)
+    spoiled &= spectrum.errors[judged] > _USUAL_ERROR * of_columns
+    if spoiled.any():
+        raise spoiled_by_heavy_gaps(f"component {np.argmax(spoiled) + 1:,}")
 
 
 def solving_bytes(width: int, options: Options) -> int:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from streampca import PCA, Moments
+import streampca
+from streampca import PCA, Moments, StreamPCAError
 
 
 def with_heavy_gaps(ratio, columns, rows=150_000):
@@ -36,3 +37,27 @@ def test_saved_moments_merge_exactly():
     rest = Moments.of(X[900:], missing="mean", sample_weight=weights[900:])
     pca = PCA(standardize=True, missing="mean").fit(Moments.load("first.npz") + rest)
     np.testing.assert_allclose(pca.explained_variance_, variances, rtol=1e-9)
+
+
+def in_one_pass(how, X, weights):
+    """Return the standardised variances of rows that come in ten batches."""
+    pca, cuts = PCA(standardize=True, missing="mean"), np.split(np.arange(len(X)), 10)
+    if how == "moments":
+        pca.fit(sum(Moments.of(X[cut], weights[cut], missing="mean") for cut in cuts))
+    elif how == "iterator":
+        table = np.column_stack([X, weights])
+        pca.fit(streampca.open((table[cut] for cut in cuts), weights=4))
+    else:
+        for cut in cuts:
+            pca.partial_fit(X[cut], sample_weight=weights[cut])
+    return pca.explained_variance_
+
+
+@pytest.mark.parametrize("how", ["moments", "iterator", "partial_fit"])
+@pytest.mark.parametrize("ratio", [1e5, 1e9, 1e17])
+def test_one_pass_over_shared_gaps_is_exact_or_refused(how, ratio):
+    X, weights, _, variances = with_heavy_gaps(ratio, [1, 2], rows=3000)
+    try:
+        np.testing.assert_allclose(in_one_pass(how, X, weights), variances, rtol=1e-9)
+    except StreamPCAError as error:
+        assert ratio > 1e5 and "far outweigh their values" in str(error)

@@ -19,6 +19,8 @@ _MEASURED_MARGIN = 2
 # A column's own measurement can be small by luck. So it counts as at least the bias that all the
 # columns share, together with this many times their spread about it.
 _LUCK_MARGIN = 1.5
+# Gaps that outweigh a column's values by less than this cost no digit that is promised.
+_HEAVY_GAPS = 1e3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,6 +114,15 @@ class Scatter:
     def from_fast_products(self) -> bool:
         """Whether it is less accurate than plain float64 products would have made it."""
         return self.in_float32 or self.unshifted
+
+    @property
+    def has_heavy_gaps(self) -> bool:
+        """Whether the weight of the rows that two columns share may have lost digits.
+
+        It is a difference of the weights of their gaps. Counts are exact, and so is one column.
+        """
+        is_heavy = (self.gap_weight > _HEAVY_GAPS * self.seen_weight) & ~self.empty
+        return bool(np.count_nonzero(is_heavy & (self.gap_weight != self.gap_cells)) > 1)
 
     def error_scale(self) -> Array:
         """Return, for each column, a cautious estimate of all the error in `products`."""
