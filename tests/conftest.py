@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import streampca
 from streampca.cli.commands import main
@@ -16,13 +17,22 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GCSFS_NO_TELEMETRY"] = os.environ["NO_GCE_CHECK"] = "true"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
-# Idle OpenBLAS threads sleep at once. They would spin on the core that another test runs on.
+# In the commands that tests start, idle BLAS threads sleep at once, and leave the core to others.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 
 
 def pytest_sessionstart():
     """Compile the package once, or under PYTHONDONTWRITEBYTECODE every command would."""
     compileall.compile_dir(streampca.__path__[0], quiet=2)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    """BLAS threads wait for each other by spinning, which on busy cores takes far longer."""
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ def with_singular_values(values, rows=2000, seed=0):
 def centred(X, standardize=False, center=True):
     Z = np.asarray(X).astype(np.longdouble)
     if center:
-        Z = Z - Z[0]
+        Z -= Z[0].copy()
         Z -= Z.mean(axis=0)
     if standardize:
         scale = np.sqrt((Z**2).sum(axis=0) / (len(Z) - 1))
@@ -31,10 +31,21 @@ def centred(X, standardize=False, center=True):
 
 def svd_pca(X, **options):
     """Variances and components, by an SVD of data centred in extended precision."""
-    _, roots, components = np.linalg.svd(centred(X, **options), full_matrices=False)
+    Z = centred(X, **options)
+    if len(Z) < Z.shape[1]:  # LAPACK is twice as fast on a tall matrix
+        axes, roots, _ = np.linalg.svd(Z.T, full_matrices=False)
+        components = axes.T
+    else:
+        _, roots, components = np.linalg.svd(Z, full_matrices=False)
     # The largest loading is positive. Of loadings that tie to 1e-6, the first decides.
     leaders = [row[np.abs(row) >= (1 - 1e-6) * np.abs(row).max()][0] for row in components]
     return roots**2 / (len(X) - 1), components * np.sign(leaders)[:, None]
+
+
+def singular_values(Z):
+    """Those of a very tall matrix. Factoring it by blocks that fit in cache saves half the time."""
+    triangles = [np.linalg.qr(Z[start : start + 2000], "r") for start in range(0, len(Z), 2000)]
+    return np.linalg.svd(np.vstack(triangles), compute_uv=False)
 
 
 def expected_count(pca, X, variances):

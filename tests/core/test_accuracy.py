@@ -11,6 +11,7 @@ from tests.reference import (
     centred,
     correlated,
     mean_filled,
+    singular_values,
     svd_pca,
     with_gaps,
     with_singular_values,
@@ -175,7 +176,7 @@ def test_cheap_products_are_kept_only_where_they_are_enough():
     for name, count, X in _float32_cases():
         X = X.astype(np.float32)
         pca = PCA(count).fit(X)
-        expected = np.linalg.svd(np.linalg.qr(centred(X), "r"), compute_uv=False)[:count]
+        expected = singular_values(centred(X))[:count]
         np.testing.assert_allclose(pca.singular_values_**2, expected**2, rtol=1e-6, err_msg=name)
         passes[name] = pca.n_passes_
     assert passes["gentle"] == passes["steep"] == 1
@@ -192,9 +193,11 @@ def test_weights_of_any_size(dtype, kind):
         weights[:25_000] = 1e-60
         X[:25_000] += 1e5
     X = X.astype(dtype)
-    Z = X.astype(np.longdouble) - X[30_000]
-    Z = (Z - weights @ Z / weights.sum()) * np.sqrt(weights)[:, None]
-    roots = np.linalg.svd(np.linalg.qr(Z.astype(float), "r"), compute_uv=False)[:8]
+    Z = X.astype(np.longdouble)
+    Z -= X[30_000]
+    Z -= np.einsum("i,ij->j", weights, Z) / weights.sum()
+    Z *= np.sqrt(weights)[:, None]
+    roots = singular_values(Z.astype(float))[:8]
     for data, given in ((X, weights), (Moments.of(X, weights), None)):
         pca = PCA(8).fit(data, sample_weight=given)
         rtol = 1e-6 if dtype == "f4" else 1e-9
@@ -214,17 +217,17 @@ def test_gaps_in_long_data_and_columns_that_start_late(share, weighted):
 
 
 @pytest.mark.parametrize("later", ["alike", "far away", "two values"])
-@pytest.mark.parametrize("order", "CF")
-def test_float64_goes_unshifted_only_where_that_is_enough(later, order):
+def test_float64_goes_unshifted_only_where_that_is_enough(later):
     X = correlated(150_000, 128, decay=0.97, offset=1.0)
     if later == "far away":
         X[3000:, 0] += 1e7
     elif later == "two values":
         X = np.where(X > 1, 4.7, 3.9)
-    pca, Z = PCA(6).fit(np.asarray(X, order=order)), centred(X)
-    expected = np.linalg.svd(np.linalg.qr(Z, "r"), compute_uv=False)[:6] ** 2
-    np.testing.assert_allclose(pca.singular_values_**2, expected, rtol=1e-9)
-    assert later == "far away" or pca.n_passes_ == 1
+    expected = singular_values(centred(X))[:6] ** 2
+    for order in "CF":
+        pca = PCA(6).fit(np.asarray(X, order=order))
+        np.testing.assert_allclose(pca.singular_values_**2, expected, rtol=1e-9, err_msg=order)
+        assert later == "far away" or pca.n_passes_ == 1
 
 
 @pytest.mark.parametrize("count", [12, 60])

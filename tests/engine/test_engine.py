@@ -73,10 +73,11 @@ def test_a_function_that_cannot_be_sent_to_the_workers(stored, cluster):
 
 def test_blas_threads_and_environment_are_left_as_found(stored, cli):
     PCA(2).fit(X[:9])
-    before = threadpool_info(), dict(os.environ)
-    PCA(2).fit(stored)
-    cli("fit", stored, "-k", 2, "-o", "model.npz", "--workers", 2)
-    assert (threadpool_info(), dict(os.environ)) == before
+    with threadpool_limits(2):
+        before = threadpool_info(), dict(os.environ)
+        PCA(2).fit(stored)
+        cli("fit", stored, "-k", 2, "-o", "model.npz", "--workers", 2)
+        assert (threadpool_info(), dict(os.environ)) == before
 
 
 def test_tasks_get_one_blas_thread_whichever_thread_set_or_ends_the_limit(stored):

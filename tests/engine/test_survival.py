@@ -173,7 +173,8 @@ def test_a_worker_dies_while_our_cluster_is_starting():
     assert_right(streampca.load("m.npz"), X[:500])
 
 
-def test_a_scheduler_that_is_not_there(cli):
+def test_a_scheduler_that_is_not_there(cli, monkeypatch):
+    monkeypatch.setattr("streampca.engine.schedulers.connect._CONNECT_SECONDS", 0.2)
     np.save("x.npy", X[:9])
     address = f"tcp://127.0.0.1:{free_port()}"
     assert address in cli("fit", "x.npy", "-o", "m.npz", "--scheduler", address, code=2).stderr
@@ -194,19 +195,33 @@ def test_workers_that_lack_the_package_or_the_path():
             PCA().fit("x.npy")
 
 
-def test_a_lost_scheduler_is_an_error_and_the_rerun_resumes():
-    save_zarr("x.zarr", np.tile(X, (8, 1)), (2000, 48))
-    words = [*COMMAND, "fit", "x.zarr", "-k", "3", "-o", "m.npz", "--checkpoint", "ckpt"]
+# The command, but it waits two seconds for a scheduler to come back, and not ten.
+IMPATIENT = """
+from streampca.cli.commands import main
+from streampca.engine.schedulers import connect
+connect._RECONNECT["distributed.comm.timeouts.connect"] = "2s"
+main()
+"""
+
+
+def test_a_lost_scheduler_is_an_error_and_the_rerun_resumes(cli):
+    zarr.open_array(save_zarr("x.zarr", X, (2000, 48))).resize((8 * len(X), 48))
+    for chunk in range(80, 8 * 80):  # long to read, and quick to write
+        os.mkdir(f"x.zarr/c/{chunk}")
+        os.link(f"x.zarr/c/{chunk % 80}/0", f"x.zarr/c/{chunk}/0")
+    words = ["fit", "x.zarr", "-k", "3", "-o", "m.npz", "--checkpoint", "ckpt"]
     with dask_processes(workers=1) as (scheduler, address):
         client = subprocess.Popen(
-            [*words, "--scheduler", address], stderr=subprocess.PIPE, text=True
+            [sys.executable, "-c", IMPATIENT, *words, "--scheduler", address],
+            stderr=subprocess.PIPE,
+            text=True,
         )
         wait_until(lambda: any(Path("ckpt").glob("streampca-*")))
         scheduler.kill()
         notes = client.communicate(timeout=120)[1]
     assert (client.returncode, "scheduler was lost" in notes) == (2, True), notes
     assert "Traceback" not in notes
-    assert "resuming" in subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "resuming" in cli(*words).stderr
     assert_same(streampca.load("m.npz"), PCA(3).fit("x.zarr"), rtol=0)
 
 

@@ -125,13 +125,16 @@ def test_gram_resolves_small_variances_and_float32():
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("solver", WIDE)
 @pytest.mark.parametrize(
     ("size", "offset", "decay"), [(1, 1e4, 0.95), (1, 3, 0.6), (1e-25, 0, 0.95), (1e25, 3, 0.95)]
 )
-def test_float32_products_cost_no_accuracy(solver, size, offset, decay):
+def test_float32_products_cost_no_accuracy(size, offset, decay):
     data = (size * correlated(300, 25_000, decay=decay, offset=offset)).astype(np.float32)
-    assert_right(PCA(8, solver=solver).fit(data), data, rtol=1e-6, atol=1e-5)
+    variances, components = svd_pca(data)
+    for solver in WIDE:
+        pca = PCA(8, solver=solver).fit(data)
+        np.testing.assert_allclose(pca.explained_variance_, variances[:8], 1e-6, err_msg=solver)
+        np.testing.assert_allclose(pca.components_, components[:8], atol=1e-5, err_msg=solver)
 
 
 @pytest.mark.parametrize("center", [True, False])
