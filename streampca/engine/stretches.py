@@ -16,6 +16,7 @@ from streampca.core.stats.tree import Tree, subtrees
 from streampca.data.derived.kept import keeping_in
 from streampca.data.memory.block_store import BlockStore
 from streampca.data.source import Part
+from streampca.engine.allocator import reusing_freed_memory
 from streampca.engine.plan import Task
 from streampca.fs.fetch.ahead import reading_ahead
 from streampca.fs.locations import Location
@@ -90,6 +91,7 @@ def run_stretch(
     tree: Tree[Any] = Tree()
     with (
         one_blas_thread(),
+        reusing_freed_memory(),
         keeping_in(store),
         reading_ahead((part.wanted() for part in parts), allowance.fetch_room, download),
         lending_cores(allowance.cores),
