@@ -35,8 +35,11 @@ def tile_length(breadth: int) -> int:
 class DenseTiles:
     """Prepares and multiplies tiles. It leaves the mean for later where that is as accurate."""
 
-    centring: Centring
-    afterwards: bool
+    dtype: type
+    # It goes to the workers in every pass, so it is left out where it is not needed.
+    centring: Centring | None
+    rest: Array  # what is still to be taken from each row of a tile
+    empty: Array  # the columns that are all NaN
     compiled: bool  # whether to multiply by the compiled loop, where it can
 
     @classmethod
@@ -53,17 +56,23 @@ class DenseTiles:
             and bool(np.isfinite(scaling.scale).all())  # a feature of no weight may hold anything
         )
         compiled = scaling.scatter.rows * len(scaling.scale) >= CELLS_WORTH_COMPILING
-        return cls(centring=centring, afterwards=bool(afterwards), compiled=compiled)
+        return cls(
+            dtype=dtype,
+            centring=None if afterwards else centring,
+            rest=centring.mean if afterwards else np.zeros(len(centring.mean)),
+            empty=centring.empty,
+            compiled=compiled,
+        )
 
-    @cached_property
-    def rest(self) -> Array:
-        """What is still to be taken from each row of a tile."""
-        return self.centring.mean if self.afterwards else np.zeros(len(self.centring.mean))
+    @property
+    def afterwards(self) -> bool:
+        """Whether the mean is taken from the products, and not from the tiles."""
+        return self.centring is None
 
     @cached_property
     def _leaves_empty_columns(self) -> bool:
         """Whether stored values are used although some columns are all NaN."""
-        return self.afterwards and bool(self.centring.empty.any())
+        return self.afterwards and bool(self.empty.any())
 
     def reads_in_place(self, values: Array) -> bool:
         """Say whether the compiled loop takes these values as they are stored."""
@@ -86,10 +95,10 @@ class DenseTiles:
 
     def tile(self, values: Array, buffer: Buffer, columns: slice | None = None) -> Array:
         """Return the values for `multiply`, centred but for `rest`. A dropped row is all zero."""
-        dtype = self.centring.dtype
+        dtype = self.dtype
         if self.reads_in_place(values):
             return values
-        if self.afterwards:
+        if self.centring is None:
             by_column = abs(values.strides[0]) < abs(values.strides[1])
             step = values.strides[0 if by_column else 1]
             suits = values.dtype == dtype and values.flags.aligned and step == values.itemsize
@@ -98,7 +107,7 @@ class DenseTiles:
             cast = buffer.take(values.shape, dtype, by_column=by_column)
             np.copyto(cast, values)
             if self._leaves_empty_columns:
-                np.copyto(cast, 0.0, where=self.centring.empty[columns or slice(None)])
+                np.copyto(cast, 0.0, where=self.empty[columns or slice(None)])
             return cast
         centring = self.centring if columns is None else self.centring.of_columns(columns)
         centred = centring.centre(values, 0, buffer)
@@ -111,7 +120,7 @@ class DenseOperand:
 
     def __init__(self, matrix: Array, tiles: DenseTiles) -> None:
         self._tiles = tiles
-        self._turned: Array = np.ascontiguousarray(matrix.T, tiles.centring.dtype)
+        self._turned: Array = np.ascontiguousarray(matrix.T, tiles.dtype)
         self._offset = (self._turned @ tiles.rest).astype(self._turned.dtype)
 
     def sums(self, blocks: Iterable[tuple[Any, Array | None]]) -> ProductSums:
@@ -164,7 +173,7 @@ class SlabOperand:
 
     def sums(self, slabs: Iterable[tuple[Array, slice]]) -> SlabSums:
         """Return the share of these slabs, each with the range of its features."""
-        dtype = self.tiles.centring.dtype
+        dtype = self.tiles.dtype
         turned: Array = np.ascontiguousarray(self.matrix.T, dtype)
         matrix_sums = turned.sum(axis=1, dtype=np.float64).astype(dtype)
         products, offset = np.zeros(turned.shape), np.zeros(len(turned))

@@ -1,6 +1,7 @@
 """The Dask graph of one wave."""
 
 import operator
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -48,7 +49,7 @@ class WaveGraph:
                 _run_gated,
                 _Opaque(gate),
                 fold,
-                _Opaque(tasks),
+                _Sealed(tasks),
                 work.allowance,
                 work.store_of(stretch),
                 *chunks,
@@ -97,10 +98,25 @@ class _Opaque:
         return self._token
 
 
-def _run_gated(gate: _Opaque, fold: _Opaque, tasks: _Opaque, *arguments: Any) -> Any:
+class _Sealed(_Opaque):
+    """Travels as bytes, which spares the scheduler unpacking many small objects to send them on."""
+
+    _pickled: bytes | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        return {"_token": self._token, "_pickled": self._pickled or cloudpickle.dumps(self.value)}
+
+    def opened(self) -> Any:
+        """Return the value, whether or not it has travelled."""
+        return pickle.loads(self._pickled) if self._pickled else self.value
+
+
+def _run_gated(gate: _Opaque, fold: _Opaque, tasks: _Sealed, *arguments: Any) -> Any:
     """Run a stretch when there is room for it: a worker may have more threads than memory."""
     wave, at_once = gate.value
     with _gates_lock:
         semaphore = _gates.setdefault(wave, threading.Semaphore(at_once))
     with semaphore:
-        return run_stretch(fold.value, tasks.value, *arguments)
+        return run_stretch(fold.value, tasks.opened(), *arguments)

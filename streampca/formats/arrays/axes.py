@@ -58,7 +58,7 @@ class Axes:
         """The number of features."""
         return prod(self.shape[axis] for axis in self.feature_axes)
 
-    @property
+    @cached_property
     def layer_rows(self) -> int:
         """The rows at one index of the first row axis."""
         return prod(self.shape[axis] for axis in self.row_axes[1:])

@@ -64,6 +64,7 @@ class Footer:
     tail: Tail | None = None  # of a remote file, its footer or all of it
     range_index: RangeIndex | None = None
     ruled_out: frozenset[int] = frozenset()  # the row groups in which no row meets `where`
+    pattern: Pattern | None = None  # of a small file, if it is known to fit one
 
     @property
     def rows_to_read(self) -> int:
@@ -153,6 +154,7 @@ class FooterParser:
             rows=(rows,),
             sizes=(max(model.sizes[0] * rows // model.rows[0], file_size),),
             range_index=model.range_index,
+            pattern=self._pattern,
         )
 
 

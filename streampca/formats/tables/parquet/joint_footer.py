@@ -41,7 +41,7 @@ def joint_footer(footers: Sequence[Footer], stored: Sequence[bytes]) -> bytes | 
 
     It is None if they were not written alike, or in a way that is not foreseen here.
     """
-    pattern = Pattern.of(stored[0])
+    pattern = footers[0].pattern or Pattern.of(stored[0])
     leaves = sum(map(len, footers[0].columns.leaves.values()))
     chunks = []
     for footer, data in zip(footers, stored, strict=True):
