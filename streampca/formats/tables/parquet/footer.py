@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.core.tiles import Array
-from streampca.data.where import Condition
+from streampca.data.where import Condition, kinds_to_compare
 from streampca.formats.tables.columns import declared_labels, stored_index
 from streampca.formats.tables.index import RangeIndex, declared_index
 from streampca.formats.tables.parquet.footer_map import FooterMap, FooterMapper, Pattern
@@ -187,7 +187,7 @@ def leaves_by_column(reader: Any) -> dict[str, list[int]]:
 
 def _columns_of(reader: Any, arrow_schema: Any) -> Columns:
     metadata = reader.metadata
-    kinds, leaves = arrow_schema.types, leaves_by_column(reader)
+    kinds, leaves = kinds_to_compare(arrow_schema), leaves_by_column(reader)
     pairs = zip(arrow_schema.names, kinds, strict=True)
     may_be_times = (name for name, kind in pairs if pa.types.is_timestamp(kind) or kind.num_fields)
     return Columns(
@@ -213,7 +213,7 @@ def _mapped(file: Location, size: int, footer: bytes, *, locate: bool) -> Footer
     levels = stored_index(of_pandas)
     del of_pandas  # which is large
     for arrow_schema in _arrow_schemas(mapper, footer):
-        kinds += arrow_schema.types
+        kinds += kinds_to_compare(arrow_schema)
         labels |= declared_labels(arrow_schema.remove_metadata())
     return Footer(
         file=file,
