@@ -1,6 +1,7 @@
 """Reading the lines that start in a range of a file's bytes."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -47,15 +48,15 @@ class Reader:
     def __call__(self) -> Iterator[Block]:
         layout = None
         for position, piece in pieces(self.file, self.file_size, self.span, self.piece_bytes):
-            if piece.isspace():
-                continue
             place = partial(line_place, self.file, range(position, position + len(piece)))
             layout = layout or self._layout(piece, place)
             if layout and (values := layout.read(piece)) is not None:
                 yield Block(values=self.selection.coding.decode(values), place=place)
                 continue
             layout = None  # the next piece may have another
-            for batch in self._table(piece, place).combine_chunks().to_batches():
+            if (text := piece.tobytes()).isspace():
+                continue
+            for batch in self._table(text, place).combine_chunks().to_batches():
                 yield from decode(self.selection, self.keys.columns(batch, self.names), place)
 
     @property
@@ -63,12 +64,12 @@ class Reader:
         """Whether numbers under a new key are refused."""
         return self.selection.settled is not None and not self.selection.passes_over_new_columns
 
-    def _layout(self, piece: bytes, place: Place) -> Layout | None:
+    def _layout(self, piece: memoryview, place: Place) -> Layout | None:
         """Return the layout of a piece's first line, if all that is read of it are floats."""
         only_features = reads_only_features(self.selection) and self.schema.names == self.names
         if not (self.scans and only_features and all(map(_holds_floats, self.schema.types))):
             return None
-        line = io.BytesIO(piece).readline().rstrip(b"\r\n")
+        line = next(re.finditer(rb"[^\r\n]*", piece))[0]
         try:
             objects = objects_in(line, place)
         except InputError:
@@ -122,7 +123,7 @@ class Reader:
 
 def pieces(
     file: Location, file_size: int, span: range, piece_bytes: int
-) -> Iterator[tuple[int, bytes]]:
+) -> Iterator[tuple[int, memoryview]]:
     """Yield runs of whole lines, each with its position in the decompressed file."""
     with (
         text_bytes.fetching(file, file_size, _wanted(file, file_size, span)) as opener,
@@ -135,11 +136,20 @@ def pieces(
         lines = io.BufferedReader(stream)
         if position:  # the part before has the line that reaches into this one
             position += len(lines.readline()) - 1
-        while position < stop and (piece := lines.read(min(piece_bytes, stop - position))):
-            if not piece.endswith(b"\n"):
-                piece += lines.readline()
+        while position < stop and (piece := _read_lines(lines, min(piece_bytes, stop - position))):
             yield position, piece
             position += len(piece)
+
+
+def _read_lines(lines: io.BufferedReader, size: int) -> memoryview:
+    """Read so many bytes and the rest of their line, into Arrow's pool, which reuses its pages."""
+    buffer = pa.allocate_buffer(size, resizable=True)
+    length = lines.readinto(buffer)
+    rest = lines.readline() if length and buffer[length - 1] != ord("\n") else b""
+    buffer.resize(length + len(rest))
+    piece = memoryview(buffer).cast("B")
+    piece[length:] = rest
+    return piece
 
 
 def line_place(file: Location, piece: range, row: int) -> str:

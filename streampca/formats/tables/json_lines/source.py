@@ -121,10 +121,11 @@ def _first_with(name: str, files: Sequence[File]) -> Objects:
     spellings = {json.dumps(name, ensure_ascii=plain).encode() for plain in (True, False)}
     for file in files:
         for start, piece in pieces(file.location, file.size, range(file.size), _LONGEST_PIECE):
-            if not any(spelling in piece for spelling in spellings):
+            text = piece.tobytes()
+            if not any(spelling in text for spelling in spellings):
                 continue
             place = partial(line_place, file.location, range(start, start + len(piece)))
-            for each in objects_in(piece, place):
+            for each in objects_in(text, place):
                 if each.get(name) is not None:
                     return [{name: each[name]}]
     return []
