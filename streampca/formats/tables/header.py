@@ -15,6 +15,7 @@ from pyarrow import types
 from streampca.data.derived.gaps import AS_STORED
 from streampca.data.selectors import Selector, match
 from streampca.data.source import Place, row_place
+from streampca.data.where import kinds_to_compare
 from streampca.errors import InputError, listed
 from streampca.formats.tables.cells import as_numbers
 from streampca.formats.tables.columns import (
@@ -77,7 +78,7 @@ class Header:
             arrow_schema = arrow_schema.remove(arrow_schema.get_field_index(name))
         return cls(
             names=arrow_schema.names,
-            kinds=arrow_schema.types,
+            kinds=kinds_to_compare(arrow_schema),
             labels={*labels, *index, *declared_labels(arrow_schema)},
             index=index,
             unlisted=unlisted,
