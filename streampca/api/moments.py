@@ -11,7 +11,8 @@ import numpy as np
 
 from streampca.core.model.options import Options
 from streampca.core.tiles import Array
-from streampca.data.options import Input, as_selectors, match
+from streampca.data.options import Input
+from streampca.data.selectors import as_selectors, match
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.fs.locations import Location, PathLike
@@ -159,6 +160,7 @@ class Moments:
         """
         if self.count <= ddof:
             raise InputError(f"A covariance needs a count above {ddof}, but it is {self.count:g}.")
+        self._accumulated.check_products()
         scatter = self._accumulated.scatter
         in_units = scatter.products / (self.count - ddof)
         return np.asarray(in_units * scatter.unit * scatter.unit[:, None])
