@@ -11,7 +11,7 @@ from streampca.api.arguments import as_input, checked_input, resources_of
 from streampca.api.estimator import PCA
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.errors import InputError
-from streampca.formats.opening import is_frame
+from streampca.formats.objects import is_frame
 from streampca.fs.failures import extra
 from streampca.jobs.sample import DEFAULT_SIZE
 from streampca.report.survey import Surveyor

@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-# A longer list among the arguments of a Dask task is data.
-_MOST_ARGUMENTS = 10_000
 # The first file of a scan, as Polars prints it in a plan.
 _SCANNED_PATH = re.compile(r"SCAN \[(.+?)(?:, |\]$)", re.MULTILINE)
 
@@ -58,29 +56,6 @@ def memory_present() -> int:
     from distributed.system import MEMORY_LIMIT
 
     return int(MEMORY_LIMIT)
-
-
-def paths_in_task(task: Any) -> Iterator[str]:
-    """Yield what may be a path among the arguments of a task and of those within it."""
-    from dask.task_spec import DataNode, Task
-
-    unvisited = [task]
-    while unvisited:
-        node = unvisited.pop()
-        if isinstance(node, str | os.PathLike):
-            yield os.fspath(node)
-        elif isinstance(node, list | tuple) and len(node) <= _MOST_ARGUMENTS:
-            unvisited += node
-        elif isinstance(node, dict):
-            unvisited.append(list(node.values()))
-        elif isinstance(node, Task):
-            unvisited += node.args
-        elif isinstance(node, DataNode):
-            unvisited.append(node.value)
-        elif type(node).__name__ == "OpenFile":
-            unvisited.append(node.path)
-        elif type(node).__name__ == "FragmentWrapper":
-            unvisited.append(node.fragment.path)
 
 
 def dask_step_names(array: Any) -> list[str]:

@@ -77,8 +77,6 @@ def test_lazy_frames_show_their_files(kind):
     getattr(pd.DataFrame({"a": [1.0, 2.0]}), f"to_{kind}")(path, index=False)
     frame = getattr(dd, f"read_{kind}")(path)
     assert [paths for _, paths in upstream.files_of_dask_frame(frame + 1)] == [[path]]
-    tasks = dict(frame.to_dask_array().dask).values()
-    assert path in {found for task in tasks for found in upstream.paths_in_task(task)}
     assert list(upstream.polars_paths(getattr(pl, f"scan_{kind}")(path).head(1))) == [path]
 
 

@@ -14,7 +14,7 @@ from streampca.data.schema import Schema
 from streampca.engine.resources import Resources
 from streampca.errors import InputError
 from streampca.formats.arrays.numpy import frame_values
-from streampca.formats.opening import is_frame
+from streampca.formats.objects import is_frame
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized", "tsqr")
 _NORMALIZERS = ("auto", "QR", "LU", "none")

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.data.labels import ChosenRows
-from streampca.data.options import Input, ReadOptions, Selector
+from streampca.data.options import Input, ReadOptions
+from streampca.data.selectors import Selector
 from streampca.errors import InputError
 
 

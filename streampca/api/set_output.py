@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streampca.data.options import Input
-from streampca.formats.opening import is_frame, is_in_memory
+from streampca.formats.objects import is_frame
+from streampca.formats.opening import is_in_memory
 from streampca.jobs.project import open_for
 from streampca.results.model import FittedModel
 from streampca.upstream import without_set_output

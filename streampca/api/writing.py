@@ -7,7 +7,7 @@ from streampca.api.arguments import as_input, resources_of
 from streampca.api.fitted_state import FittedState
 from streampca.core.row_statistics.statistic import DEFAULT_ALPHA
 from streampca.data.options import Input
-from streampca.formats.opening import is_frame
+from streampca.formats.objects import is_frame
 from streampca.fs.locations import Location, PathLike
 from streampca.jobs.annotate import annotate
 from streampca.jobs.write import WriteOptions, write

@@ -114,6 +114,7 @@ def _check_same_subset(found: Schema, fitted: Schema, names: _Names) -> None:
 
 
 def _check_same_preprocess(found: Schema, fitted: Schema, names: _Names, to_add: bool) -> None:
+    """Refuse rows whose preprocess functions gave different results on the same trial rows."""
     here, there = (
         side.preprocessed.signature if side.preprocessed else None for side in (found, fitted)
     )
@@ -220,6 +221,7 @@ def _check_lacking(
 
 
 def _by_name(found: tuple[str, ...], fitted: tuple[str, ...], names: _Names) -> Array:
+    """Return the position of each fitted name, or LACKING. One that is there twice is refused."""
     position = {name: index for index, name in enumerate(found)}
     wanted = set(fitted)
     for index, name in enumerate(found):
@@ -232,6 +234,7 @@ def _by_name(found: tuple[str, ...], fitted: tuple[str, ...], names: _Names) -> 
 
 
 def _by_coordinates(found: Grid, fitted: Grid, names: _Names) -> Array | None:
+    """Return the position of each fitted cell, or None if in the same place. Refuse other grids."""
     unlabelled = not (found.coords and fitted.coords)
     if unlabelled and set(found.dims) != set(fitted.dims) and len(found.dims) == len(fitted.dims):
         # With no labels to go by, the dimensions are taken in order, whatever they are called.

@@ -20,17 +20,6 @@ from streampca.errors import InputError, listed
 from streampca.fs.digests import content_digest
 from streampca.fs.failures import without_credentials
 
-__all__ = [
-    "ABSENT",
-    "ROW_OPTIONS",
-    "TEXT_OPTIONS",
-    "Input",
-    "ReadOptions",
-    "Selector",
-    "as_selectors",
-    "match",
-]
-
 TEXT_OPTIONS = ("sep", "decimal", "encoding", "skip_rows", "header")
 # The options that need rows, and so cannot apply to sums.
 ROW_OPTIONS = (

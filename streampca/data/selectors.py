@@ -75,6 +75,7 @@ def match(
 
 
 def _as_mask(values: Any, option: str) -> Mask:
+    """Return the positions of the true values, or refuse what is no row of booleans."""
     flags = np.asarray(values)
     if flags.dtype != bool or flags.ndim != 1:
         raise InputError(f"A mask for {option} needs True or False for each column, in one row.")

@@ -138,7 +138,7 @@ def _is_hdf5_or_netcdf(sample: Sample) -> bool:
 def _open_hdf5(file: File, request: Request) -> Source:
     from streampca.formats.arrays.files import open_netcdf_or_hdf5
 
-    return open_netcdf_or_hdf5(file.location, request.reading, request.expected, file.dependency)
+    return open_netcdf_or_hdf5(file, request)
 
 
 HDF5 = Format(
@@ -152,7 +152,7 @@ HDF5 = Format(
 def _open_zarr(file: File, request: Request) -> Source:
     from streampca.formats.arrays.files import open_zarr
 
-    return open_zarr(file.location, request.reading, request.expected, file.dependency)
+    return open_zarr(file, request)
 
 
 # Stores that are folders are found by the listing.
@@ -234,7 +234,7 @@ SAFETENSORS = Format(
 def _open_frame(data: Any, request: Request) -> Source:
     from streampca.formats.tables.frames import open_frame
 
-    return open_frame(library_of(data), data, request)
+    return open_frame(data, request)
 
 
 FRAME = Format(

@@ -144,11 +144,8 @@ def _streams_arrow(kind: type) -> bool:
 
 @lru_cache
 def _library_of_type(kind: type) -> str:
-    if hasattr(kind, "__next__") or _class_names(kind) & {
-        "RecordBatchReader",
-        "Scanner",
-        "Delayed",
-    }:
+    gives_batches = _class_names(kind) & {"RecordBatchReader", "Scanner", "Delayed"}
+    if gives_batches or hasattr(kind, "__next__"):
         return ""
     # From the base class up: AnnData's views of a matrix are still SciPy's matrices.
     homes = (cls.__module__.partition(".")[0] for cls in reversed(kind.__mro__))

@@ -30,16 +30,6 @@ from streampca.formats.sorting import by_content
 from streampca.fs.failures import is_about
 from streampca.fs.pool import at_once
 
-__all__ = [
-    "is_frame",
-    "is_in_memory",
-    "is_stream",
-    "listed_input",
-    "open_as_fitted",
-    "open_input",
-    "open_source",
-]
-
 # The options that apply to all new data of a model, unless the user gives them again.
 _REMEMBERED = (
     "keep",
@@ -197,6 +187,7 @@ def _open_listing(listing: Listing, request: Request) -> Source:
 
 
 def _open_every_file(listing: Listing, request: Request) -> Source:
+    """Open the files as their suffixes say, and if one of them is not that, by their content."""
     try:
         source = _open_files(listing.files, request)
     except (InputError, MissingExtraError) as error:
@@ -223,6 +214,7 @@ def _open_files(files: Sequence[File], request: Request) -> Source:
 
 
 def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Source:
+    """Open files of one format as one source, and choose its features."""
     format = registry.format_named(kind)
     if format.open_tables:
         return table_features(partial(format.open_tables, files), request)

@@ -217,6 +217,7 @@ def _could_be_row(line: bytes) -> bool:
 
 
 def _is_never_data(file: File) -> bool:
+    """Tell whether a file is passed over for its name alone, as a hidden one or a marker is."""
     name = file.location.name
     if file.kind == "zarr":  # a folder, and so judged with the other hidden folders
         return False

@@ -140,6 +140,7 @@ def _draw_map(ax: Any, panel: Panel, y: _Side, label: str) -> None:
 
 
 def _line_or_stations(variable: Variable) -> Panel:
+    """Return the panel of a variable with one dimension: dots if it has places, else a line."""
     east, north = variable.compass()
     x, y = _side(variable, variable.long_dims[0]), None
     if east and north:
@@ -211,6 +212,7 @@ def _side(variable: Variable, dim: str) -> _Side:
 
 
 def _coordinate_side(variable: Variable, name: str) -> _Side:
+    """Return the axis of a coordinate, labelled with its units."""
     coordinate = variable.grid.coords[name]
     places, units = coordinate.values.ravel(), coordinate.units or ""
     is_degrees = units.startswith("degree") or name.lower().startswith(("lat", "lon"))

@@ -56,7 +56,7 @@ def write_report(
     given: Input | None,
     *,
     title: str,
-    color: str | None = None,
+    color: str | None,
     output: OutputFile,
     resources: Resources,
 ) -> None:

@@ -19,7 +19,7 @@ from streampca.data.selectors import Selector, match
 from streampca.data.source import Block, Source
 from streampca.engine.resources import Resources
 from streampca.errors import InputError, listed
-from streampca.formats.opening import is_frame
+from streampca.formats.objects import is_frame
 from streampca.jobs.map_rows import RowMap
 from streampca.jobs.project import scoring
 from streampca.jobs.sample import DEFAULT_SIZE, Columns, Plane, Rows, Sample, sample
@@ -229,6 +229,7 @@ def _label_names(source: Source) -> list[str]:
 
 
 def _unknown_colour(fitted: FittedModel, source: Source, color: str) -> InputError:
+    """Return the error for a `color` that names nothing, with the names that it could have."""
     layout = fitted.schema.raw.layout
     columns = layout.other_columns if isinstance(layout, Table) else None
     known = [*source.labels.fields, *_label_names(source), *(columns or ())]

@@ -37,10 +37,10 @@ def prepare_distance(model, options, alpha):
 
 
 @pytest.fixture
-def fitted():
+def fitted(monkeypatch):
+    monkeypatch.setattr(registry, "_STATISTICS", dict(registry._STATISTICS))
     registry.register("distance", prepare_distance)
-    yield PCA(2).fit(X).model_
-    registry.unregister("distance")
+    return PCA(2).fit(X).model_
 
 
 def test_it_is_written(fitted):

@@ -31,6 +31,7 @@ def limits(model: Model, alpha: float, *, standardized: bool) -> tuple[float, fl
 
 
 def _t2_limit(model: Model, alpha: float) -> float:
+    """Return the T² that a share `alpha` of new Gaussian rows exceed."""
     from scipy.special import fdtri
 
     n, k = model.n_samples, int(np.count_nonzero(model.explained_variance))
@@ -40,6 +41,7 @@ def _t2_limit(model: Model, alpha: float) -> float:
 
 
 def _q_limit(model: Model, alpha: float, standardized: bool) -> float:
+    """Return the Q that a share `alpha` of new Gaussian rows exceed, or the fit's rounding."""
     floor = _ROUNDING_MARGIN * model.variance_error
     rank = np.count_nonzero(model.explained_variance)
     varying = np.count_nonzero(model.column_variance)

@@ -17,11 +17,6 @@ def register(name: str, prepare: Prepare) -> None:
     _STATISTICS[name] = prepare
 
 
-def unregister(name: str) -> None:
-    """Undo `register`."""
-    del _STATISTICS[name]
-
-
 def find(name: str) -> Prepare:
     """Return the function that prepares the statistic of this name."""
     if name not in _STATISTICS:

@@ -70,6 +70,7 @@ def copied_to_scratch(source: Source, store: BlockStore, sizing: PartSizing) -> 
 def _read_once(
     key: Hashable, compact: Compact | None, read: Callable[..., Iterator[Block]], *chunks: Any
 ) -> Iterator[Block]:
+    """Replay a part's blocks from this thread's store, or else read them and keep them there."""
     store = _store.get()
     if store is not None and key in store:
         return store.replay(key)

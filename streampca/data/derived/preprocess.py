@@ -76,6 +76,7 @@ def _change_values(change: Callable[[Any], Any], block: Block) -> Block:
 
 
 def _with_named(source: Source, prepare: Callable[[Block], Block]) -> Source:
+    """Apply one of our own preparations: to dense rows in pieces, and to sparse blocks whole."""
     if source.density is None:
         return _in_pieces(source, prepare, width=source.schema.width, cell_bytes=_NAMED_BYTES)
     prepared = source.map_blocks(prepare, copies=0)
@@ -128,6 +129,7 @@ def _prepared_parts(
     width: int,
     cell_bytes: int,
 ) -> Iterator[Part]:
+    """Yield parts that prepare their rows in pieces, with the memory of one piece added."""
     row_bytes = width * cell_bytes
     wanted = max(sizing.block_rows, _PIECE_CELLS // width)
     rows = max(min(wanted, sizing.room // _PIECES_IN_ROOM // row_bytes), 1)
@@ -155,6 +157,7 @@ class _Trial:
 
 
 def _with_function(source: Source, function: Callable[[Any], Any]) -> Source:
+    """Apply the user's function, which may change the width and the type of the rows."""
     raw, trial = source.schema, _try_out(function, source)
     schema = raw
     if trial.width != raw.width:
@@ -203,6 +206,7 @@ def _try_out(function: Callable[[Any], Any], source: Source) -> _Trial:
 
 
 def _call(function: Callable[[Any], Any], width: int, block: Block) -> Block:
+    """Return what the user's function makes of a block, checked to be numbers of this width."""
     result = function(block.values.copy())  # it may write to its argument
     if hasattr(result, "tocsr"):
         from streampca.data.sparse_values import canonical

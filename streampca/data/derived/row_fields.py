@@ -105,6 +105,7 @@ class _Fields:
 
 
 def _with_fields(source: Source, wanted: _Fields) -> Source:
+    """Return the source with its blocks' weights and kept columns taken from its labels."""
     labels, names, rows = source.labels, wanted.names, source.rows or 0
     sample = labels.recipe(names, 0, min(rows, _SAMPLE_ROWS))()
     if wanted.weights is not None:

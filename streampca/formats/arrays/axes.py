@@ -10,8 +10,9 @@ from typing import Any
 
 from streampca.core.tiles import Array
 from streampca.data.limits import check_declared
-from streampca.data.options import ReadOptions, Selector
+from streampca.data.options import ReadOptions
 from streampca.data.schema import Grid, Plain, Schema
+from streampca.data.selectors import Selector
 from streampca.errors import InputError
 
 
@@ -105,6 +106,7 @@ def find_axes(selectors: Sequence[Selector], ndim: int, dims: Sequence[Any]) -> 
 def _row_axes(
     ndim: int, reading: ReadOptions, subject: object, dims: Sequence[Any]
 ) -> tuple[int, ...]:
+    """Return the axes that `sample_dims` names, or else the first."""
     wanted = reading.sample_dims or (0,)
     found = find_axes(wanted, ndim, dims)
     if None not in found:

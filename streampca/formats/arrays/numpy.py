@@ -58,15 +58,15 @@ def in_memory(values: Array, name: str, pages: mmap.mmap | None = None) -> Store
     )
 
 
-def open_plain_frame(frame: Any, reading: ReadOptions | None = None) -> Source:
+def open_plain_frame(frame: Any, reading: ReadOptions) -> Source:
     """Open a pandas or Polars frame by scikit-learn's rules: every column is a feature.
 
     Of `reading`, only `na_values` applies, as a model remembers it, and `labelled`.
     """
-    markers = ReadOptions(na_values=reading.na_values if reading else None)
+    markers = ReadOptions(na_values=reading.na_values)
     names = list(frame.columns)
     source = open_array(frame_values(frame), markers)
-    if reading and reading.labelled and hasattr(frame, "iloc"):
+    if reading.labelled and hasattr(frame, "iloc"):
         source = replace(source, labels=_index_labels(frame))
     if not all(isinstance(name, str) for name in names):
         return replace(source, schema=replace(source.schema, layout=Table()))
@@ -123,6 +123,7 @@ def _open_short_floats(tensor: Any, reading: ReadOptions, name: str, coding: Cod
 
 
 def _pandas_values(frame: Any) -> Array:
+    """Return a pandas frame as one matrix, in a type that rounds none of its integers."""
     if set(frame.dtypes.tolist()) <= _PLAIN_FLOATS:
         return np.asarray(frame.to_numpy())
     integers = {}
@@ -145,6 +146,7 @@ def _pandas_values(frame: Any) -> Array:
 
 
 def _polars_values(frame: Any) -> Array:
+    """Return a Polars frame as one matrix, in a type that rounds no integer or decimal."""
     kinds: set[Any] = set(map(type, frame.dtypes))
     if all(kind.is_float() for kind in kinds):
         if len(frame) == 1 and len(kinds) == 1:  # as in serving, where this is four times as fast

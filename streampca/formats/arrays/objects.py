@@ -13,7 +13,7 @@ from streampca.formats.arrays.numpy import open_array
 
 
 def open_array_object(
-    library: str, data: Any, reading: ReadOptions, expected: Schema | None, name: str = "X"
+    library: str, data: Any, reading: ReadOptions, expected: Schema | None, name: str
 ) -> Source:
     """Open an object of zarr, h5py, xarray, anndata, scipy or dask, or else of NumPy."""
     if library == "zarr":

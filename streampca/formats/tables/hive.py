@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streampca.formats.listing import File
+from streampca.formats.format import File
 from streampca.formats.snapshots import Deleted, LoggedFile
 from streampca.formats.tables.header import Header, folded
 from streampca.fs import hive

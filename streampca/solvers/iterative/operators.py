@@ -215,6 +215,7 @@ def _unpacked(block: Block) -> Block:
 
 
 def _packed(centring: SparseCentring, block: Block) -> Block:
+    """Return a sparse block as panels that own their memory, so that it can be kept."""
     if isinstance(block.values, Panels):
         return block
     weights = None if block.weights is None else block.weights.copy()

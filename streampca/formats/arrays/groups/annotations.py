@@ -92,6 +92,7 @@ def _by_label(own: str, index: Any, columns: Sequence[Any]) -> dict[str, Any]:
 
 
 def _stored_field(group: Group, root: Any, path: str, name: str) -> Any:
+    """Read one column of a stored table, with its categories wherever that layout keeps them."""
     table = root[path]
     if is_array(table):
         column, categories = as_arrow(group.label_values(table)[name]), f"uns/{name}_categories"
@@ -132,6 +133,7 @@ def _as_text(index: Any) -> Any:
 
 
 def _frame_field(frame: Any, frame_names: dict[str, Any], label: str) -> Any:
+    """Return one column, or the index, of a table in memory as an Arrow array."""
     name = frame_names[label]
     if name is None:
         return as_arrow(np.asarray(frame.index, object))

@@ -46,6 +46,7 @@ def open_group(
 def _open_array(
     group: Group, reading: ReadOptions, expected: Schema | None, *, is_one_of_several: bool
 ) -> Source:
+    """Open the array that `key` means, with its coordinates if its dimensions have names."""
     array, name = group.choose(reading)
     dims = group.dimensions(array) or ()
     is_labelled = 0 < len(set(dims)) == len(dims)
@@ -62,6 +63,7 @@ def _open_array(
 def _open_unlabelled(
     group: Group, array: Any, name: str, reading: ReadOptions, expected: Schema | None
 ) -> Source:
+    """Open an array without xarray, so that its results have no coordinates."""
     stored, dims = group.stored(array, name), group.dimensions(array) or ()
     if dims:
         reading = choose_rows(dims, {}, reading, expected).reading

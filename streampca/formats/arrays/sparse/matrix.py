@@ -38,7 +38,7 @@ _GATHERED_COPIES = 3
 _STRETCH_LINES = 1 << 20
 
 
-def open_scipy(matrix: Any, reading: ReadOptions, name: str = "X") -> Source:
+def open_scipy(matrix: Any, reading: ReadOptions, name: str) -> Source:
     """Open a SciPy sparse matrix. One in CSR format is not copied."""
     reading.refuse(name, "a sparse matrix", "sample_dims")
     refuse_absent(reading, name)

@@ -231,6 +231,7 @@ def _usual_shape(column: Any, place: Place) -> Shape | None:
 
 
 def _note(header: Header, selection: Selection, unused: list[str]) -> str:
+    """Say which columns are the features, and which are not used."""
     noun = "feature" if selection.width == 1 else "features"
     subject = header.folder or header.name
     note = f"{subject}: using {selection.width:,} {noun} ({listed(selection.columns)})"

@@ -95,6 +95,7 @@ def _check_for_stray_word(header: Header, name: str) -> str | None:
 
 
 def _check_batch(name: str, column: Any, place: Place) -> str | None:
+    """Refuse text that is not numbers, and return a cell that is more than digits, if any."""
     cells = unwrapped(column)
     if not is_text(cells.type):  # only other files or partitions hold it as text
         return None

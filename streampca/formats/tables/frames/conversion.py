@@ -51,6 +51,7 @@ def from_polars(frame: Any) -> Any:
 
 
 def _from_series(column: Any) -> Any:
+    """Return a pandas column or index as an Arrow array, also where Arrow cannot convert it."""
     with suppress(pa.ArrowException, TypeError, OverflowError):
         return pa.array(column, from_pandas=True)
     values = np.asarray(column)  # of a sparse column, or of categories that Arrow cannot hold

@@ -101,6 +101,7 @@ def _source(
 
 
 def _provenance(dataset: Any) -> Provenance:
+    """Return the files behind a dataset, as far as it shows them."""
     if children := getattr(dataset, "children", None):  # a union of datasets
         return Provenance.joined(list(map(_provenance, children)))
     filesystem = getattr(dataset, "filesystem", None)
