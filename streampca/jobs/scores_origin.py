@@ -100,7 +100,8 @@ def _of_object(data: Any, key: str | None) -> Record:
         return _summary(data.uns, key)
     if type(data).__module__.startswith("pyarrow"):
         return _decoded(getattr(getattr(data, "schema", None), "metadata", None))
-    return data.attrs if hasattr(type(data), "attrs") else {}
+    attributes: Record = data.attrs if hasattr(type(data), "attrs") else {}
+    return attributes
 
 
 def _summary(uns: Any, key: str | None) -> Any:

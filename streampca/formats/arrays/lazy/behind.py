@@ -11,6 +11,7 @@ import numpy as np
 from streampca.data.derived.gaps import Coding
 from streampca.data.options import ReadOptions
 from streampca.data.provenance import Provenance
+from streampca.errors import InputError
 from streampca.formats.arrays.absent import AbsentChunks
 from streampca.formats.arrays.groups.cf import coding_of
 from streampca.formats.arrays.groups.group import Group
@@ -29,12 +30,18 @@ class _FileVariable:
 
 
 def provenance_behind(
-    held: Iterable[Any], reading: ReadOptions, subject: str, coding: Coding
+    held: Iterable[Any],
+    reading: ReadOptions,
+    subject: str,
+    coding: Coding,
+    *,
+    computes: bool = False,
 ) -> Provenance:
     """Return the files behind these objects, and refuse absent chunks that would pass as numbers.
 
     `held` is the data in a Dask graph, or what a lazy xarray variable wraps. `coding` is what
-    will be applied to the values that come out.
+    will be applied to the values that come out. `computes` says that arithmetic is done on them
+    before, with nothing masked.
     """
     found, has_chunks = [Provenance.unknown()], False
     for each in held:
@@ -48,6 +55,8 @@ def provenance_behind(
             has_chunks = True
             with explain_read_errors(group.name):
                 found.append(group.provenance(stored))
+                if through_xarray and computes and reading.na_values is None:
+                    _refuse_undecoded_marker(group, stored, subject)
                 decoded = _markers_decoded(group, stored, coding) if through_xarray else coding
                 absent = AbsentChunks.of(subject, group.fill(stored), decoded, reading)
                 if absent.rule != "fill" and group.has_absent(stored):
@@ -114,6 +123,31 @@ def _as_array(origin: Any) -> Iterator[Any]:
             yield root.get(origin.path)
     else:
         yield origin
+
+
+def computed_with_marker(subject: str, stored: str, gaps: Coding) -> InputError:
+    """Return the error for arithmetic on values among which some mark gaps."""
+    return InputError(
+        f"{subject} is computed from {stored}, in which {gaps.describe()} marks a gap, but "
+        "Dask computes with it as a number. Replace it with NaN first (with where), or if "
+        "there is none, pass streampca.open(X, na_values=[])."
+    )
+
+
+def _refuse_undecoded_marker(group: Group, stored: Any, subject: str) -> None:
+    """Refuse an array with a marker that xarray leaves a number: `nodata`, or Zarr's fill value.
+
+    NetCDF's default fill and valid ranges are declared by most files, and met in few.
+    """
+    attributes, dtype = dict(group.label_attributes(stored)), np.dtype(stored.dtype)
+    is_zarr = type(stored).__module__.startswith("zarr.")
+    declared = (
+        group.coding(stored, group.name) if is_zarr else coding_of(attributes, dtype, subject)
+    )
+    attributes.pop("nodata", None)
+    decoded = coding_of(attributes, dtype, subject).markers
+    if left := tuple(marker for marker in declared.markers if marker not in decoded):
+        raise computed_with_marker(subject, group.name, Coding(markers=left))
 
 
 def _markers_decoded(group: Group, stored: Any, coding: Coding) -> Coding:

@@ -17,7 +17,7 @@ from streampca.data.values import as_numbers, check_real
 from streampca.errors import InputError, InputTypeError
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.groups.group import Group
-from streampca.formats.arrays.lazy.behind import group_of, provenance_behind
+from streampca.formats.arrays.lazy.behind import computed_with_marker, group_of, provenance_behind
 from streampca.formats.arrays.lazy.graphs import held_by, masks_values, only_moves
 from streampca.upstream import array_behind_dask
 
@@ -51,7 +51,8 @@ def open_computed(array: Any, axes: Axes, reading: ReadOptions, coding: Coding) 
     held, named = held_by(dict(array.dask))
     if not coding.markers:
         coding = _with_markers_behind(array, held, reading, coding)
-    provenance = provenance_behind(held, reading, _NAME, coding)
+    computes = not (only_moves(array) or masks_values(array))
+    provenance = provenance_behind(held, reading, _NAME, coding, computes=computes)
     provenance = replace(provenance, unwatched=(*provenance.unwatched, *named))
     sparse = hasattr(dask.array.utils.meta_from_array(array), "tocsr")
     cell_bytes = _ASSUMED_DENSITY * _SPARSE_ENTRY_BYTES if sparse else array.dtype.itemsize
@@ -120,11 +121,7 @@ def _with_markers_behind(
         return replace(
             coding, markers=gaps.markers, valid_min=gaps.valid_min, valid_max=gaps.valid_max
         )
-    raise InputError(
-        f"{_NAME} is computed from {declared[gaps]}, in which {gaps.describe()} marks a gap, but "
-        "Dask computes with it as a number. Replace it with NaN first (dask.array.where), or if "
-        "there is none, pass streampca.open(X, na_values=[])."
-    )
+    raise computed_with_marker(_NAME, declared[gaps], gaps)
 
 
 def _band_bytes(matrix: Any, cell_bytes: float) -> list[int]:
