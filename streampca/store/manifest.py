@@ -69,7 +69,7 @@ class Entry:
     # Its rows were searched for those of every summary up to this generation.
     searched: int = 0
     copied_to: tuple[str, ...] = ()  # the partitions in which its rows turned up while it was there
-    recurs: bool = False  # whether all its samples were found in others, if only by being plain
+    recurs: bool = False  # whether all its samples were found in others, perhaps by chance
 
     @property
     def generation(self) -> int:

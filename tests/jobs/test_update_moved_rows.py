@@ -81,8 +81,8 @@ def test_rows_count_once_though_an_update_saw_both_copies(same_night, gone):
 def test_a_copy_that_was_taken_out_again_is_no_obstacle():
     night(FIRST)
     night(dict.fromkeys(FIRST) | {"z": [(100, 500)]})
-    night(dict.fromkeys(FIRST) | {"z": [(400, 500)]})
-    assert_right(night({"z": None}), X[:500], any_signs=True)
+    night(dict.fromkeys(FIRST) | {"z": [(400, 1000)]})
+    assert_right(night({"z": None}), X, any_signs=True)
 
 
 def test_files_are_searched_for_vanished_rows_only_once(caplog):

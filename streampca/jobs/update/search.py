@@ -114,8 +114,9 @@ class Search:
         in_others = Counter({each: counts[each] - own[each] for each in _hashes_of(entry)})
         if _has_turned_up(entry, +in_others, rows):
             holders += self._holders(entry, [each for each in searched if each != name])
-        recurs = entry.recurs or (bool(entry.samples) and Counter(entry.samples) <= in_others)
-        entries[name] = replace(entry, copied_to=tuple(holders), recurs=recurs)
+        elif entry.samples and Counter(entry.samples) <= in_others:
+            entry = replace(entry, recurs=True)
+        entries[name] = replace(entry, copied_to=tuple(holders))
         return holders
 
     def _holders(self, entry: Entry, names: list[str]) -> list[str]:
