@@ -35,9 +35,10 @@ BLOCK = re.compile(
     r"^```(?P<language>python|console)\n(?P<code>.*?)^```\n(?:\n```text\n.*?^```\n)?", re.S | re.M
 )
 IMPORTS_A_PEER = re.compile(r"^import (faiss|mlflow|onnx|scanpy|torch)\b", re.M)
-# The two things that the pages ask of a shell.
+# The three things that the pages ask of a shell.
 COMMAND = re.compile(
-    r'(?P<words>.*?)(?: \| head -n (?P<lines>\d+)|(?P<may_fail> \|\| echo "exit code \$\?"))?'
+    r"(?P<words>.*?)(?: \| head -n (?P<lines>\d+)| \| grep (?P<word>\w+)"
+    r'|(?P<may_fail> \|\| echo "exit code \$\?"))?'
 )
 PICTURE = re.compile(r"!\[[^]]*\]\(([^)]+)\)")
 FRACTION = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
@@ -117,9 +118,11 @@ def _printed_by(line):
     if command["may_fail"] and result.exit_code:
         return f"{result.output}exit code {result.exit_code}\n"
     assert result.exit_code == 0, f"{line}\n{result.output}"
+    lines = result.stdout.splitlines(keepends=True)
     if command["lines"]:
-        first = result.stdout.splitlines(keepends=True)[: int(command["lines"])]
-        return result.stderr + "".join(first)
+        return result.stderr + "".join(lines[: int(command["lines"])])
+    if command["word"]:
+        return result.stderr + "".join(each for each in lines if command["word"] in each)
     return result.output
 
 

@@ -69,7 +69,7 @@ def fit(**given: Any) -> None:
 @flags.output("Ends in .zarr, .npy, .parquet, .csv, .nc or .h5ad.")
 @flags.scores
 @flags.components("N|0.95", "Use only the first components: a count or a fraction of the variance.")
-@flags.missing
+@flags.missing_in_new_rows
 @flags.reading
 @flags.keep
 @flags.running
@@ -101,7 +101,7 @@ def transform(**given: Any) -> None:
 @flags.overwrite
 @flags.as_json
 def inspect(**given: Any) -> None:
-    """Print a model's variances, features and options, or its loadings."""
+    """Describe a model. Prints its variances, features and options, or its loadings."""
     from streampca.cli import text
     from streampca.jobs.loadings.labels import described
 
@@ -193,7 +193,7 @@ def update(**given: Any) -> None:
 @flags.model_file
 @flags.inputs
 @flags.thresholds
-@flags.missing
+@flags.missing_in_new_rows
 @flags.reading
 @flags.running
 @flags.as_json
@@ -215,7 +215,7 @@ def drift(**given: Any) -> None:
 @click.argument("inputs", metavar="[INPUT...]", nargs=-1)
 @flags.output("The page (.html).")
 @flags.color
-@flags.missing
+@flags.missing_in_new_rows
 @flags.reading
 @flags.keep
 @flags.running

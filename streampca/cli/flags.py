@@ -104,11 +104,18 @@ overwrite = switch(of_output, "--overwrite", help="Replace an existing output.")
 as_json = switch(of_output, "--json", "as_json", help="Print one JSON object.")
 dry_run = switch(of_running, "--dry-run", help="Print the solver, passes and memory, and stop.")
 keep = _name_list("--keep", "Columns to copy beside the scores; never features.")
-missing = of_model(
+_missing = partial(
+    of_model,
     "--missing",
     type=click.Choice(["error", "drop", "mean", "model"], case_sensitive=False),
+)
+missing = _missing(
     help="Refuse a gap (the default), drop its row, fill in the column's mean, or model the "
-    "observed cells alone.",
+    "observed cells alone."
+)
+missing_in_new_rows = _missing(
+    help="Refuse a gap, give its row no scores, fill in the fitted mean, or use the observed "
+    "cells alone. Default: as the model was fitted."
 )
 model_options = _group(
     components("N|0.95|mle", "A count, a fraction of the variance, or mle. Default: all."),
@@ -182,7 +189,11 @@ running = _group(
     of_running("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
     of_running("--scheduler-file", metavar="FILE", help="The same, by its scheduler file."),
 )
-checkpoint = of_running("--checkpoint", metavar="DIR", help="Continue from here if interrupted.")
+checkpoint = of_running(
+    "--checkpoint",
+    metavar="DIR",
+    help="Save progress here, so that a rerun reads only what is left.",
+)
 
 # The flags of one command each.
 scores = _group(
@@ -190,7 +201,7 @@ scores = _group(
     of_output(
         "--dtype",
         type=click.Choice(["float16", "float32", "float64"], case_sensitive=False),
-        help="The type of the numbers. Default: float32 for float32 input, else float64.",
+        help="The numbers' type. Default: float32 for float16 and float32 input, else float64.",
     ),
     switch(
         of_output,
