@@ -97,7 +97,7 @@ def _of_file(file: File, key: str | None) -> Record:
 def _of_object(data: Any, key: str | None) -> Record:
     """Return the record of an output that its own library has opened."""
     if hasattr(type(data), "uns"):
-        return _summary(data.uns, key)
+        return dict(_summary(data.uns, key))
     if type(data).__module__.startswith("pyarrow"):
         return _decoded(getattr(getattr(data, "schema", None), "metadata", None))
     attributes: Record = data.attrs if hasattr(type(data), "attrs") else {}
