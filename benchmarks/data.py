@@ -2,6 +2,8 @@
 
 import gzip
 import shutil
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +81,20 @@ def make(workload, folder):
         else:
             np.savetxt(answer, _variances(X, row_weights(workload)))
     return np.loadtxt(answer)[: workload.k]
+
+
+@contextmanager
+def repeated(workload, folder, copies):
+    """Give a temporary folder with so many copies of a workload's files, which are one input."""
+    make(workload, folder)
+    path = path_of(workload, folder)
+    members = sorted(path.iterdir()) if path.suffix == ".parquet" else [path]
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        for number in range(copies):
+            for member in members:
+                copy = shutil.copytree if member.is_dir() else shutil.copy
+                copy(member, Path(name, f"{number}-{member.name}"))
+        yield Path(name)
 
 
 def arpack_variances(X, count):

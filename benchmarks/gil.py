@@ -1,6 +1,6 @@
 """The share of a one-thread fit during which the GIL is held. Threads gain at most its inverse.
 
-    python -m benchmarks.gil [NAME ...]
+    python -m benchmarks.gil [NAME ...] [--copies 10]
 
 A compiled loop on another core watches the word in which CPython 3.11 marks the GIL as taken.
 """
@@ -10,13 +10,14 @@ import ctypes
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-from benchmarks.data import make
+from benchmarks.data import make, repeated
 from benchmarks.stores import path_of
 from benchmarks.workloads import BY_NAME, Workload
 from streampca import PCA
@@ -76,17 +77,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="these five, or any workload that is a file")
     parser.add_argument("--data", type=Path, default="benchmarks/data")
+    parser.add_argument("--copies", type=int, help="fit a folder with so many copies of each")
     arguments = parser.parse_args()
     if sys.version_info[:2] != (3, 11):
         parser.error("this needs Python 3.11, whose layout it knows")
     known = BY_NAME | {workload.name: workload for workload in INPUTS}
     for workload in [known[name] for name in arguments.names] or INPUTS:
         make(workload, arguments.data)
-        path = path_of(workload, arguments.data)
         pca = PCA(workload.k, missing="mean" if workload.gaps else "error", n_jobs=1)
-        fit = partial(pca.fit, path)
-        fit()  # for the imports and the page cache
-        seconds, share, taken = min(measure(fit) for _ in range(_RUNS))
+        with (
+            repeated(workload, arguments.data, arguments.copies)
+            if arguments.copies
+            else nullcontext(path_of(workload, arguments.data))
+        ) as path:
+            fit = partial(pca.fit, path)
+            fit()  # for the imports and the page cache
+            seconds, share, taken = min(measure(fit) for _ in range(_RUNS))
         print(
             f"{workload.name}: GIL held for {share:.1%} of {seconds:.3f} s "
             f"(target {_TARGET:.0%}; {1000 * share * seconds:.1f} ms), taken {taken:,} times",

@@ -1,13 +1,16 @@
-"""Jobs from store to store behind a slow link: `transform` beside Dask and Polars, and `update`.
+"""Jobs behind a slow link: `transform` beside its peers, `update`, and a fit in little memory.
 
-Run as `python -m benchmarks.remote_jobs [zarr] [parquet] [hive] [update]`. Imports are not timed.
+Run as `python -m benchmarks.remote_jobs [zarr] [parquet] [hive] [update] [memory]`. Imports are
+not timed.
 """
 
 import argparse
 import io
 import os
+import tempfile
 import time
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +18,14 @@ import s3fs
 from pyarrow import parquet
 
 import streampca
+from benchmarks.data import make, repeated
 from benchmarks.object_store import object_store
-from benchmarks.stores import DIRECT_ENDPOINT
+from benchmarks.stores import DIRECT_ENDPOINT, STORES, path_of
+from benchmarks.workloads import BY_NAME
+from tests.memory import peak_bytes
 
 COMPONENTS = 8
+LARGE_BYTES, SMALL_LIMIT = 5e9, "256MB"
 
 
 def rows(count, width, seed=0):
@@ -119,11 +126,36 @@ def update(options):
     print(f"| Update with one new partition | {seconds(night):.2f} s | | |")
 
 
+def in_little_memory(options):
+    """Fit 5 GB from the store under a small limit, and compare the bits with a fit from disk."""
+    for workload in map(BY_NAME.get, ("s3-zarr-300MB", "s3-parquet-4-files")):
+        make(workload, options.data)
+        uploaded = STORES[workload.store].given
+        copies = round(LARGE_BYTES / (4 * workload.rows * workload.width) + 0.5)
+        with (
+            repeated(workload, options.data, copies) as folder,
+            tempfile.TemporaryDirectory() as models,
+        ):
+            small, large = uploaded(path_of(workload, options.data)), uploaded(folder)
+            fit = f"fit -k {COMPONENTS} --memory-limit {SMALL_LIMIT} -o {models}"
+            peak = peak_bytes(f"{fit}/large.npz {large}", warm_up=f"{fit}/small.npz {small}")
+            remote = streampca.load(f"{models}/large.npz")
+            local = streampca.PCA(COMPONENTS, memory_limit=SMALL_LIMIT).fit(folder)
+            direct().rm(large, recursive=True)
+        is_same = np.array_equal(remote.components_, local.components_)
+        print(
+            f"| {copies} copies of {workload.name} under {SMALL_LIMIT} | {peak / 1e6:.0f} MB | "
+            f"{'the same bits' if is_same else 'OTHER BITS'} as from disk | |",
+            flush=True,
+        )
+
+
 JOBS = {
     "zarr": zarr_to_zarr,
     "parquet": lambda options: parquet_to_parquet(options, hive=False),
     "hive": lambda options: parquet_to_parquet(options, hive=True),
     "update": update,
+    "memory": in_little_memory,
 }
 
 if __name__ == "__main__":
@@ -131,6 +163,7 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--partitions", type=int, default=3650)
+    parser.add_argument("--data", type=Path, default="benchmarks/data")
     chosen = parser.parse_args()
     with object_store(slow_link=True):
         print("| Job | streampca | Peer | Lead |\n|---|---|---|---|")

@@ -111,7 +111,7 @@ def _uploaded(path):
         f"s3://bucket/{path.name}",
     )
     if not store.exists(url):
-        store.put(str(path), url, recursive=True)
+        store.put(str(path), url, recursive=True, batch_size=4)  # each file is held whole
     return url
 
 
