@@ -25,9 +25,8 @@ HEADER = (
 def contenders(workload, arguments):
     stored = workload.store not in ("memory", "csr")
     names = ["threads", *(arguments.interfaces if stored and not workload.weighted else [])]
-    covariance = workload.store not in ("csr", "h5ad", "csv") and workload.rows > max(
-        workload.width, 5000
-    )
+    is_binary_and_dense = workload.store not in ("csr", "h5ad", "csv", "jsonl", "jsonl-vectors")
+    covariance = is_binary_and_dense and workload.rows > max(workload.width, 5000)
     if STORES[workload.store].is_remote:
         names += ["download", "local"]
     elif workload.operation == "fit" and covariance:

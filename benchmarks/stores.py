@@ -1,6 +1,7 @@
 """Each kind of source: how it is written, what a user has of it, and how a peer reads that."""
 
 import io
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -86,6 +87,18 @@ def _write_arrow(workload, X, path):
 
 def _write_json_lines(workload, X, path):
     _call("polars:from_arrow")(_table(workload, X)).write_ndjson(path)
+
+
+def _write_json_vectors(workload, X, path):
+    """Write an id and a list on each line, as a script that saves embeddings does."""
+    with path.open("w") as file:
+        for number, row in enumerate(X):
+            print(json.dumps({"id": f"doc-{number}", "vector": row.tolist()}), file=file)
+
+
+def _load_json_vectors(path):
+    vectors = _call("polars:read_ndjson")(path)["vector"]
+    return vectors.list.to_array(len(vectors[0])).to_numpy()
 
 
 def _write_safetensors(workload, X, path):
@@ -257,6 +270,7 @@ STORES = {
         pieces=lambda path: _arrow_pieces(_call("pyarrow.ipc:open_stream")(path)),
     ),
     "jsonl": Store("jsonl", _write_json_lines, **_polars("ndjson")),
+    "jsonl-vectors": Store("jsonl", _write_json_vectors, load=_load_json_vectors),
     "npz": Store("npz", lambda _, X, path: np.savez(path, X=X), load=lambda p: np.load(p)["X"]),
     "safetensors": Store(
         "safetensors",

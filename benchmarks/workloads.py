@@ -172,6 +172,8 @@ REMOTE = [
 ]
 
 # Shapes and options that nothing was tuned for.
+_TEXT = {"k": 8, "out_of_core": (), "target": 1, "target_over": "all"}
+
 SURVEY = [
     Workload("3-columns", "zarr", 20_000_000, 3, k=2),
     Workload("17-columns", "zarr", 4_000_000, 17, k=2),
@@ -203,7 +205,9 @@ SURVEY = [
         target=1.4,
         target_over="all",
     ),
-    Workload("csv-900kx40", "csv", 900_000, 40, k=8, out_of_core=(), target=1, target_over="all"),
+    Workload("csv-900kx40", "csv", 900_000, 40, **_TEXT),
+    Workload("jsonl-500kx40", "jsonl", 500_000, 40, **_TEXT),
+    Workload("jsonl-40kx384", "jsonl-vectors", 40_000, 384, **_TEXT),
     Workload(
         "parquet-1500-files",
         "parquet",
@@ -234,6 +238,7 @@ def _cells(store):
                 yield replace(whole, name=name, operation=operation, **sparse)
 
 
-MATRIX = [workload for store in STORES if not store.startswith("s3-") for workload in _cells(store)]
+_MATRIX_STORES = [store for store in STORES if not store.startswith(("s3-", "jsonl-"))]
+MATRIX = [workload for store in _MATRIX_STORES for workload in _cells(store)]
 
 BY_NAME = {workload.name: workload for workload in HEADLINE + REMOTE + SURVEY + MATRIX}
