@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,7 @@ def test_example(example):
     assert re.search(EXAMPLES[example], printed), printed
 
 
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not on PATH")
 def test_the_job_array_example():
     X, script = correlated(), ROOT / "examples/job_array.sh"
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
