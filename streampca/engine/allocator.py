@@ -40,7 +40,6 @@ def reusing_freed_memory() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _set_thresholds(trim=workers_threshold, mmap=_FIXED_MMAP_BYTES)
-                _libc().malloc_trim(0)
 
 
 @cache
@@ -54,7 +53,7 @@ def _trim_threshold_at_start() -> int | None:
     except OSError:  # it is not Linux
         return None
     settings = dict(re.findall(rb"(?:^|\0)MALLOC_(\w+)_=(\d+)", variables))
-    if list(settings) != [b"TRIM_THRESHOLD"] or not hasattr(_libc(), "malloc_trim"):
+    if list(settings) != [b"TRIM_THRESHOLD"] or not hasattr(_libc(), "mallopt"):
         return None
     return int(settings[b"TRIM_THRESHOLD"])
 
