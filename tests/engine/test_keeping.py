@@ -1,5 +1,6 @@
 """Blocks that are kept between passes: in memory, on scratch disk, and on workers."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from scipy import sparse
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.data.memory.block_store import BlockStore
 from streampca.data.options import Input
 from streampca.engine.resources import Resources
 from streampca.engine.run import Run
@@ -95,9 +97,17 @@ def test_a_dask_array_is_computed_once():
 
 
 def test_workers_keep_their_own_blocks_and_then_let_them_go(stored, cluster):
+    def count_stores():
+        return sum(type(each) is BlockStore for each in gc.get_objects())
+
     with Client(cluster) as client:
-        assert three_passes(stored, kept_megabytes=50) == 1
-        wait_until(lambda: not any(client.has_what().values()))
+        client.run(gc.collect)
+        client.run(gc.disable)  # a full collection may be hours away
+        try:
+            assert three_passes(stored, kept_megabytes=50) == 1
+            wait_until(lambda: not any(client.run(count_stores).values()))
+        finally:
+            client.run(gc.enable)
 
 
 def test_a_file_that_changes_between_kept_passes_is_noticed(stored):

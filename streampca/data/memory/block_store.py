@@ -24,9 +24,9 @@ class BlockStore:
     def __init__(self, memory_bytes: int, use_scratch: bool) -> None:
         self._memory_bytes, self._use_scratch = memory_bytes, use_scratch
         self._parts: dict[Hashable, list[Block | _OnScratch]] = {}
-        self._used_bytes = 0
         self._scratch = Scratch()
-        self._lock = threading.Lock()
+        # Not a method: in a cycle, a worker's store would outlive its job until a full collection.
+        self._reserve = _Room(memory_bytes).reserve
         self.downloads = Downloads(self._reserve, self._scratch)  # they share the room
 
     @property
@@ -81,13 +81,6 @@ class BlockStore:
             return _copied(block) if copy else block
         return self._write(block) if self._use_scratch else None
 
-    def _reserve(self, nbytes: int) -> bool:
-        with self._lock:
-            fits = self._used_bytes + nbytes <= self._memory_bytes
-            if fits:
-                self._used_bytes += nbytes
-            return fits
-
     def _write(self, block: Block) -> _OnScratch | None:
         # Only the arrays' bare bytes go to the file. What they mean stays in memory.
         arrays: list[pickle.PickleBuffer] = []
@@ -110,6 +103,22 @@ class BlockStore:
         self._scratch.read_into(kept.start, arrays)
         values, weights = pickle.loads(kept.outline, buffers=arrays)
         return replace(kept.block, values=values, weights=weights)
+
+
+class _Room:
+    """Counts the bytes that are left of some memory."""
+
+    def __init__(self, nbytes: int) -> None:
+        self._left = nbytes
+        self._lock = threading.Lock()
+
+    def reserve(self, nbytes: int) -> bool:
+        """Take so many bytes, if they are left. A negative number gives some back."""
+        with self._lock:
+            fits = nbytes <= self._left
+            if fits:
+                self._left -= nbytes
+            return fits
 
 
 @dataclass(frozen=True, kw_only=True)
