@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from streampca.api.monitoring import drift, update
     from streampca.api.reading import open
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = ["PCA", "DataWarning", "Moments", "StreamPCAError", "drift", "load", "open", "update"]
 
 # Imported on first use: scikit-learn alone takes a second, and the CLI and workers never need it.
