@@ -40,7 +40,8 @@ def update(
     keep_deleted : bool, default=False
         Keep partitions that have vanished in the model.
     prune : bool, default=False
-        Delete the summaries of partitions that have vanished.
+        Delete the summaries of partitions that have vanished. With `keep_deleted`, only of those
+        that are outside the window, or whose rows are found in others.
 
     Returns
     -------

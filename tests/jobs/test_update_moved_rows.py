@@ -108,28 +108,40 @@ PLAIN = {
 
 
 @pytest.mark.parametrize("kind", PLAIN)
-def test_plain_rows_that_are_shuffled_in_among_new_ones_are_refused_until_pruned(kind):
+def test_plain_rows_that_are_shuffled_in_among_new_ones_are_refused_until_forgotten(kind):
     values = PLAIN[kind]
     night(FIRST, values)
     shuffled = np.random.default_rng(1).permutation(values[100:700]).astype(np.float32)
-    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
+    with pytest.raises(StreamPCAError, match="would count twice"):
         night({"y": [(0, 250)], "z": [(250, 600)]}, shuffled)
-    pca = night({"y": None, "z": None}, prune=True)
-    assert pca.n_samples_seen_ in ((600, 700) if kind == "bits" else (700,))
+    emptied = {name: [(0, 0)] for name in "bcd"}
+    if kind == "bits":  # even the file that did not come back is in doubt
+        emptied["a"] = [(0, 100)]
+    pca = night({"y": None, "z": None} | emptied, values)
+    assert pca.n_samples_seen_ == 700
 
 
-def test_new_rows_that_are_too_plain_to_tell_are_taken_after_an_update_without_the_option():
+def test_a_standing_prune_keeps_the_history_of_plain_files_of_one_length():
+    values = PLAIN["bits"]
+    for day in range(5):
+        files = {f"d{day - 2}": None, f"d{day - 1}": None}
+        pca = night(files | {f"d{day}": [(200 * day, 200 * day + 200)]}, values, prune=True)
+    assert_right(pca, values, any_signs=True)
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_new_rows_too_plain_to_tell_are_taken_after_an_update_without_the_option(prune):
     values = PLAIN["bits"]
     night({"a": [(0, 100)]}, values)
     assert night({"b": [(100, 200)]}, values).n_samples_seen_ == 200
-    with pytest.raises(StreamPCAError, match="too plain.*once without --keep-deleted"):
-        night({"z": [(200, 1000)]}, values)
+    with pytest.raises(StreamPCAError, match="too plain.*once with none of --keep-deleted"):
+        night({"z": [(200, 1000)]}, values, prune=prune)
     streampca.update("state", "events", PCA(2))
-    assert_right(night({"z": None}, values), values, any_signs=True)
+    assert_right(night({"z": None}, values, prune=prune), values, any_signs=True)
 
 
 @pytest.mark.parametrize("first", ["the old file goes", "the new file comes"])
-def test_plain_rows_that_come_back_on_another_night_are_refused_until_pruned(first):
+def test_plain_rows_that_come_back_on_another_night_are_refused_until_emptied(first):
     values = PLAIN["bits"]
     night({"a": [(0, 200)], "b": [(200, 210)]}, values)
     if first == "the old file goes":
@@ -137,9 +149,13 @@ def test_plain_rows_that_come_back_on_another_night_are_refused_until_pruned(fir
     else:
         night({"a": None, "b": None, "z": [(0, 200), (210, 600)]}, values)
     new = [(0, 200), (210, 600)] if first == "the old file goes" else None
-    with pytest.raises(StreamPCAError, match="would count twice. Add --prune"):
-        night({"b": None, "z": new}, values)
-    assert_right(night({"b": None, "z": None}, values, prune=True), values[:600], any_signs=True)
+    with pytest.raises(StreamPCAError, match="too plain.*no rows under its name"):
+        night({"b": None, "z": new}, values, prune=True)
+    night({"a": [(0, 0)], "b": None, "z": None}, values)
+    assert_right(night({"b": None, "z": None}, values), values[:600], any_signs=True)
+    assert_right(
+        night({"b": None, "z": None, "zz": [(600, 605)]}, values), values[:605], any_signs=True
+    )
 
 
 def test_files_of_one_length_and_night_that_share_some_rows_are_refused():

@@ -73,7 +73,7 @@ class Search:
         return [each for entry in entries for each in _hashes_of(entry)]
 
     def settle(self) -> None:
-        """Refuse to go on if rows would count twice, or with `prune` forget where they were."""
+        """Refuse to go on if rows may count twice. `prune` forgets only what was surely found."""
         if not self._retention.keep_deleted:
             return
         ledger = self._ledger
@@ -92,9 +92,9 @@ class Search:
             # Rows count twice just as well if it is their copy that has gone.
             holders += [each for each, entry in ledger.entries.items() if name in entry.copied_to]
             if holders:
-                self._forget(name, holders, is_sure=True, in_model=name in in_model)
+                self._forget(name, holders, in_model=name in in_model)
             elif name in in_model and (suspects := self._suspects(name, read, counts)):
-                self._forget(name, suspects, is_sure=False, in_model=True)
+                raise _too_plain(name, listed(suspects))
 
     def _watched(self) -> list[str]:
         """Return the partitions whose rows are sought."""
@@ -123,13 +123,11 @@ class Search:
         hashes = _hashes_of(entry)
         return [name for name in names if hashes & self.found[name].keys()]
 
-    def _forget(self, name: str, holders: list[str], *, is_sure: bool, in_model: bool) -> None:
+    def _forget(self, name: str, holders: list[str], *, in_model: bool) -> None:
+        """Drop a vanished partition whose rows were found. One of the model needs `prune`."""
         if in_model and not self._retention.prune:
-            raise _refusal(name, listed(holders), is_sure=is_sure)
-        if is_sure:
-            log.info("Forgetting %s, whose rows are in %s now.", name, listed(holders))
-        else:
-            log.warning("Forgetting %s, whose rows seem to be in %s now.", name, listed(holders))
+            raise _found_again(name, listed(holders))
+        log.info("Forgetting %s, whose rows are in %s now.", name, listed(holders))
         del self._ledger.entries[name]
 
     def _with_samples(self, name: str) -> Entry:
@@ -143,21 +141,38 @@ class Search:
     def _suspects(self, name: str, read: list[str], counts: Counter[int]) -> list[str]:
         """Return the partitions that the plain rows of a vanished one could be a part of.
 
-        Those may have come before it went. Once it has been kept, only new ones are in doubt.
+        Those that came just as it went are judged together, since a compaction may have cut its
+        rows anywhere. Those of other nights are judged singly, or every night would be in doubt.
         """
         ledger, entry = self._ledger, self._ledger.entries[name]
-        # Of a summary with no samples nothing can be found, so only the night it goes is judged.
-        is_plain = bool(entry.samples) or not (entry.witnesses or entry.vanished)
-        others = read if is_plain and Counter(entry.samples) <= counts else []
-        if entry.recurs and not entry.vanished:
+        has_just_gone = not entry.vanished
+        if entry.samples:
+            may_be_in_new = Counter(entry.samples) <= counts
+        else:  # an earlier release took none, so nothing could be sought
+            may_be_in_new = has_just_gone and not entry.witnesses
+        new = read if may_be_in_new else []
+        if has_just_gone and self._could_hold(new, name):
+            return self._holders(entry, new) or new
+        if has_just_gone and entry.recurs:
             others = [each for each in ledger.chosen() if each in ledger.present]
-        if not others or _are_side_by_side([name, *others]) or not self._state.has(entry.file):
-            return []
-        files = [ledger.entries[other].file for other in others if other in ledger.entries]
-        whole = total_of(self._state, files)
-        if whole is None or not may_hold(whole, self._state.read_summary(entry.file).scatter):
-            return []
-        return self._holders(entry, [each for each in others if each in self.found]) or others
+        else:
+            others = new
+        return [each for each in others if self._could_hold([each], name)]
+
+    def _could_hold(self, others: list[str], name: str) -> bool:
+        """Tell whether some partitions can be the rows of a vanished one and further rows."""
+        entries = self._ledger.entries
+        entry, holders = entries[name], [entries[each] for each in others if each in entries]
+        if not 0 < _rows_of(entry) < sum(map(_rows_of, holders)):
+            return False
+        if _are_side_by_side([name, *others]) or not self._state.has(entry.file):
+            return False
+        whole = total_of(self._state, [holder.file for holder in holders])
+        return whole is not None and may_hold(whole, self._state.read_summary(entry.file).scatter)
+
+
+def _rows_of(entry: Entry) -> int:
+    return entry.checksum.rows if entry.checksum else 0
 
 
 def _are_side_by_side(names: Iterable[str]) -> bool:
@@ -181,16 +196,19 @@ def _has_turned_up(entry: Entry, counts: Counter[int], rows: int) -> bool:
     return some_have or all(witness in counts for witness in entry.witnesses)
 
 
-def _refusal(name: str, holders: str, *, is_sure: bool) -> InputError:
-    if is_sure:
-        return InputError(
-            f"{name} has vanished, and rows of it are now in {holders}, among others or with "
-            "changes. With --keep-deleted they would count twice. Add --prune (prune=True) to "
-            "forget the vanished partitions whose rows are found again."
-        )
+def _found_again(name: str, holders: str) -> InputError:
+    return InputError(
+        f"{name} has vanished, and rows of it are now in {holders}, among others or with "
+        "changes. With --keep-deleted they would count twice. Add --prune (prune=True) to "
+        "forget the vanished partitions whose rows are found again."
+    )
+
+
+def _too_plain(name: str, suspects: str) -> InputError:
     return InputError(
         f"{name} has vanished, and its rows are too plain to tell whether they are now in "
-        f"{holders}. If they are, they would count twice. Add --prune (prune=True) to forget it. "
-        "If they are not, update once without --keep-deleted and -o, and then as before. Hive "
-        "folders, such as day=2025-01-31, leave no such doubt."
+        f"{suspects}, where they would count twice. If they are not, update once with none of "
+        "--keep-deleted, --prune and -o, and then as before. If they are, put a file with its "
+        "columns and no rows under its name for one update. Hive folders, such as "
+        "day=2025-01-31, leave no such doubt."
     )
