@@ -198,7 +198,7 @@ def _reconstructing(
 ) -> RowMap:
     given = listed_input(given)
     source = open_scores(given, prepared.score_names)
-    refuse_foreign_scores(fitted, given, width=source.schema.width)
+    refuse_foreign_scores(fitted, given)
     dtype = _result_dtype(source, least_dtype)
     rebuild: Callable[..., Array] = prepared.reconstruction(dtype)
     if lacking := len(prepared.score_names) - source.schema.width:

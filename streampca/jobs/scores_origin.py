@@ -1,12 +1,12 @@
 """Refusing to rebuild rows from scores that say that another model made them."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from streampca.core.model.options import MISSING
 from streampca.data.options import Input
+from streampca.engine.progress import log
 from streampca.errors import InputError
 from streampca.formats.arrays.groups.cf import text_of
 from streampca.formats.format import File
@@ -15,18 +15,15 @@ from streampca.fs.failures import explain_read_errors
 from streampca.fs.outputs.sealed import NAME as SEALED_NAME
 from streampca.fs.pool import at_once
 from streampca.results import annotations
-from streampca.results.model import AXES_KEY, MODEL_KEY, NO_AXES, FittedModel
-from streampca.results.truncation import truncated
+from streampca.results.axes import has_axes
+from streampca.results.model import AXES_KEY, MODEL_KEY, FittedModel
 
 _KEYS = (MODEL_KEY, AXES_KEY)
 Record = Mapping[str, Any]  # has those of the keys that the scores carry
 
 
-def refuse_foreign_scores(fitted: FittedModel, given: Input, *, width: int) -> None:
-    """Refuse scores, of which so many are used, unless they carry no id or one that fits.
-
-    `given` must be listed. Fewer or more components of the same fit are fine.
-    """
+def refuse_foreign_scores(fitted: FittedModel, given: Input) -> None:
+    """Refuse scores that record other axes than the model's. `given` must be listed."""
     data, key = given.data, given.reading.key
     if isinstance(data, Listing):
         files = list({_writer_of(file): file for file in data.files}.values())
@@ -35,32 +32,29 @@ def refuse_foreign_scores(fitted: FittedModel, given: Input, *, width: int) -> N
     else:
         records = {f"the {type(data).__name__}": _of_object(data, key)}
     for name, record in records.items():
-        if not _fits(fitted, record, width):
-            raise InputError(
-                f"{name}: holds scores of the model {text_of(record.get(MODEL_KEY))}, which mean "
-                f"nothing to this one ({fitted.model_id}). Use the model that wrote them, with the "
-                "same whiten, or score the rows again."
-            )
+        _check(fitted, record, name)
 
 
-def _fits(fitted: FittedModel, record: Record, width: int) -> bool:
-    """Tell whether scores with this record may lie along the model's axes."""
+def _check(fitted: FittedModel, record: Record, name: str) -> None:
+    """Refuse the scores of one file or object. More or fewer components of one fit are fine."""
+    writer = text_of(record.get(MODEL_KEY, ""))
     if AXES_KEY in record:
-        theirs, ours = text_of(record[AXES_KEY]), fitted.axes_id
-        return theirs == NO_AXES or theirs.startswith(ours) or ours.startswith(theirs)
-    # streampca 0.3.0 recorded only the model's id, which changes with -k and --missing.
-    return MODEL_KEY not in record or text_of(record[MODEL_KEY]) in _ids_of_variants(fitted, width)
-
-
-def _ids_of_variants(fitted: FittedModel, width: int) -> Iterator[str]:
-    """Yield the ids of what `transform` can make of a model and still give so many scores."""
-    held = len(fitted.score_names)
-    for count in (held, *range(width, held)):
-        with suppress(InputError):  # it was fitted through gaps, or cannot fill them
-            cut = truncated(fitted, count)
-            for missing in MISSING:
-                with suppress(InputError):
-                    yield cut.for_new_rows(whiten=fitted.options.whiten, missing=missing).model_id
+        if not has_axes(fitted.model, text_of(record[AXES_KEY]), whiten=fitted.options.whiten):
+            raise InputError(
+                f"{name}: holds scores of the model {writer}, whose axes are not those of this "
+                f"one ({fitted.model_id}). Use the model that wrote them, with the same whiten, or "
+                "score the rows again. To rebuild them with this model all the same, pass just "
+                "the numbers, as an array or a .npy file."
+            )
+    elif writer and writer != fitted.model_id:
+        # streampca 0.3.0 recorded only this id, which changes with -k and with a fit's last bits.
+        log.warning(
+            "%s: holds scores of the model %s, and this is %s. The rows are right only if both "
+            "come from a fit of the same data.",
+            name,
+            writer,
+            fitted.model_id,
+        )
 
 
 def _writer_of(file: File) -> str:

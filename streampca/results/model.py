@@ -16,15 +16,12 @@ from streampca.data.options import ReadOptions
 from streampca.data.schema import Schema
 from streampca.errors import InputError
 from streampca.fs.digests import content_digest, digest
+from streampca.results.axes import NO_AXES, describe_axes
 from streampca.results.moments import whole_if_possible
 from streampca.results.variances import counts_reaching, sampling_errors
 
-# Under these names an output records the `model_id` and the `axes_id` of the model that made it.
+# Under these names an output records the `model_id` and the axes of the model that made it.
 MODEL_KEY, AXES_KEY = "streampca_model", "streampca_axes"
-# What rebuilt rows record as their axes. They may be the scores of any other model.
-NO_AXES = "none"
-# An `axes_id` has these digits for each later component, up to a number that keeps it short.
-_DIGITS_OF_AXIS, _MOST_AXES = 4, 256
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,22 +104,10 @@ class FittedModel:
             json.dumps(are_set, sort_keys=True),
         )
 
-    @property
-    def axes_id(self) -> str:
-        """A name for what the scores mean. That of the first few components is a start of it.
-
-        Like `model_id`, it must stay the same from release to release.
-        """
-        model = self.model
-        units = model.explained_variance if self.options.whiten else np.ones(len(model.components))
-        axes = zip(model.components[:_MOST_AXES], units, strict=False)
-        first, *later = (content_digest(np.append(axis, unit)) for axis, unit in axes)
-        start = digest(content_digest(model.mean, model.scale), first)
-        return start + "".join(each[:_DIGITS_OF_AXIS] for each in later)
-
     def ids(self, *, of_scores: bool = True) -> dict[str, str]:
         """Return what an output of scores, or else of rebuilt rows, records of the model."""
-        return {MODEL_KEY: self.model_id, AXES_KEY: self.axes_id if of_scores else NO_AXES}
+        axes = describe_axes(self.model, whiten=self.options.whiten) if of_scores else NO_AXES
+        return {MODEL_KEY: self.model_id, AXES_KEY: axes}
 
     def summary(self) -> dict[str, Any]:
         """Return what the commands print about this model, as plain JSON values."""

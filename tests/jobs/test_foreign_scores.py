@@ -13,6 +13,7 @@ import zarr
 import streampca
 from streampca import PCA, StreamPCAError
 from tests.fs.scores import TABLE, X, save_partitions
+from tests.reference import correlated
 
 MODEL, OTHER = PCA(3).fit(TABLE), PCA(3).fit(TABLE[:60])
 FOREIGN = "holds scores of the model"
@@ -74,8 +75,33 @@ def test_scores_without_an_id_and_rows_that_a_second_model_rebuilt_are_taken():
         np.testing.assert_allclose(np.asarray(MODEL.inverse_transform(name)), rebuilt(3))
 
 
-def test_scores_that_carry_only_the_id_of_another_model_are_refused():
-    with pytest.raises(StreamPCAError, match=FOREIGN):
-        MODEL.inverse_transform(
-            Path(__file__).parents[1] / "store/format_3/scores-truncated.parquet"
-        )
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_another_fit_of_the_same_rows_rebuilds_them(dtype, whiten):
+    rows = correlated(2000, 60, offset=100).astype(dtype)
+    writer = PCA(4, whiten=whiten).fit(rows)
+    writer.write_scores(rows, "s.parquet")
+    expected = writer.inverse_transform(writer.transform(rows))
+    in_batches = PCA(4, whiten=whiten)
+    for batch in np.array_split(rows[::-1], 3):
+        in_batches.partial_fit(batch)
+    others = [PCA(9, whiten=whiten, solver=each).fit(rows) for each in ("gram", "iterative")]
+    for refit in (in_batches, PCA(whiten=whiten).fit(rows), *others):
+        np.testing.assert_allclose(refit.inverse_transform("s.parquet"), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [({"standardize": True}, X), ({"center": False}, X), ({}, X + 0.01), ({}, X[1:]), ({}, -X)],
+)
+def test_a_fit_that_differs_a_little_is_refused_but_takes_the_bare_numbers(options, rows):
+    MODEL.write_scores(TABLE, "s.parquet")
+    other = PCA(3, **options).fit(rows)
+    with pytest.raises(StreamPCAError, match="pass just the numbers"):
+        other.inverse_transform("s.parquet")
+    assert other.inverse_transform(pd.read_parquet("s.parquet").to_numpy()).shape == X.shape
+
+
+def test_scores_that_carry_only_the_id_of_another_model_get_a_warning(caplog):
+    MODEL.inverse_transform(Path(__file__).parents[1] / "store/format_3/scores-truncated.parquet")
+    assert FOREIGN in caplog.text
