@@ -114,6 +114,15 @@ def test_columns_of_any_kind_are_passed_over(name, taken):
     assert taken == [True]
 
 
+@pytest.mark.parametrize("options", [{}, {"columns": ["a", "b"]}])
+def test_a_string_in_another_encoding_is_refused(options):
+    line = '{"a": 1.5, "b": 2.5, "note": "ä"}\n'
+    Path("x.jsonl").write_bytes(line.encode() * 100_000 + line.encode("cp1252"))
+    found = outcome("x.jsonl", scans=True, **options)
+    assert found == outcome("x.jsonl", scans=False, **options)
+    assert "line 100,001: is not valid JSON" in found
+
+
 @pytest.mark.parametrize("late", [{"note": 5}, {"note": None, "new": 5}])
 def test_numbers_under_a_new_key_are_still_refused(late, taken):
     write_lines([{"a": 1.5, "b": 2.5, "note": None}] * 3, "1.jsonl")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
@@ -50,7 +51,8 @@ class Reader:
         for position, piece in pieces(self.file, self.file_size, self.span, self.piece_bytes):
             place = partial(line_place, self.file, range(position, position + len(piece)))
             layout = layout or self._layout(piece, place)
-            if layout and (values := layout.read(piece)) is not None:
+            values = layout.read(piece) if layout else None
+            if values is not None and _is_utf8(piece):  # the loop passes over any bytes in a string
                 yield Block(values=self.selection.coding.decode(values), place=place)
                 continue
             layout = None  # the next piece may have another
@@ -158,6 +160,18 @@ def line_place(file: Location, piece: range, row: int) -> str:
     lines = b"".join(text_bytes.between(file, "utf-8", piece.start, piece.stop)).split(b"\n")
     filled = [number for number, line in enumerate(lines, before + 1) if line.strip()]
     return f"{file}, line {filled[min(row, len(filled) - 1)]:,}"
+
+
+def _is_utf8(piece: memoryview) -> bool:
+    """Tell whether some bytes are valid UTF-8, without a copy and without the GIL."""
+    if np.frombuffer(piece, np.int8).min() >= 0:  # ASCII, which this finds three times as fast
+        return True
+    offsets = pa.py_buffer(np.array([0, len(piece)], np.int64))
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(piece)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _holds_floats(kind: Any) -> bool:
