@@ -36,6 +36,8 @@ MAPPED = {
     "chunked xarray": lambda mapped: xr.DataArray(mapped).chunk(30),
     "an argument": lambda mapped: delayed_rows(np.negative, np.asarray(mapped)),
     "a closure": lambda mapped: delayed_rows(lambda: mapped[:]),
+    "many views": lambda mapped: delayed_rows(lambda views=[mapped] * 500: views[0][:]),
+    "many paths": lambda mapped: delayed_rows(lambda paths=["x.npy"] * 500: np.load(paths[0])),
     "a path": lambda mapped: delayed_rows(lambda: np.load("x.npy")),
 }
 
@@ -49,6 +51,14 @@ def test_a_mapped_file_is_not_replaced(how):
     np.testing.assert_array_equal(np.load("x.npy"), X)
     for _ in range(2):  # earlier scores of the same shape are no input
         WHOLE.write_scores(data, "scores.npy", overwrite=True)
+
+
+def test_a_long_table_in_a_closure_is_not_searched_for_files(monkeypatch):
+    factors, asked, isfile = {f"id{number}": 1.0 for number in range(20_000)}, [], os.path.isfile
+    data = da.from_array(X, chunks=30).map_blocks(lambda block: block * factors["id0"])
+    monkeypatch.setattr(os.path, "isfile", lambda path: asked.append(path) or isfile(path))
+    assert_right(PCA().fit(data), X)
+    assert len(asked) < 2000
 
 
 @pytest.mark.parametrize("how", ["inlined", "an open file", "netCDF4"])

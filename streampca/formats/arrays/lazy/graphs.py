@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
+from numbers import Number
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -22,6 +24,11 @@ _MOVES = re.compile(
 _MASKS = re.compile(r"(where|masked_\w+|setitem|select)\b")
 # The modules whose objects stand for stored arrays or open files.
 _READERS = re.compile(r"h5py\..*|netCDF4\..*|xarray\.core\.indexing|zarr\.core\.array")
+# A longer collection, such as a table of names in a closure, is judged by so many of its items.
+_ITEMS_LOOKED_AT = 100
+_COLLECTIONS = (list, tuple, set, frozenset, dict)
+# Enough for a dict of lists, and it ends the search of a collection that holds itself.
+_LEVELS_LOOKED_AT = 3
 
 
 def only_moves(array: Any) -> bool:
@@ -76,9 +83,26 @@ class _Collector(cloudpickle.Pickler):  # type: ignore[misc]
                 self.paths.add(str(met))
                 self.stored += 1
             return None
-        elif module != "_thread":  # a lock would end the search
+        elif module != "_thread" and not _is_long_and_plain(met):  # a lock would end the search
             return None
         return True
+
+
+def _is_long_and_plain(met: Any) -> bool:
+    """Say whether this is a long collection that starts with no arrays, readers or files."""
+    if not isinstance(met, _COLLECTIONS) or len(met) <= _ITEMS_LOOKED_AT:
+        return False
+    return _is_plain(met)
+
+
+def _is_plain(met: Any, depth: int = _LEVELS_LOOKED_AT) -> bool:
+    """Say whether this is a number, text that names no file, or starts with only such items."""
+    if isinstance(met, str):
+        return not os.path.isfile(met)
+    if isinstance(met, _COLLECTIONS) and depth:
+        items = islice(met.items() if isinstance(met, dict) else met, _ITEMS_LOOKED_AT)
+        return all(_is_plain(item, depth - 1) for item in items)
+    return isinstance(met, Number | bytes | None)
 
 
 def _viewed_by(array: Any) -> Any:
