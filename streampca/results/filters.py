@@ -63,7 +63,9 @@ def _rules_out(one: _Term, other: _Term) -> bool:
     if other.operator in ("!=", "not in"):
         return lists and one.spellings <= other.spellings
     face_away = (one.operator, other.operator) in (("<", ">="), ("<=", ">"), ("<", ">"))
-    if face_away and one.spellings == other.spellings:  # whatever the order of the values is
+    is_left_out = lists and other.operator in ("<", ">")
+    # These meet at one value, so they hold whatever the order of the values is.
+    if (face_away or is_left_out) and one.spellings == other.spellings:
         return True
     if one.kind != other.kind or one.kind == "mixed":
         return False

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import streampca
+from streampca import PCA, StreamPCAError
 from streampca.errors import InputError
 
 
@@ -60,3 +61,17 @@ def test_moments_of_filters_on_dates_and_text_merge_only_if_no_row_is_in_both():
         ("city==Oslo", "city!=Oslo"),
         ("city==Oslo", "city in Bergen,Bodø"),
     }
+
+
+@pytest.mark.parametrize(("second", "rows"), [("site>east", 60), ("site>=east", None)])
+def test_one_text_and_those_after_it_share_no_row(cli, second, rows):
+    values = np.random.default_rng(0).normal(size=(60, 2))
+    table = pd.DataFrame(values, columns=["a", "b"]).assign(site=["east", "north", "west"] * 20)
+    table.to_parquet("sites.parquet")
+    cli("accumulate", "sites.parquet", "--where", "site==east", "-o", "first.npz")
+    cli("accumulate", "sites.parquet", "--where", second, "-o", "second.npz")
+    if rows:
+        assert PCA(1).fit(["first.npz", "second.npz"]).n_samples_ == rows
+    else:
+        with pytest.raises(StreamPCAError, match="counted twice"):
+            PCA(1).fit(["first.npz", "second.npz"])
