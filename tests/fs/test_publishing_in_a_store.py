@@ -152,3 +152,19 @@ def test_a_cached_url_is_the_store_itself(store, options, url, cache):
 def test_no_listing_is_cached(options, url):
     given = options | {"use_listings_cache": True} if url.startswith("s3") else {}
     assert Location.of(url, given).fs.storage_options["use_listings_cache"] is False
+
+
+def test_a_name_that_was_taken_for_a_moment_counts_as_taken(options):
+    key = Location.of("s3://bucket/briefly-there", options)
+    key.write_bytes(b"of another run")
+
+    def remove_after_the_refusal(request):
+        if request.method == "HEAD":
+            key.remove()
+
+    with relayed(options["endpoint_url"]) as relay:
+        relay.interfere = remove_after_the_refusal
+        ours = Location.of(str(key), options | {"endpoint_url": relay.url})
+        with pytest.raises(FileExistsError), ours.create(may_replace=lambda: False) as file:
+            file.write(b"ours")
+    assert not key.exists()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from streampca.fs.pool import Begun
+from streampca.fs.stores.retries import status_of
 from streampca.fs.stores.s3_calls import call
 from streampca.fs.stores.store import name_is_taken
 
@@ -16,6 +17,7 @@ _PART_BYTES = 8 << 20
 # A store limits each connection, and every further one costs the memory of a part.
 _PARTS_UNDER_WAY = 2
 _RECEIPT = ("ETag", "ChecksumSHA256")  # what the end of an upload must say of each part
+_KEY_WAS_THERE = (409, 412)  # the statuses of a conditional put that meets another
 # The most that an upload holds: those parts, and the one that is being filled.
 UPLOAD_BYTES = (_PARTS_UNDER_WAY + 1) * _PART_BYTES
 
@@ -62,12 +64,16 @@ class Upload(io.RawIOBase):
         try:
             self._finish(IfNoneMatch="*")
         except OSError as error:
-            if error.errno == errno.ENOSYS and not self._exists():
-                self._finish()  # this store has no conditional put
-            elif isinstance(error, ConnectionError) or not self._exists():
+            if isinstance(error, ConnectionError):
                 raise
-            elif not self._went_through():
-                raise name_is_taken() from error
+            # A key that stood in the way may be gone again by now, as a lease is.
+            if status_of(error) in _KEY_WAS_THERE or self._exists():
+                if not self._went_through():
+                    raise name_is_taken() from error
+            elif error.errno == errno.ENOSYS:
+                self._finish()  # this store has no conditional put
+            else:
+                raise
 
     def discard(self) -> None:
         """Give up the parts that were sent."""
@@ -106,7 +112,9 @@ class Upload(io.RawIOBase):
 
     def _went_through(self) -> bool:
         """Tell whether the key holds our own bytes, from an attempt whose reply was lost."""
-        size = call(self._fs, "head_object", self._path)["ContentLength"]
-        if self._id or size != self._position:
-            return False
-        return bool(call(self._fs, "get_object", self._path)["Body"] == self._filling.getvalue())
+        with suppress(FileNotFoundError):
+            size = call(self._fs, "head_object", self._path)["ContentLength"]
+            if not self._id and size == self._position:
+                stored = call(self._fs, "get_object", self._path)["Body"]
+                return bool(stored == self._filling.getvalue())
+        return False
