@@ -110,6 +110,41 @@ def test_workers_keep_their_own_blocks_and_then_let_them_go(stored, cluster):
             client.run(gc.enable)
 
 
+def fail_in_the_last_part():
+    np.save("bad.npy", np.vstack([X, np.full(64, np.inf)]))
+    with pytest.raises(StreamPCAError, match="infinite"):
+        three_passes("bad.npy", kept_megabytes=10, slow_to_decode=True)
+
+
+def test_workers_let_go_of_the_blocks_of_a_job_that_failed(cluster):
+    def stores_in_use():
+        stores = (each for each in gc.get_objects() if type(each) is BlockStore)
+        return sum(bool(store._parts) or not store.scratch_error for store in stores)
+
+    with Client(cluster) as client:
+        client.run(gc.collect)
+        client.run(gc.disable)
+        try:
+            fail_in_the_last_part()
+            wait_until(lambda: not any(client.run(stores_in_use).values()))
+        finally:
+            client.run(gc.enable)
+
+
+def test_a_job_that_failed_on_threads_is_freed_with_its_error():
+    def count_runs():
+        return sum(type(each) is Run for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = count_runs()
+        fail_in_the_last_part()
+        assert count_runs() == before
+    finally:
+        gc.enable()
+
+
 def test_a_file_that_changes_between_kept_passes_is_noticed(stored):
     source = open_source(Input.of(stored))
     run, step = Run(source, Resources()), accumulating(source, "error")

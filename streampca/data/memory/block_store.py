@@ -71,7 +71,8 @@ class BlockStore:
             self._parts[key] = kept
 
     def close(self) -> None:
-        """Give back the memory and the disk."""
+        """Give back the memory and the disk. A task that is still running finds no more room."""
+        self._reserve = _Room(0).reserve
         self._parts.clear()
         self.downloads.stop()
         self._scratch.close()

@@ -105,6 +105,8 @@ class Cluster:
     @contextmanager
     def stores(self, memory_bytes: int, use_scratch: bool) -> Iterator[list[Any]]:
         """Provide a store on each worker, as a future, so that it cannot outlive the client."""
+        from distributed import fire_and_forget
+
         with self._in_touch():
             futures = [
                 self._client.submit(
@@ -119,6 +121,11 @@ class Cluster:
             ]
         try:
             yield futures
+        except BaseException:
+            # A worker holds on to a task's error, and so to the store among its arguments.
+            with suppress(Exception):
+                fire_and_forget(self._client.map(BlockStore.close, futures, pure=False))
+            raise
         finally:
             for future in futures:
                 future.release()

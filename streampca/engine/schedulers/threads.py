@@ -86,7 +86,10 @@ class _Team:
                 for helper in filter(threading.Thread.is_alive, helpers):
                     helper.join()
         if self._errors:
-            raise self._errors[min(self._errors)]  # the earliest in the data
+            try:
+                raise self._errors[min(self._errors)]  # the earliest in the data
+            finally:  # their tracebacks lead back here, and a cycle would keep the tasks' memory
+                self._errors.clear()
         return [self._finished[root] for root in self._roots]
 
     def _take_stretches(self) -> None:
