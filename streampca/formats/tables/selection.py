@@ -39,8 +39,8 @@ class Selection:
     dtype: np.dtype
     coding: Coding  # of the features
     origin: str  # the table or model that the columns were chosen from
-    # Folded names of the columns that need no decision in a later file. None if the user chose
-    # the features, so that no other column is in question.
+    # The columns that need no decision in a later file. None if the user chose the features, so
+    # that no other column is in question.
     settled: frozenset[str] | None = field(repr=False)
     exclude: tuple[Any, ...]
     lacking_are_gaps: bool
@@ -126,7 +126,10 @@ class Selection:
         """Return those of some columns that would be left out unasked if they held numbers."""
         if self.settled is None:
             return []
-        new = [name for name in names if folded(name) not in self.settled]
+        new = [name for name in names if name not in self.settled]
+        if new:  # another spelling stands in only for a column that this table lacks
+            lacking = set(map(folded, self.settled.difference(header.names)))
+            new = [name for name in new if folded(name) not in lacking]
         patterns = [selector for selector in self.exclude if isinstance(selector, str)]
         excluded = set(match(patterns, new, 0, header.name, required=False))
         return [name for position, name in enumerate(new) if position not in excluded]

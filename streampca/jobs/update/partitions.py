@@ -21,7 +21,7 @@ from streampca.store.schema import encode_schema
 
 # Raise this when a release reads the same bytes as other rows. Every partition that is still there
 # is then read once more.
-READING_RULES = 2
+READING_RULES = 3
 
 
 @dataclass(frozen=True, kw_only=True)

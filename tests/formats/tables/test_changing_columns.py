@@ -76,3 +76,10 @@ def test_a_frame_may_lack_features_too():
 def test_a_file_with_none_of_the_features_is_refused(store):
     with pytest.raises(StreamPCAError, match=r"1\..*none of the features"):
         opened(store(FRAME, FRAME.add_prefix("x")))
+
+
+def test_a_column_beside_a_feature_that_differs_only_in_case_is_new(store):
+    data = store(FRAME[:30], FRAME[30:].assign(B=1.5))
+    with pytest.raises(StreamPCAError, match='has the numeric column "B"'):
+        PCA(2).fit(data)
+    assert_right(PCA(2).fit(streampca.open(data, exclude="B")), X)

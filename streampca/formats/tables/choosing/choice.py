@@ -27,7 +27,7 @@ from streampca.formats.tables.columns import (
     plain_kind,
 )
 from streampca.formats.tables.filtering import Filter, filtered, passing_rows
-from streampca.formats.tables.header import Header, folded
+from streampca.formats.tables.header import Header
 from streampca.formats.tables.index import UNNAMED
 from streampca.formats.tables.selection import Selection, kept_kind
 from streampca.formats.tables.vectors import Shape, declared_shape, usual_shape
@@ -78,7 +78,7 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         dtype=feature_dtype(header.kind_of[name] for name in found if name in header.kind_of),
         coding=coding,
         origin=origin,
-        settled=None if settled is None else frozenset(map(folded, settled)),
+        settled=None if settled is None else frozenset(settled),
         exclude=tuple(reading.exclude or ()),
         lacking_are_gaps=request.lacking_are_gaps,
         passes_over_new_columns=request.passes_over_new_columns,

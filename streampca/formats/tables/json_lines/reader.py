@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from streampca.formats.tables.header import Header
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.json_lines.layout import layout_of
 from streampca.formats.tables.json_lines.objects import column_of, objects_in, schema_of
+from streampca.formats.tables.json_lines.spellings import Spellings, respellings, respelt
 from streampca.formats.tables.scanning.layout import Layout, reads_only_features
 from streampca.formats.tables.selection import Selection
 from streampca.fs.fetch.wanted import Wanted
@@ -38,6 +40,7 @@ class Reader:
     selection: Selection
     names: list[str]  # the selected columns, with any partition keys
     schema: Any  # of those that are in the lines
+    spellings: Spellings  # of the same
     keys: Keys
     piece_bytes: int
     scans: bool  # whether the input is large enough for the compiled loop
@@ -78,42 +81,53 @@ class Reader:
             return None
         read = set(self.names)
         others = [{key: each[key] for key in each.keys() - read} for each in objects]
-        if self._minds_others and self._new_numbers(schema_of(others)):
+        if self._has_unforeseen(schema_of(others)):
             return None
         return layout_of(line, self.names, self.selection.shapes)
 
     def _table(self, piece: bytes, place: Place) -> Any:
         """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
-        selection, minds_others = self.selection, self._minds_others
-        # Otherwise a new key inside a kept object would be dropped unseen.
-        infers = minds_others or any("struct<" in str(kind) for kind in self.schema.types)
-        try:
-            table = arrow_json.read_json(
-                pa.BufferReader(piece),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 1),
-                arrow_json.ParseOptions(
-                    explicit_schema=self.schema,
-                    unexpected_field_behavior="infer" if infers else "ignore",
-                ),
-            )
+        with suppress(pa.ArrowException):
+            table = self._parsed_by_arrow(piece)
             read = table.select(self.schema.names)
-            if read.schema == self.schema and not (
-                minds_others and self._new_numbers(table.schema)
-            ):
+            if read.schema == self.schema and not self._has_unforeseen(table.schema):
                 return read
-        except pa.ArrowException:
-            pass
-        objects = objects_in(piece, place)
+        objects = respelt(objects_in(piece, place), self.spellings, place)
         columns = [column_of(objects, field, place) for field in self.schema]
-        if minds_others and (new := self._new_numbers(schema_of(objects))):
+        if self._minds_others and (new := self._new_numbers(schema_of(objects))):
             name = new[0]
             row = next(
                 row
                 for row, each in enumerate(objects)
                 if not isinstance(each.get(name, ""), str | None)
             )
-            raise selection.new_column(place(row), name)
+            raise self.selection.new_column(place(row), name)
         return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def _parsed_by_arrow(self, piece: bytes) -> Any:
+        """Return the columns to read, and the other keys too wherever they could matter."""
+
+        def parse(others: str) -> Any:
+            return arrow_json.read_json(
+                pa.BufferReader(piece),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 1),
+                arrow_json.ParseOptions(
+                    explicit_schema=self.schema, unexpected_field_behavior=others
+                ),
+            )
+
+        # A new key inside a kept object would be dropped unseen.
+        if self._minds_others or any("struct<" in str(kind) for kind in self.schema.types):
+            return parse("infer")
+        table = parse("ignore")
+        # What looks like a gap may stand under another spelling.
+        return parse("infer") if any(column.null_count for column in table.columns) else table
+
+    def _has_unforeseen(self, schema: Any) -> bool:
+        """Tell whether some keys include another spelling of one that is read, or new numbers."""
+        if respellings(schema.names, self.spellings):
+            return True
+        return self._minds_others and bool(self._new_numbers(schema))
 
     def _new_numbers(self, schema: Any) -> list[str]:
         """Return the columns of numbers that the first lines did not have."""

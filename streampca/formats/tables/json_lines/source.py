@@ -23,6 +23,7 @@ from streampca.formats.tables.header import Header, Inspect, folded
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.json_lines.objects import Objects, column_of, objects_in, schema_of
 from streampca.formats.tables.json_lines.reader import Reader, line_place, pieces
+from streampca.formats.tables.json_lines.spellings import Spellings, first_spellings, respelt
 from streampca.formats.tables.scanning.layout import repays_scanning
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
@@ -40,6 +41,8 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     request.reading.refuse(files[0].location, "JSON Lines", *TEXT_OPTIONS)
     keys = Keys.of_each(files)
     position, objects, place = _first_lines(files)
+    expected = request.expected.names or () if request.expected else ()
+    objects = respelt(objects, first_spellings([*objects, expected]), place)
     for name in _named_but_unseen(request.reading, [*schema_of(objects).names, *keys[0].kinds]):
         objects = [*objects, *_first_with(name, files)]
     shown = schema_of(objects)
@@ -56,6 +59,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     header = Header.of_arrow(shown, name=str(files[position].location), peek=peek, scan=scan)
     frame = Frame.of(keys[position].added_to(header), request)
     schema = _schema_to_read(frame, header, objects, keys[position])
+    spellings = _spellings_to_read(schema, shown)
     if kept := frame.selection.keep:
         as_text = (each.with_type(pa.string()) if is_untyped(each.type) else each for each in kept)
         frame = replace(frame, selection=replace(frame.selection, keep=pa.schema(as_text)))
@@ -74,6 +78,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
                     selection=frame.selection,
                     names=frame.located,
                     schema=schema,
+                    spellings=spellings,
                     keys=its_keys,
                     piece_bytes=piece_bytes,
                     scans=repays_scanning(nbytes, sizing),
@@ -113,7 +118,10 @@ def _named_but_unseen(reading: ReadOptions, seen: Sequence[str]) -> list[str]:
     options = filter(reading.given, ("columns", "exclude", "keep"))
     names = [str(name) for option in options for name in getattr(reading, option)]
     known = set(map(folded, seen))
-    return [name for name in names if folded(name) not in known and not _NO_NAME.search(name)]
+    # A key to exclude may be a column of its own, however like another it is spelt.
+    excluded = set(map(str, reading.exclude or ())).difference(seen)
+    new = (name for name in names if folded(name) not in known or name in excluded)
+    return [name for name in new if not _NO_NAME.search(name)]
 
 
 def _first_with(name: str, files: Sequence[File]) -> Objects:
@@ -161,6 +169,13 @@ def _schema_to_read(frame: Frame, header: Header, objects: Objects, keys: Keys) 
             kind = kind if largest >= FIRST_ROUNDED else pa.float64()
         kinds[name] = kind
     return pa.schema(kinds)
+
+
+def _spellings_to_read(schema: Any, shown: Any) -> Spellings:
+    """Return the keys that are read, less those that the first lines have in two spellings."""
+    read = set(schema.names)
+    spellings = first_spellings([[*schema.names, *shown.names]])
+    return {form: key for form, key in spellings.items() if key in read}
 
 
 def _cuts(file: File, part_bytes: int, boundary: int) -> list[int]:
