@@ -168,3 +168,57 @@ def test_a_name_that_was_taken_for_a_moment_counts_as_taken(options):
         with pytest.raises(FileExistsError), ours.create(may_replace=lambda: False) as file:
             file.write(b"ours")
     assert not key.exists()
+
+
+def once_at(relay, method, ending, act):
+    """Call `act` before the first such request goes through, and return the list of its results."""
+    results = []
+
+    def interfere(request):
+        if request.method == method and ending in request.path and not results:
+            results.append(None)
+            results[0] = act()
+
+    relay.interfere = interfere
+    return results
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+@pytest.mark.parametrize("moment", ["/finished/", "/publishing"])
+def test_a_second_run_is_refused_and_does_no_harm(store, options, url, incremental, moment):
+    target = f"{url}/s.parquet"
+    MODEL.write_scores(save_partitions("two", 2), target, storage_options=options)
+
+    def run_another():
+        with pytest.raises(StreamPCAError) as refusal:
+            MODEL.write_scores(TABLE, target, overwrite=True, storage_options=options)
+        return refusal
+
+    with relayed(options["endpoint_url"]) as relay:
+        refusals = once_at(relay, "PUT", moment, run_another)
+        MODEL.write_scores(
+            save_partitions(),
+            target,
+            overwrite=True,
+            incremental=incremental,
+            storage_options=options | {"endpoint_url": relay.url},
+        )
+    assert refusals[0].match("another run is writing it")
+    assert_stored(store, target)
+
+
+def test_a_run_that_has_lost_its_lease_leaves_the_old_output(store, options, url):
+    target, lease = f"{url}/s.parquet", f"{url}/.s.parquet.partial/lock"
+    MODEL.write_scores(save_partitions(), target, storage_options=options)
+    with relayed(options["endpoint_url"]) as relay:
+        through = options | {"endpoint_url": relay.url}
+
+        def take_over(request):
+            if "/finished/" in request.path:
+                store.pipe(lease, b"of a run that took this one for dead")
+
+        relay.interfere = take_over
+        with pytest.raises(StreamPCAError, match="another run is writing it"):
+            MODEL.write_scores("events/day=0", target, overwrite=True, storage_options=through)
+    store.rm(lease)
+    assert_stored(store, target)

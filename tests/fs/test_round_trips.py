@@ -88,7 +88,9 @@ def test_small_scores_are_never_stored_and_read_back(relay, store, url):
     data = streampca.open(f"{url}/events", storage_options=relay.options)
     MODEL.write_scores(data, f"{url}/s.npy", storage_options=relay.options)
     assert not [each for each in relay.requests if "/pieces/" in each.path]
-    assert taken(relay)["PUT"] == 2  # one tries whether the folder can be written to
+    puts = [each.path for each in relay.requests if each.method == "PUT"]
+    # The lease is renewed by the clock, and one tries whether the folder can be written to.
+    assert len([path for path in puts if not path.endswith("/lock")]) == 2
     store.get(f"{url}/s.npy", "s.npy")
     assert_scores("s.npy")
 

@@ -3,8 +3,8 @@
 `checks` refuses an output, with the help of `overlap` and `ownership`. `file` writes one file.
 `staging` holds the pieces of a larger result, and `publishing` puts that in its place.
 `in_place` changes a folder file by file, and `sealed` names the files of one that is kept up to
-date. `lease` keeps other runs out of that in a store. `writers` lets the making of one file go on
-while others are sent.
+date. `lease` keeps other runs out in a store. `writers` lets the making of one file go on while
+others are sent.
 """
 
 from streampca.fs.outputs.checks import check_output

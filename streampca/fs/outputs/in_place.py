@@ -29,7 +29,7 @@ def copy_into_place(
     kept: Sizes,
     replaces_file: bool,
 ) -> None:
-    """Do as a journal that has been written says, and leave the `kept` files as they are.
+    """Write the journal and do as it says, and leave the `kept` files as they are.
 
     The old files are removed, and each new one is put in its place from memory or from staging.
     """
@@ -47,6 +47,8 @@ def copy_into_place(
             target.store.copy(source.path, file.path, journal.new[name])
 
     last = next(name for name in (SINGLE, ZARR_MARKER, FOLDER_MARKER) if name in journal.new)
+    staging.check_lease()  # a run that took over would have cleared the staged files
+    journal.write(target, may_replace=staging.has_journal)
     remove_files(target, [name for name in journal.old if name in MARKERS])
     remove_files(target, [name for name in journal.old if name not in MARKERS])
     if replaces_file:

@@ -30,7 +30,7 @@ class Journal:
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
-    def write(self, target: Location, *, may_replace: bool = True) -> None:
+    def write(self, target: Location, *, may_replace: bool) -> None:
         """Record that publishing has begun. Raise FileExistsError for a journal that must stay."""
         with journal_file(target).create(may_replace=lambda: may_replace) as file:
             file.write(json.dumps(asdict(self)).encode())

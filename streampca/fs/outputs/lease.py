@@ -1,4 +1,4 @@
-"""Keeping two runs from changing one folder in a store, which has no locks.
+"""Keeping two runs from writing one target in a store, which has no locks.
 
 The holder writes a key that no other may create, and writes it anew every few seconds. One that
 has stopped changing was left by a run that was killed. No two clocks are compared.

@@ -125,7 +125,6 @@ class Result:
         if old.is_file or old.files:
             self._stage_held()
         journal = replace(self._journal(old.files), job_key=job_key, summary=summary)
-        journal.write(target)
         copy_into_place(staging, journal, held=self._held, kept={}, replaces_file=old.is_file)
 
     def publish_beside(self, kept: Sizes) -> None:
@@ -154,8 +153,6 @@ class Result:
             return
         going = {name: size for name, size in old.files.items() if name not in kept}
         journal = self._journal(going)
-        staging.check_lease()
-        journal.write(target, may_replace=staging.has_journal)
         copy_into_place(staging, journal, held={}, kept=kept, replaces_file=old.is_file)
 
     def _journal(self, old: Sizes) -> Journal:

@@ -1,7 +1,7 @@
 """The hidden folder beside a target, in which its pieces wait until all are written.
 
 .NAME.partial/
-    lock                        held by the run; in a store, only by an incremental one
+    lock                        held by the run: in a store, as a lease
     previous                    on a disk: the old output, while the new one takes its place
     publishing                  the journal, while the target is changed file by file
     RUN/pieces/ATTEMPT/.../N    what the workers write
@@ -48,7 +48,7 @@ class Staging:
     # Each run has a folder of its own: tasks of a killed client may still be writing on a cluster.
     run: str
     has_journal: bool = False  # whether an earlier run's publishing was cut short
-    lease: Lease | None = None
+    lease: Lease | None = None  # in a store
 
     @property
     def work(self) -> Location:
@@ -61,7 +61,7 @@ class Staging:
         return self.folder / "previous"
 
     def check_lease(self) -> None:
-        """Refuse to go on if this run had a lease, and stood still so long that another took it."""
+        """Refuse to go on if this run stood still so long that another took its lease."""
         if self.lease:
             self.lease.check()
 
@@ -96,11 +96,10 @@ class Staging:
 
 
 @contextmanager
-def staged(target: Location, resume_key: str | None, *, alone: bool = False) -> Iterator[Staging]:
-    """Give the block a staging folder, and clear it afterwards.
+def staged(target: Location, resume_key: str | None) -> Iterator[Staging]:
+    """Give the block a staging folder, keep other runs out of it, and clear it afterwards.
 
     With `resume_key`, the pieces of a failed run stay there for the next run with that key.
-    Other runs are kept out on a disk, and with `alone` also in a store.
     """
     staging = Staging(
         target=target.real, folder=staging_folder(target), run=resume_key or uuid.uuid4().hex
@@ -109,7 +108,7 @@ def staged(target: Location, resume_key: str | None, *, alone: bool = False) -> 
         with explain_write_errors(target):
             if target.local:
                 stack.enter_context(_held(staging))
-            elif alone:
+            else:
                 lease = stack.enter_context(leased(staging.folder / "lock", target))
                 staging = replace(staging, lease=lease)
             staging.restore_previous()
@@ -122,7 +121,7 @@ def staged(target: Location, resume_key: str | None, *, alone: bool = False) -> 
         finally:
             with suppress(Exception):  # the next run clears what is left
                 staging.restore_previous()
-                # In a store, what has come from another run may still be needed.
+                # In a store, what has come from a run that took over may still be needed.
                 files = {
                     name: size
                     for name, size in files_in(staging.folder).items()

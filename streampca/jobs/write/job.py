@@ -92,7 +92,7 @@ def write(
     resumable = resources.checkpoint is not None
     job_key = None if target.local or increment else _job_key(source, options)
     resume_key = run.key if resumable else None
-    with run, staged(target, resume_key, alone=request.incremental) as staging:
+    with run, staged(target, resume_key) as staging:
         with explain_write_errors(target):
             counts = finish_publishing(staging, job_key, overwrite=request.overwrite)
         if counts is None:
