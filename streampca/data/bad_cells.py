@@ -15,6 +15,7 @@ def placed(block: Block, first_column: int = 0) -> Iterator[None]:
     try:
         yield
     except BadCell as cell:
+        _forget_frames(cell)
         place = cell.place if isinstance(cell.place, str) else block.place(cell.place)
         raise BadCell(place, first_column + cell.column, cell.infinite) from None
 
@@ -25,4 +26,10 @@ def named(schema: Schema) -> Iterator[None]:
     try:
         yield
     except BadCell as cell:
+        _forget_frames(cell)
         raise InputError(cell.message(str(cell.place), schema.describe(cell.column))) from None
+
+
+def _forget_frames(cell: BadCell) -> None:
+    """Drop the traceback. From Python 3.12 on it is a cycle here, which keeps a task's memory."""
+    cell.__traceback__ = None
