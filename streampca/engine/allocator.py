@@ -44,7 +44,7 @@ def reusing_freed_memory() -> Iterator[None]:
 
 @cache
 def _trim_threshold_at_start() -> int | None:
-    """Return the threshold that glibc was started with, if that was its only setting.
+    """Return the threshold that glibc was started with, if that was its only MALLOC_*_ setting.
 
     `os.environ` cannot tell: Dask also leaves the variable in the client, where it has no effect.
     """

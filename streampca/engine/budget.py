@@ -8,10 +8,10 @@ from streampca.engine.plan import Plan, Task
 from streampca.fs.fetch.ahead import AMPLE_ROOM
 
 # Covers a tenth of a second, the life of a request, at the speed that one core decodes.
-_FETCH_ROOM = 64 << 20
+_USUAL_FETCH_ROOM = 64 << 20
 # Where memory is plenty, what one process holds or awaits, however few its threads. A reply
 # stays until it is decoded, so this keeps some thirty requests under way.
-_PLENTY_FETCH_ROOM = 384 << 20
+_MOST_FETCH_ROOM_IN_PROCESS = 384 << 20
 # Less would make requests too short to repay their delay.
 _LEAST_FETCH_ROOM = 1 << 20
 # A client holds a reply twice while it joins the pieces.
@@ -39,15 +39,17 @@ class Budget:
             most = min(most, len(tasks))
         at_once, fetch_room = most, 0
         if plan.source.provenance.remote:
-            wanted = min(most * _COPIES_OF_A_REPLY * _FETCH_ROOM, _FETCH_SHARE * limit)
+            wanted = min(most * _COPIES_OF_A_REPLY * _USUAL_FETCH_ROOM, _FETCH_SHARE * limit)
             while at_once > 1 and plan.memory(tasks, at_once) + wanted > limit:
                 at_once -= 1
             left = limit - plan.memory(tasks, at_once)
             share = left // at_once // _COPIES_OF_A_REPLY
-            fetch_room = max(min(share, _FETCH_ROOM), _LEAST_FETCH_ROOM)
+            fetch_room = max(min(share, _USUAL_FETCH_ROOM), _LEAST_FETCH_ROOM)
             if share >= 2 * AMPLE_ROOM:  # longer requests then have slack for the holes they leave
-                plenty = min(_PLENTY_FETCH_ROOM, int(_FETCH_SHARE * left) // _COPIES_OF_A_REPLY)
-                fetch_room = max(AMPLE_ROOM, plenty // at_once)
+                in_process = min(
+                    _MOST_FETCH_ROOM_IN_PROCESS, int(_FETCH_SHARE * left) // _COPIES_OF_A_REPLY
+                )
+                fetch_room = max(AMPLE_ROOM, in_process // at_once)
         used = min(plan.memory(tasks, at_once) + at_once * _COPIES_OF_A_REPLY * fetch_room, limit)
         return cls(at_once=at_once, fetch_room=fetch_room, used=used, spare=limit - used)
 

@@ -27,7 +27,7 @@ from streampca.fs.walk import Entry
 __all__ = ["File", "Listing", "is_store", "list_inputs"]
 
 log = logging.getLogger("streampca")
-_CHECK_THE_PATH = "Check the path, and that its disk is mounted."
+_CHECK_THE_PATH = "Check the path and, if it is on a disk, that the disk is mounted."
 _ZARR_CHUNK = re.compile(r"(^|/)(c(/\d+)+|\d+(\.\d+)+)$")
 _LOST_METADATA = (
     "seems to be part of a Zarr store that has lost its zarr.json, .zarray or .zgroup, or that is "

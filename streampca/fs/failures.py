@@ -63,6 +63,8 @@ def explain_write_errors(subject: object) -> Iterator[None]:
         remedy = "Check the free space, the permissions and the connection."
         if isinstance(error, FileExistsError | NotADirectoryError):
             remedy = "What is there was left as it is. Choose another name."
+        elif isinstance(error, FileNotFoundError):
+            remedy = "Check that its folder or bucket exists, and that nothing else is changing it."
         message = f"{subject}: cannot be written ({_reason(error)}). {remedy}"
         raise OutputError(without_credentials(message)) from _safe_cause(error)
 

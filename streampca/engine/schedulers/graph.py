@@ -49,7 +49,7 @@ class WaveGraph:
                 _run_gated,
                 _Opaque(gate),
                 fold,
-                _Sealed(tasks),
+                _Pickled(tasks),
                 work.allowance,
                 work.store_of(stretch),
                 *chunks,
@@ -98,7 +98,7 @@ class _Opaque:
         return self._token
 
 
-class _Sealed(_Opaque):
+class _Pickled(_Opaque):
     """Travels as bytes, which spares the scheduler unpacking many small objects to send them on."""
 
     _pickled: bytes | None = None
@@ -113,7 +113,7 @@ class _Sealed(_Opaque):
         return pickle.loads(self._pickled) if self._pickled else self.value
 
 
-def _run_gated(gate: _Opaque, fold: _Opaque, tasks: _Sealed, *arguments: Any) -> Any:
+def _run_gated(gate: _Opaque, fold: _Opaque, tasks: _Pickled, *arguments: Any) -> Any:
     """Run a stretch when there is room for it: a worker may have more threads than memory."""
     wave, at_once = gate.value
     with _gates_lock:
