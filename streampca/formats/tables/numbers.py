@@ -37,8 +37,9 @@ POINT_NUMBER = re.compile(r"[+−-]?(\d*|\d{1,3}([,\s]\d{3})+)\.\d+([eE][+-]?\d+
 # With thousands marks, a currency, brackets or a unit: meant as a number, if not readable as one.
 _DIGITS = r"(\d{1,3}([,.'  \u00a0\u202f]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])([eE][+-]?\d+)?"
 _UNIT = r"\s?[%$€£¥]| (?i:[kcmµ]?[gmsl]|°[cf]|usd|eur)"
+_SIGN_AND_CURRENCY = r"[+−-]?[$€£¥]?|[$€£¥]\s?[(+−-]"
 _MEANT_AS_NUMBER = re.compile(
-    rf"[(<>~]?[+−-]?[$€£¥]?\s?(?=[.,]?\d){_DIGITS}({_UNIT})?[)-]?|[+-]?(?i:inf|infinity)"
+    rf"[(<>~]?({_SIGN_AND_CURRENCY})\s?(?=[.,]?\d){_DIGITS}({_UNIT})?[)-]?|[+-]?(?i:inf|infinity)"
 )
 # The usual capitalisations, for a parser that cannot ignore case.
 MISSING_SPELLINGS = sorted(

@@ -133,6 +133,8 @@ def test_spellings_of_a_gap(word):
         (with_line("1,2,3,4", 1), "line 2: has 4 fields"),
         (text()[:-12], "line 41: has 2 fields"),
         (text(cell="{} kg".format), "line 2: .* not a plain number"),
+        (text(cell=lambda value: f"${-abs(float(value))}"), "line 2: .* not a plain number"),
+        (text(cell=lambda value: f"$ ({abs(float(value))})"), "line 2: .* not a plain number"),
         ("n," + text(start=lambda row: "x,") + "Total,1,2,3\n", "line 42: .* totals"),
         (text(names=["a", "b", "a"]), 'more than one column named "a"'),
         ("1,2,3\n4,6,5\n9,7,1\n", "could be column names or data"),
