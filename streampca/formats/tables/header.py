@@ -152,9 +152,12 @@ class Header:
         positions = match(selectors, self.names, len(self.names), self.name, required=required)
         return [self.names[position] for position in positions]
 
-    def lacks(self, wanted: Sequence[str]) -> list[str]:
-        """Return those of some names that this table does not have in any spelling."""
-        respelt = self._respelt(wanted)
+    def lacks(self, wanted: Sequence[str], spoken_for: Collection[str] = ()) -> list[str]:
+        """Return those of some names that this table does not have in any spelling.
+
+        A name that is wanted itself, or `spoken_for` as another column, is no spelling of one.
+        """
+        respelt = self._respelt(wanted, spoken_for)
         return [name for name in wanted if name not in self.kind_of and name not in respelt]
 
     def refusal(self, lacking: Sequence[str], wanted_by: str, remedy: str = "") -> InputError:
@@ -165,11 +168,13 @@ class Header:
             f"Its columns are {listed(self.names, 20)}. {remedy}".rstrip()
         )
 
-    def find(self, wanted: Sequence[str], wanted_by: str) -> list[str]:
+    def find(
+        self, wanted: Sequence[str], wanted_by: str, spoken_for: Collection[str] = ()
+    ) -> list[str]:
         """Return this table's spelling of each name, and refuse one that is absent or repeated."""
-        if lacking := self.lacks(wanted):
+        if lacking := self.lacks(wanted, spoken_for):
             raise self.refusal(lacking, wanted_by)
-        respelt = self._respelt(wanted)
+        respelt = self._respelt(wanted, spoken_for)
         found = [respelt.get(name, name) for name in wanted]
         if len(self.kind_of) < len(self.names) + len(self.unlisted):
             counts = Counter(self.names)
@@ -180,13 +185,15 @@ class Header:
                 )
         return found
 
-    def _respelt(self, wanted: Sequence[str]) -> dict[str, str]:
+    def _respelt(self, wanted: Sequence[str], spoken_for: Collection[str]) -> dict[str, str]:
         """Match names that differ in case or spaces only, where that leaves no doubt."""
         absent = set(wanted) - self.kind_of.keys()
         if not absent:
             return {}
-        stored = {folded(name): name for name in self.names}
-        alike = Counter(map(folded, [*self.names, *absent]))
+        taken = {*wanted, *spoken_for}
+        free = [name for name in self.names if name not in taken]
+        stored = {folded(name): name for name in free}
+        alike = Counter(map(folded, [*free, *absent]))
         return {
             name: stored[folded(name)]
             for name in absent

@@ -43,6 +43,8 @@ class Selection:
     # that no other column is in question.
     settled: frozenset[str] | None = field(repr=False)
     exclude: tuple[Any, ...]
+    # Columns that are no features, and so must not pass for other spellings of those.
+    spoken_for: frozenset[str]
     lacking_are_gaps: bool
     passes_over_new_columns: bool
     passed_over: tuple[str, ...] = ()  # those new columns, of all the input's files
@@ -96,7 +98,8 @@ class Selection:
         stand_ins = {name: header.levels.get(plain, name) for plain, name in self._own_as_stored}
         wanted = [stand_ins[name] if name in lacking_labels else name for name in self.wanted]
         lacking = [*self.lacking(header), *lacking_labels]
-        found = (header.with_nulls(lacking) if lacking else header).find(wanted, self.origin)
+        padded = header.with_nulls(lacking) if lacking else header
+        found = padded.find(wanted, self.origin, self.spoken_for)
         if not self.passes_over_new_columns:
             for name in self.new_columns(header):
                 raise self.new_column(header.name, name)
@@ -108,7 +111,7 @@ class Selection:
 
     def lacking(self, header: Header) -> list[str]:
         """Return the feature columns that are gaps in this table, as it does not have them."""
-        lacking = header.lacks(self.columns) if self.lacking_are_gaps else []
+        lacking = header.lacks(self.columns, self.spoken_for) if self.lacking_are_gaps else []
         if len(lacking) == len(self.columns):
             raise header.refusal(lacking, self.origin, "It has none of the features.")
         return lacking

@@ -83,3 +83,32 @@ def test_a_column_beside_a_feature_that_differs_only_in_case_is_new(store):
     with pytest.raises(StreamPCAError, match='has the numeric column "B"'):
         PCA(2).fit(data)
     assert_right(PCA(2).fit(streampca.open(data, exclude="B")), X)
+
+
+def test_a_lacking_feature_is_not_read_from_one_that_differs_only_in_case(store):
+    frame = FRAME.rename(columns={"c": "B"})
+    data = store(frame[:30], frame[30:].drop(columns="b"))
+    with pytest.raises(StreamPCAError, match='lacks the column "b"'):
+        PCA(2).fit(data)
+    np.testing.assert_allclose(opened(data, like=frame)[0], frame.assign(b=frame["b"][:30]))
+
+
+def test_a_lacking_feature_is_not_read_from_an_excluded_column(store):
+    data = store(FRAME[:30].assign(A=1e6), FRAME[30:].drop(columns="a").assign(A=1e6))
+    with pytest.raises(StreamPCAError, match='lacks the column "a"'):
+        PCA(2).fit(streampca.open(data, exclude="A"))
+    first, second = sorted(map(str, Path(data).iterdir()))
+    pca = PCA(2, missing="mean").fit(streampca.open(first, exclude="A"))
+    filled = FRAME[30:].assign(a=pca.mean_[0]).to_numpy()
+    np.testing.assert_allclose(pca.transform(second), (filled - pca.mean_) @ pca.components_.T)
+    for files in ([first], [first, second]):
+        night = streampca.open(files, exclude="A")
+        updated = streampca.update("state", night, PCA(2, missing="mean"))
+    assert_right(updated, np.vstack([X[:30], filled]))
+
+
+@pytest.mark.parametrize("columns", [None, "vector"])
+def test_vectors_as_text_are_named_as_the_cause(store, columns):
+    data = store(FRAME.assign(vector=[str(row) for row in X.tolist()]))
+    with pytest.raises(StreamPCAError, match='"vector" holds vectors as text'):
+        PCA(2).fit(streampca.open(data, columns=columns))

@@ -62,9 +62,39 @@ def test_spellings_that_share_a_line_are_two_columns():
     np.testing.assert_allclose(pca.transform("halves.jsonl"), expected, atol=1e-9)
 
 
-def test_a_second_spelling_beside_the_first_in_a_later_line_is_refused():
-    data = saved(FRAME[:5000], FRAME[5000:].assign(B=1.5), apart=True)
-    with pytest.raises(StreamPCAError, match=r'1.jsonl, line 1: has the key "b" in two spellings'):
+def test_spellings_that_take_turns_or_are_both_named_are_two_columns():
+    other = FRAME[5:10].rename(columns={"b": "B"})
+    data = saved(FRAME[:5], other, FRAME[10:20], apart=False)
+    assert list(PCA(2, missing="mean").fit(data).feature_names_in_) == list("abcB")
+    Path("x.jsonl").write_text(lines(FRAME[:5]) + lines(other))
+    both = PCA(2, missing="mean").fit(streampca.open("x.jsonl", columns=list("abB")))
+    np.testing.assert_allclose(both.mean_[1:], [X[:5, 1].mean(), X[5:10, 1].mean()])
+
+
+def test_options_may_name_the_later_spelling():
+    data = saved(FRAME[:5], FRAME[5:10].rename(columns={"doc": "Doc"}), apart=False)
+    PCA(2).fit(X).write_scores(streampca.open(data, keep="Doc"), "s.parquet")
+    assert list(pd.read_parquet("s.parquet")["Doc"]) == list(FRAME["doc"][:10])
+
+
+def test_an_excluded_key_is_no_spelling_of_a_feature():
+    data = saved(FRAME[:5], FRAME[5:10].drop(columns="b").assign(B=1e6), apart=False)
+    pca = PCA(2, missing="mean").fit(streampca.open(data, exclude="B"))
+    filled = X[:10].copy()
+    filled[5:, 1] = X[:5, 1].mean()
+    assert_right(pca, filled)
+    np.testing.assert_allclose(pca.transform(data), centred(filled) @ pca.components_.T, atol=1e-9)
+
+
+def test_an_excluded_key_may_change_its_spelling():
+    data = saved(FRAME[:5000].assign(z=1.5), FRAME[5000:].assign(Z=1.5), apart=False)
+    assert_right(PCA(2).fit(streampca.open(data, exclude="z")), X)
+
+
+def test_a_second_spelling_beside_the_first_is_a_new_key():
+    later = FRAME[5000:].assign(B=1.5, A="text")
+    data = saved(FRAME[:5000], later, apart=True)
+    with pytest.raises(StreamPCAError, match=r'1.jsonl, line 1: has the numeric column "B"'):
         PCA(2).fit(data)
     for choice in ({"columns": list("abc")}, {"exclude": "B"}):
         assert_right(PCA(2).fit(streampca.open(data, **choice)), X)

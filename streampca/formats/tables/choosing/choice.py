@@ -18,7 +18,11 @@ from streampca.data.schema import Schema, Table
 from streampca.data.source import Place, row_place
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
-from streampca.formats.tables.choosing.features import ELEMENT, feature_columns
+from streampca.formats.tables.choosing.features import (
+    ELEMENT,
+    feature_columns,
+    known_as_no_features,
+)
 from streampca.formats.tables.columns import (
     feature_dtype,
     is_period_or_interval,
@@ -27,7 +31,7 @@ from streampca.formats.tables.columns import (
     plain_kind,
 )
 from streampca.formats.tables.filtering import Filter, filtered, passing_rows
-from streampca.formats.tables.header import Header
+from streampca.formats.tables.header import Header, folded
 from streampca.formats.tables.index import UNNAMED
 from streampca.formats.tables.selection import Selection, kept_kind
 from streampca.formats.tables.vectors import Shape, declared_shape, usual_shape
@@ -53,13 +57,16 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         request = replace(request, lacking_are_gaps=False, passes_over_new_columns=False)
     columns, settled, origin = feature_columns(header, request, aside)
 
-    lacking = header.lacks(columns)
+    no_features = aside | known_as_no_features(request)
+    lacking = header.lacks(columns, no_features)
     if lacking and not request.lacking_are_gaps:
         is_for_model = request.is_scored and expected is not None and expected.is_table
         can_score = is_for_model and len(lacking) < len(columns)
         raise header.refusal(lacking, origin, SCORE_WITH_GAPS if can_score else "")
     padded = header.with_nulls(lacking) if lacking else header
-    found = padded.find(columns, origin)
+    found = padded.find(columns, origin, no_features)
+    used = set(found)
+    unused = [name for name in header.names if name not in used]
     own = _own_labels(header, keep) if reading.labelled else {}
     keep = own | {name: stored for name, stored in keep.items() if stored not in own.values()}
     kinds = {
@@ -80,6 +87,7 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
         origin=origin,
         settled=None if settled is None else frozenset(settled),
         exclude=tuple(reading.exclude or ()),
+        spoken_for=_spelt_like([*columns, *aside], no_features.union(unused)),
         lacking_are_gaps=request.lacking_are_gaps,
         passes_over_new_columns=request.passes_over_new_columns,
     )
@@ -88,8 +96,6 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
             f"{header.name}: its vectors make {selection.width:,} features, and streampca reads "
             f"at most {_MOST_FEATURES:,} from a table. Pass them as an array or a sparse matrix."
         )
-    used = set(found)
-    unused = [name for name in header.names if name not in used]
     if header.named:
         others = None if settled is None else tuple(sorted(set(unused).intersection(settled)))
         features = Schema(
@@ -106,6 +112,12 @@ def select(header: Header, request: Request) -> tuple[Selection, Schema, tuple[s
     if not (by_name and request.is_scored):  # where the model names the features, we chose nothing
         notes.insert(0, _note(header, selection, unused))
     return replace(selection, passed_over=new), features, tuple(notes)
+
+
+def _spelt_like(read: Sequence[str], others: set[str]) -> frozenset[str]:
+    """Return those of some other names that could pass for one that is read."""
+    forms = set(map(folded, read)) if others else set()
+    return frozenset(name for name in others if folded(name) in forms)
 
 
 def _columns_to_keep(header: Header, reading: ReadOptions) -> dict[str, str]:

@@ -7,7 +7,11 @@ from streampca.data.schema import Schema, Table
 from streampca.data.selectors import Mask
 from streampca.errors import InputError, listed
 from streampca.formats.format import Request
-from streampca.formats.tables.choosing.unused import refuse_stray_words, refuse_unused_numbers
+from streampca.formats.tables.choosing.unused import (
+    refuse_printed_vectors,
+    refuse_stray_words,
+    refuse_unused_numbers,
+)
 from streampca.formats.tables.columns import (
     is_text,
     is_untyped,
@@ -48,6 +52,12 @@ def feature_columns(
     return columns, [*columns, *others], "the model"
 
 
+def known_as_no_features(request: Request) -> set[str]:
+    """Return the names that `exclude` or an earlier fit has left out."""
+    excluded = (name for name in request.reading.exclude or () if isinstance(name, str))
+    return {*excluded, *(_other_columns(request.expected) or ())}
+
+
 def _same_positions(header: Header, expected: Schema) -> bool:
     """Tell whether remembered positions mean here what they meant in the first table."""
     as_wide = expected.stored.width == len(header.names)
@@ -78,7 +88,7 @@ def _reconciled(
     settled: list[str] | None,
 ) -> tuple[list[str], list[str] | None]:
     """Add the expected columns that may be gaps to the chosen ones, and take out the new ones."""
-    lacking = {*header.lacks(expected), *header.having(is_untyped)}
+    lacking = {*header.lacks(expected, known_as_no_features(request)), *header.having(is_untyped)}
     is_chosen, is_expected = set(map(folded, chosen)), set(map(folded, expected))
     columns = [name for name in expected if name in lacking or folded(name) in is_chosen]
     new = [name for name in chosen if folded(name) not in is_expected]
@@ -132,6 +142,7 @@ def _choose(
         usable = {*header.pick(exact, required=required), *header.having(header.could_be_numeric)}
         picked = header.pick(reading.columns, required=required)
         columns = [name for name in picked if name in usable]
+        refuse_printed_vectors(header, set(header.names).difference(columns))
     columns = [name for name in columns if name not in left_out]
     if not columns:
         raise InputError(

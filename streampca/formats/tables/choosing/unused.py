@@ -33,11 +33,7 @@ def refuse_unused_numbers(header: Header, settled: Collection[str]) -> None:
                 f"cannot be read as features. Store them as columns or lists, or {_LEAVE_OUT}."
             )
     for name, cells in _text_samples(header, settled).items():
-        if 2 * sum(bool(_PRINTED_VECTOR.fullmatch(cell)) for cell in cells) > len(cells):
-            raise InputError(
-                f'{header.name}: column "{name}" holds vectors as text, such as {cells[0][:40]!r}. '
-                f"Store them as columns or as a list column of Parquet, or {_LEAVE_OUT}."
-            )
+        _check_for_printed_vectors(header, name, cells)
         # Digits alone are stored as text to make them ids. Anything more marks a quantity.
         if _are_numbers(cells) and (example := _check_for_stray_word(header, name)):
             raise InputError(
@@ -51,6 +47,20 @@ def refuse_stray_words(header: Header, settled: Collection[str]) -> None:
     for name, cells in _text_samples(header, settled).items():
         if _are_numbers(cells):
             _check_for_stray_word(header, name)
+
+
+def refuse_printed_vectors(header: Header, settled: Collection[str]) -> None:
+    """Refuse a column of vectors that were written as text."""
+    for name, cells in _text_samples(header, settled).items():
+        _check_for_printed_vectors(header, name, cells)
+
+
+def _check_for_printed_vectors(header: Header, name: str, cells: list[str]) -> None:
+    if 2 * sum(bool(_PRINTED_VECTOR.fullmatch(cell)) for cell in cells) > len(cells):
+        raise InputError(
+            f'{header.name}: column "{name}" holds vectors as text, such as {cells[0][:40]!r}. '
+            f"Store them as columns or as a list column of Parquet, or {_LEAVE_OUT}."
+        )
 
 
 def _nests_numbers(kind: Any) -> bool:

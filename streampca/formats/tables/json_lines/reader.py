@@ -92,7 +92,7 @@ class Reader:
             read = table.select(self.schema.names)
             if read.schema == self.schema and not self._has_unforeseen(table.schema):
                 return read
-        objects = respelt(objects_in(piece, place), self.spellings, place)
+        objects = respelt(objects_in(piece, place), self.spellings)
         columns = [column_of(objects, field, place) for field in self.schema]
         if self._minds_others and (new := self._new_numbers(schema_of(objects))):
             name = new[0]
@@ -132,9 +132,12 @@ class Reader:
     def _new_numbers(self, schema: Any) -> list[str]:
         """Return the columns of numbers that the first lines did not have."""
         read = set(self.schema.names)
-        others = pa.schema(field for field in schema if field.name not in read)
+        # A key that is left out may change its spelling from one line to the next.
+        left_out = (self.selection.settled or frozenset()) - read
+        others = pa.schema(field for field in schema if field.name not in left_out)
         header = Header.of_arrow(others, name=str(self.file))
-        return self.selection.unsettled(header, header.default_features())
+        new = [name for name in header.default_features() if name not in read]
+        return self.selection.unsettled(header, new)
 
 
 def pieces(

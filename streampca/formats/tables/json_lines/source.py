@@ -16,6 +16,7 @@ from streampca.data.source import IN_FILES, Part, PartSizing, Place, Source
 from streampca.errors import InputError
 from streampca.formats.format import File, Request
 from streampca.formats.tables.cells import FIRST_ROUNDED
+from streampca.formats.tables.choosing.features import known_as_no_features
 from streampca.formats.tables.columns import is_untyped
 from streampca.formats.tables.csv import text_bytes
 from streampca.formats.tables.frames.batched import Frame
@@ -23,7 +24,11 @@ from streampca.formats.tables.header import Header, Inspect, folded
 from streampca.formats.tables.hive import Keys
 from streampca.formats.tables.json_lines.objects import Objects, column_of, objects_in, schema_of
 from streampca.formats.tables.json_lines.reader import Reader, line_place, pieces
-from streampca.formats.tables.json_lines.spellings import Spellings, first_spellings, respelt
+from streampca.formats.tables.json_lines.spellings import (
+    changed_spellings,
+    renamed,
+    spellings_to_read,
+)
 from streampca.formats.tables.scanning.layout import repays_scanning
 
 # Longer pieces fall out of the cache, and in shorter ones the work for each column shows.
@@ -41,8 +46,10 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     request.reading.refuse(files[0].location, "JSON Lines", *TEXT_OPTIONS)
     keys = Keys.of_each(files)
     position, objects, place = _first_lines(files)
-    expected = request.expected.names or () if request.expected else ()
-    objects = respelt(objects, first_spellings([*objects, expected]), place)
+    changes = changed_spellings(objects, _named_to_read(request))
+    left_out = known_as_no_features(request)
+    changes = {key: name for key, name in changes.items() if key not in left_out}
+    objects = renamed(objects, changes)
     for name in _named_but_unseen(request.reading, [*schema_of(objects).names, *keys[0].kinds]):
         objects = [*objects, *_first_with(name, files)]
     shown = schema_of(objects)
@@ -59,7 +66,7 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
     header = Header.of_arrow(shown, name=str(files[position].location), peek=peek, scan=scan)
     frame = Frame.of(keys[position].added_to(header), request)
     schema = _schema_to_read(frame, header, objects, keys[position])
-    spellings = _spellings_to_read(schema, shown)
+    spellings = spellings_to_read(schema.names, [*shown.names, *frame.selection.spoken_for])
     if kept := frame.selection.keep:
         as_text = (each.with_type(pa.string()) if is_untyped(each.type) else each for each in kept)
         frame = replace(frame, selection=replace(frame.selection, keep=pa.schema(as_text)))
@@ -99,7 +106,8 @@ def open_json_lines(files: Sequence[File], request: Request) -> Source:
         provenance=Provenance.of_files(file.dependency for file in files),
         nbytes=nbytes,
     )
-    return replace(source, slow_to_decode=True)
+    notes = (f'{header.name}: "{key}" is read as "{name}".' for key, name in changes.items())
+    return replace(source, slow_to_decode=True, notes=(*source.notes, *notes))
 
 
 def _first_lines(files: Sequence[File]) -> tuple[int, Objects, Place]:
@@ -113,15 +121,25 @@ def _first_lines(files: Sequence[File]) -> tuple[int, Objects, Place]:
     raise InputError(f"{files[0].location}: has no rows of data.")
 
 
+def _named_to_read(request: Request) -> set[str]:
+    """Return the names that the options or a model want read."""
+    reading = request.reading
+    features = request.expected.names if request.expected else None
+    compared = (condition.name for condition in reading.where or ())
+    names = [*(reading.columns or ()), *(reading.keep or ()), reading.weights, *compared]
+    return {name for name in [*names, *(features or ())] if isinstance(name, str)}
+
+
 def _named_but_unseen(reading: ReadOptions, seen: Sequence[str]) -> list[str]:
     """Return the keys that options name, but not by a pattern or a position, and that are new."""
     options = filter(reading.given, ("columns", "exclude", "keep"))
     names = [str(name) for option in options for name in getattr(reading, option)]
-    known = set(map(folded, seen))
-    # A key to exclude may be a column of its own, however like another it is spelt.
-    excluded = set(map(str, reading.exclude or ())).difference(seen)
+    # Another spelling of a seen key is new if it is to be excluded, or if both are named.
+    spelt = set(seen)
+    known = {folded(key) for key in spelt.difference(names)}
+    excluded = set(map(str, reading.exclude or ()))
     new = (name for name in names if folded(name) not in known or name in excluded)
-    return [name for name in new if not _NO_NAME.search(name)]
+    return [name for name in new if name not in spelt and not _NO_NAME.search(name)]
 
 
 def _first_with(name: str, files: Sequence[File]) -> Objects:
@@ -169,13 +187,6 @@ def _schema_to_read(frame: Frame, header: Header, objects: Objects, keys: Keys) 
             kind = kind if largest >= FIRST_ROUNDED else pa.float64()
         kinds[name] = kind
     return pa.schema(kinds)
-
-
-def _spellings_to_read(schema: Any, shown: Any) -> Spellings:
-    """Return the keys that are read, less those that the first lines have in two spellings."""
-    read = set(schema.names)
-    spellings = first_spellings([[*schema.names, *shown.names]])
-    return {form: key for form, key in spellings.items() if key in read}
 
 
 def _cuts(file: File, part_bytes: int, boundary: int) -> list[int]:

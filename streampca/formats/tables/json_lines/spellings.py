@@ -1,10 +1,9 @@
-"""Keys that differ only in case or spaces from line to line, and so name one column."""
+"""Keys that differ only in case or spaces from line to line, and so may name one column."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
 
-from streampca.data.source import Place
-from streampca.errors import InputError
 from streampca.formats.tables.header import folded
 from streampca.formats.tables.json_lines.objects import Objects
 
@@ -12,16 +11,31 @@ from streampca.formats.tables.json_lines.objects import Objects
 Spellings = Mapping[str, str]
 
 
-def first_spellings(lines: Iterable[Collection[str]]) -> Spellings:
-    """Return how each key is first spelt. Those that share a line are columns of their own."""
-    first: dict[str, str] = {}
-    told_apart: set[str] = set()
-    for keys in dict.fromkeys(map(tuple, lines)):
+def changed_spellings(objects: Objects, named: Collection[str]) -> dict[str, str]:
+    """Return the keys whose spelling changes for good within some lines, each with its column.
+
+    Spellings that share a line or take turns are columns of their own, and so are those that are
+    both `named`. A column is spelt as it is named, or else as it is at first.
+    """
+    turns: dict[str, list[str]] = {}
+    for keys, _ in groupby(map(tuple, objects)):
         for key in keys:
-            first.setdefault(folded(key), key)
-        forms = Counter(map(folded, set(keys)))
-        told_apart.update(form for form, count in forms.items() if count > 1)
-    return {form: key for form, key in first.items() if form not in told_apart}
+            spelt = turns.setdefault(folded(key), [key])
+            if spelt[-1] != key:
+                spelt.append(key)
+    apart = _doubled([named, *objects])
+    spellings = {
+        form: next((key for key in spelt if key in named), spelt[0])
+        for form, spelt in turns.items()
+        if form not in apart and len(set(spelt)) == len(spelt)
+    }
+    return respellings(_keys_of(objects), spellings)
+
+
+def spellings_to_read(read: Collection[str], others: Collection[str]) -> Spellings:
+    """Return the keys that are read, less those that have a twin among them or the others."""
+    apart = _doubled([[*read, *others]])
+    return {folded(key): key for key in read if folded(key) not in apart}
 
 
 def respellings(keys: Iterable[str], spellings: Spellings) -> dict[str, str]:
@@ -30,18 +44,25 @@ def respellings(keys: Iterable[str], spellings: Spellings) -> dict[str, str]:
     return {key: spelling for key, spelling in found.items() if key != spelling}
 
 
-def respelt(objects: Objects, spellings: Spellings, place: Place) -> Objects:
-    """Return the objects with their keys in these spellings. Refuse one that has a key in two."""
-    changes = respellings(set().union(*objects), spellings)
+def respelt(objects: Objects, spellings: Spellings) -> Objects:
+    """Return the objects with their keys in these spellings, unless a line has a key in two."""
+    changes = respellings(_keys_of(objects), spellings)
+    apart = _doubled(objects) if changes else ()
+    return renamed(objects, {key: to for key, to in changes.items() if folded(key) not in apart})
+
+
+def renamed(objects: Objects, changes: Mapping[str, str]) -> Objects:
+    """Return the objects with some of their keys changed."""
     if not changes:
         return objects
-    renamed = [{changes.get(key, key): value for key, value in each.items()} for each in objects]
-    for row, (before, after) in enumerate(zip(objects, renamed, strict=True)):
-        if len(after) < len(before):
-            ((name, _),) = Counter(changes.get(key, key) for key in before).most_common(1)
-            raise InputError(
-                f'{place(row)}: has the key "{name}" in two spellings, which differ only in case '
-                "or spaces, and the first lines have one. Rename the new one, or leave it out "
-                "with exclude (--exclude)."
-            )
-    return renamed
+    return [{changes.get(key, key): value for key, value in each.items()} for each in objects]
+
+
+def _keys_of(objects: Objects) -> list[str]:
+    return list(dict.fromkeys(key for each in objects for key in each))
+
+
+def _doubled(lines: Iterable[Collection[str]]) -> set[str]:
+    """Return the folded form of each key that some line has in two spellings."""
+    counts = (Counter(map(folded, keys)) for keys in set(map(frozenset, lines)))
+    return {form for each in counts for form, count in each.items() if count > 1}
