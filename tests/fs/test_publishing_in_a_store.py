@@ -222,3 +222,13 @@ def test_a_run_that_has_lost_its_lease_leaves_the_old_output(store, options, url
             MODEL.write_scores("events/day=0", target, overwrite=True, storage_options=through)
     store.rm(lease)
     assert_stored(store, target)
+
+
+def test_a_run_that_has_lost_its_lease_does_not_replace_a_single_file(store, options, url):
+    target, lease = f"{url}/s.npy", f"{url}/.s.npy.partial/lock"
+    MODEL.write_scores(TABLE, target, storage_options=options)
+    before = store.cat(target)
+    data = batches_then(lambda: store.pipe(lease, b"of a run that took this one for dead"))
+    with pytest.raises(StreamPCAError, match="another run is writing it"):
+        PCA(1).fit(TABLE).write_scores(data, target, overwrite=True, storage_options=options)
+    assert store.cat(target) == before

@@ -68,6 +68,7 @@ class Result:
             file = OutputFile(location=target, overwrite=self._overwrite, inputs=self._inputs)
             with file.create() as out:
                 yield out
+                self._staging.check_lease()
             return
         staged = self._finished / str(len(self._sizes))
         with spooled(self._room, self._writes.create(staged, durable=True)) as spool:
