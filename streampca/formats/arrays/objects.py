@@ -8,6 +8,7 @@ from streampca.data.schema import Schema
 from streampca.data.source import Source
 from streampca.errors import InputTypeError
 from streampca.formats.arrays.groups import anndata
+from streampca.formats.arrays.groups.logged import refuse_logged, takes_x_for_counts
 from streampca.formats.arrays.groups.opening import open_group
 from streampca.formats.arrays.numpy import open_array
 
@@ -55,6 +56,8 @@ def _open_anndata(cells: Any, reading: ReadOptions) -> Source:
     source = open_array_object(library, matrix, of_matrix, None, "the AnnData")
     if _is_backed_matrix(cells):
         return source
+    if takes_x_for_counts(reading):
+        refuse_logged(matrix, cells.uns, "the AnnData")
     return anndata.with_annotations(source, cells.obs, var, reading)
 
 

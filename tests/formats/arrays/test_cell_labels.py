@@ -132,3 +132,25 @@ def test_a_cell_ranger_2_file_has_a_matrix_for_each_genome():
     assert list(PCA(2).fit(streampca.open("two.h5", key="mm10")).feature_names_in_) == names
     with pytest.raises(InputError, match="hg19, mm10"):
         PCA(2).fit("two.h5")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("layout", ["tocsr", "tocsc", "toarray"])
+def test_the_logarithm_is_not_taken_twice(form, layout):
+    cells = raw_cells()
+    counts = getattr(cells.X, layout)()
+    cells.uns["log1p"] = {}  # as scanpy leaves it, even when the counts are put back
+    cells.X = None
+    cells.X, cells.layers["counts"] = getattr(raw_cells().X.log1p(), layout)(), counts
+    data = FORMS[form](cells)
+    with pytest.raises(InputError, match="logarithm has been taken already"):
+        PCA(3).fit(streampca.open(data, preprocess="lognorm"))
+    pca = PCA(3).fit(streampca.open(data, key="counts", preprocess="log1p"))
+    assert_right(pca, np.log1p(raw_cells().X.toarray().astype(np.float64)))
+
+
+def test_counts_that_were_put_back_are_taken_for_counts():
+    cells = raw_cells()
+    cells.uns["log1p"] = {}
+    pca = PCA(3).fit(streampca.open(as_file(cells), preprocess="log1p"))
+    assert_right(pca, np.log1p(cells.X.toarray().astype(np.float64)))

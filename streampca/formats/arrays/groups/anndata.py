@@ -23,6 +23,7 @@ from streampca.formats.arrays.groups.annotations import (
 )
 from streampca.formats.arrays.groups.cf import text_of
 from streampca.formats.arrays.groups.group import Group, is_array
+from streampca.formats.arrays.groups.logged import refuse_logged, takes_x_for_counts
 from streampca.fs.digests import digest
 from streampca.results.annotations import SCORES
 
@@ -48,6 +49,8 @@ def open_stored(group: Group, reading: ReadOptions) -> Source:
     tables = (root["obs"],) if uses_row_labels(reading) else ()
     if path.startswith("obsm/"):
         return _with_obs(open_matrix(group, root[path], name, reading, tables), group, reading)
+    if takes_x_for_counts(reading) and "uns" in root:
+        refuse_logged(root[path], root["uns"], name)
     var = "raw/var" if path == "raw/X" else "var"
     index = _index_arrays(root[var])
     if reading.columns or reading.exclude:  # which may name any of its fields
