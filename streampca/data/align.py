@@ -69,6 +69,8 @@ def align(
     if to_add:
         _check_totals_comparable(fitted, found, names.swapped(), features=fitted.width)
         _check_same_subset(found.raw, fitted.raw, names)
+    elif found.raw.grid and fitted.raw.grid:
+        _warn_of_other_level(found.raw.grid, fitted.raw.grid, names)
     if lacking and fitted.names:
         warn_of_lacking(found_name, [fitted.names[feature] for feature in lacking], fitted.width)
     return positions
@@ -101,6 +103,17 @@ def _check_same_units(found: Schema, fitted: Schema, names: _Names) -> None:
             f'{names.found}: has the units "{here}", but {names.fitted} has "{there}". '
             "Convert the values, or if the units are the same, spell them alike."
         )
+
+
+def _warn_of_other_level(found: Grid, fitted: Grid, names: _Names) -> None:
+    """Tell of a scalar coordinate that differs. One without units, such as a member, may."""
+    for name, there in fitted.scalars.items():
+        here = found.scalars.get(name)
+        if here and there.units and here.units == there.units and here.values != there.values:
+            log.warning(
+                f"{names.found}: is at {name}={here.values} {here.units}, but {names.fitted} was "
+                f"fitted at {there.values}. It is scored all the same."
+            )
 
 
 def _check_same_subset(found: Schema, fitted: Schema, names: _Names) -> None:

@@ -61,6 +61,11 @@ class RowLabels:
         """The names that say which row is which. They come first in a table of results."""
         return ()
 
+    @property
+    def repeated_times(self) -> int:
+        """How many times of several files come again, with nothing to tell them apart."""
+        return 0
+
     def recipe(self, names: Sequence[str], start: int, stop: int) -> Recipe:
         """Return the way to these fields of these rows. The types are the same for any rows."""
         raise KeyError(names)

@@ -1,5 +1,6 @@
 """From what the user passed to a Source: list the paths, ask the registry, choose the features."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,6 +30,8 @@ from streampca.formats.partitions import files_where
 from streampca.formats.sorting import by_content
 from streampca.fs.failures import is_about
 from streampca.fs.pool import at_once
+
+log = logging.getLogger("streampca")
 
 # The options that apply to all new data of a model, unless the user gives them again.
 _REMEMBERED = (
@@ -228,6 +231,7 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     if first.labels.dims and all(each.schema.names == first.schema.names for each in sources):
         joined = concatenate(sources)
         if joined.labels.dims:  # the coordinates fit together, and have one type in all the files
+            _warn_of_repeated_times(joined)
             return array_features(joined, request)
     if first.schema.names:  # each may have further names of its own
         return concatenate([array_features(source, request) for source in sources])
@@ -238,3 +242,12 @@ def _open_files_of_kind(kind: str, files: list[File], request: Request) -> Sourc
     options_left = replace(opened[0][1], labelled=None)
     joined = concatenate([source for source, _ in opened])
     return array_features(joined, replace(request, reading=options_left))
+
+
+def _warn_of_repeated_times(joined: Source) -> None:
+    """Tell of files that overlap. Those of an ensemble do so too, so it is no error."""
+    if count := joined.labels.repeated_times:
+        log.warning(
+            f"{joined.name}: {count:,} times are in more than one file, and each copy is a row. "
+            "Unless the files are members of an ensemble, remove the overlap."
+        )

@@ -144,6 +144,7 @@ def _latitudes(grid: Grid) -> Array | None:
     units = {key: coordinate.units or "" for key, coordinate in grid.coords.items()}
     found = [key for key in units if key.lower() in _LATITUDE_NAMES]
     found += [key for key in units if _LATITUDE_UNITS.fullmatch(units[key])]
+    found += [key for key in units if grid.coords[key].attrs.get("standard_name") == "latitude"]
     if not found:
         return None
     latitudes = grid.at_each_cell(found[0]).astype(np.float64)

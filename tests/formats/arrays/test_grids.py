@@ -188,3 +188,35 @@ def test_a_missing_extra_gives_the_install_command():
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 2
     assert 'pip install ".[grids]"' in done.stderr
+
+
+def test_a_latitude_in_radians_is_known_by_its_standard_name():
+    attrs = {"standard_name": "latitude", "units": "radian"}
+    field = FIELD.rename(lat="y").assign_coords(y=("y", np.radians(LATITUDES), attrs))
+    opened = (streampca.open(each, feature_weights="coslat") for each in (field, FIELD))
+    found, expected = (PCA(3).fit(each) for each in opened)
+    np.testing.assert_allclose(found.explained_variance_, expected.explained_variance_)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_files_that_overlap_in_time_get_a_warning(calendar, caplog):
+    field = FIELD.assign_coords(time=xr.date_range("2020", periods=40, calendar=calendar))
+    first, second = field[:25], field[19:]
+    PCA(3).fit([saved("a.nc", first), saved("b.nc", field[25:])])
+    PCA(3).fit(
+        [saved("c.nc", first.assign_coords(run=1)), saved("d.nc", second.assign_coords(run=2))]
+    )
+    assert "more than one file" not in caplog.text
+    PCA(3).fit(["a.nc", saved("e.nc", second)])
+    assert "6 times are in more than one file" in caplog.text
+
+
+def test_scoring_another_level_gets_a_warning(caplog):
+    def at(level, member):
+        return FIELD.assign_coords(level=((), level, {"units": "hPa"}), member=member)
+
+    PCA(3).fit(at(500, 1)).save("m.npz")
+    streampca.load("m.npz").transform(at(500.0, 2))
+    assert not caplog.text
+    streampca.load("m.npz").transform(at(850, 1))
+    assert "level=850 hPa" in caplog.text

@@ -188,6 +188,22 @@ def joined(frames: Sequence[Frame]) -> Frame:
     )
 
 
+def times_with_scalars(frame: Frame) -> set[tuple[Any, ...]]:
+    """Return each time of the first dimension, with the scalars that may tell it from its like."""
+    times = frame.coords.get(next(iter(frame.sizes)))
+    if times is None or times.size > CELLS_AT_ONCE:
+        return set()
+    times = without_index(times)
+    if times.dtype.kind == "M":
+        moments = times.values.astype("M8[us]").tolist()
+    else:
+        moments = list(map(str, times.values)) if holds_cftime(times) else []
+    scalars = frozenset(
+        (name, str(each.values)) for name, each in frame.coords.items() if not each.dims
+    )
+    return {(moment, scalars) for moment in moments}
+
+
 def _in_one_calendar(several: list[Any]) -> list[Any]:
     """Return NumPy's dates as cftime's if some are those, as they are in files from after 2262.
 

@@ -22,6 +22,7 @@ from streampca.formats.arrays.labelled.frames import (
     fit_together,
     is_same,
     joined,
+    times_with_scalars,
     without_index,
 )
 from streampca.formats.arrays.labelled.results import (
@@ -67,6 +68,11 @@ class RowCoordinates(RowLabels):
     def own(self) -> Sequence[str]:
         varying = {str(name) for name, each in self.whole.coords.items() if each.dims}
         return [name for name in self.fields if name in varying]
+
+    @property
+    def repeated_times(self) -> int:
+        of_each = [times_with_scalars(frame) for frame in self._frames]
+        return sum(map(len, of_each)) - len(set().union(*of_each))
 
     def recipe(self, names: Sequence[str], start: int, stop: int) -> Recipe:
         frame, chosen = self.whole, None
