@@ -1,6 +1,7 @@
 """The threads that send requests to stores, many at once."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
@@ -65,4 +66,10 @@ def at_once(
 @cache
 def _pool_of(process: int) -> ThreadPoolExecutor:
     """Return this process's pool. A forked process inherits a pool but not its threads."""
-    return ThreadPoolExecutor(REQUESTS_AT_ONCE, "streampca-request")
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "streampca-request")
+    # Python ends a pool at exit only if it has noted one of its threads, and an interrupt can come
+    # between a thread's start and that note. So the first is started where none can come.
+    starter = threading.Thread(target=pool.submit, args=[int])
+    starter.start()
+    starter.join()
+    return pool
