@@ -232,3 +232,14 @@ def test_a_run_that_has_lost_its_lease_does_not_replace_a_single_file(store, opt
     with pytest.raises(StreamPCAError, match="another run is writing it"):
         PCA(1).fit(TABLE).write_scores(data, target, overwrite=True, storage_options=options)
     assert store.cat(target) == before
+
+
+def test_a_rerun_removes_the_trial_key_of_a_run_that_was_cut_off(store, guest):
+    bucket, options, deny = guest
+    deny("s3:DeleteObject", ".streampca-*")
+    with pytest.raises(StreamPCAError, match="cannot be written"):
+        MODEL.write_scores(TABLE, f"{bucket}/s.npy", storage_options=options)
+    assert len(store.find(bucket)) == 1
+    deny()
+    MODEL.write_scores(TABLE, f"{bucket}/s.npy", storage_options=options)
+    assert_stored(store, f"{bucket}/s.npy")

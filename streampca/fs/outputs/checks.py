@@ -1,13 +1,14 @@
 """Refusing an output that would destroy something or cannot be written."""
 
 import os
-import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from glob import has_magic
 
 from streampca.errors import OutputError, listed
+from streampca.fs.digests import digest
 from streampca.fs.failures import explain_write_errors
 from streampca.fs.locations import Location
 from streampca.fs.outputs.journal import left_by_publishing, staging_folder
@@ -140,7 +141,7 @@ def _check_renamable(target: Location) -> None:
 
 
 def _try_writing_in_store(target: Location) -> None:
-    probe = target.parent / _probe_name()
+    probe = target.parent / _probe_name(target)
     probe.write_bytes(b"")
     probe.remove()
 
@@ -149,10 +150,13 @@ def _try_writing_on_disk(target: Location) -> None:
     above = target.parent
     while not above.exists() and above.parent.path != above.path:
         above = above.parent
-    probe = above / _probe_name()
-    os.mkdir(probe.path)
-    os.rmdir(probe.path)
+    probe = above / _probe_name(target)
+    with suppress(FileExistsError):  # then removing it shows as much
+        os.mkdir(probe.path)
+    with suppress(FileNotFoundError):  # another run is trying too
+        os.rmdir(probe.path)
 
 
-def _probe_name() -> str:
-    return f".streampca-{uuid.uuid4().hex}.tmp"
+def _probe_name(target: Location) -> str:
+    """Return the same name in every run, so that a rerun removes what a killed one left."""
+    return f".streampca-{digest(target.name)}.tmp"
