@@ -282,6 +282,7 @@ def test_a_cluster_and_a_checkpoint_write_the_same(pca, cluster):
 def test_on_s3_two_runs_at_once_leave_the_scores_of_one(options):
     models = [PCA(2).fit(ROWS[FEATURES][:rows]) for rows in (300, 600)]
     store = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    of_other_tests = set(store.ls("bucket"))
     data = streampca.open("s3://bucket/events", keep="user_id", storage_options=options)
 
     def score(model):
@@ -302,7 +303,7 @@ def test_on_s3_two_runs_at_once_leave_the_scores_of_one(options):
         model = next(each for each in finished if each.model_.model_id.startswith(named))
         scores = pd.read_parquet(f"bucket/{OUT}", filesystem=store)
         assert_scores(model, range(100 * day + 100), scores)
-    assert sorted(store.ls("bucket")) == ["bucket/events", f"bucket/{OUT}"]
+    assert set(store.ls("bucket")) == {*of_other_tests, "bucket/events", f"bucket/{OUT}"}
 
 
 def test_on_s3_a_run_in_mid_exchange_keeps_others_out_and_a_killed_one_does_not(
