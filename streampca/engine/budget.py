@@ -14,7 +14,7 @@ _USUAL_FETCH_ROOM = 64 << 20
 _MOST_FETCH_ROOM_IN_PROCESS = 384 << 20
 # Less would make requests too short to repay their delay.
 _LEAST_FETCH_ROOM = 1 << 20
-# A client holds a reply twice while it joins the pieces.
+# A reply leaves a hole in the heap, and some clients hold it twice while they join its pieces.
 _COPIES_OF_A_REPLY = 2
 # Fewer tasks run at once if that leaves this share of the limit for fetching.
 _FETCH_SHARE = 0.25

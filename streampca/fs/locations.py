@@ -17,7 +17,7 @@ from streampca.fs.failures import changed_while_read, without_credentials
 from streampca.fs.paths import normal_path, resolve
 from streampca.fs.seekable import OneBlock, seekable_file
 from streampca.fs.stores import protocol_of, store_of
-from streampca.fs.stores.store import Listed, Stat, Store
+from streampca.fs.stores.store import NO_BYTES, Listed, Stat, Store
 from streampca.fs.walk import local_stat, walk_local
 
 PathLike = str | os.PathLike[str]
@@ -158,13 +158,13 @@ class Location:
             )
         return open(self.path, "rb")
 
-    def download(self, start: int, stop: int | None) -> bytes:
+    def download(self, start: int, stop: int | None) -> memoryview:
         """Return a range of a remote file, or with no `stop` the rest of it, in one request.
 
         A failed request is tried again. A file that is no longer `as_seen` is refused.
         """
         if start == stop:
-            return b""
+            return NO_BYTES
         reply, seen = self.store.get(self.path, start, stop), self._seen_stat()
         if seen and reply.stat and reply.stat != seen:
             raise changed_while_read(self)
@@ -175,7 +175,7 @@ class Location:
     def read_bytes(self) -> bytes:
         """Return all of a file."""
         if not self.local:
-            return self.download(0, None)
+            return bytes(self.download(0, None))
         with self.open() as file:
             return file.read()
 
@@ -212,7 +212,7 @@ class Location:
         return self.seen[1:] if self.seen and self.seen[0] == self.path else None
 
     def _open_remote(self, cache: bool) -> IO[bytes]:
-        stat, start = self._seen_stat(), b""
+        stat, start = self._seen_stat(), NO_BYTES
         if stat is None and cache:
             reply = self.store.get(self.path, 0, _FIRST_BYTES)
             stat, start = reply.stat, reply.data
@@ -225,7 +225,7 @@ class Location:
             self.as_seen(size, stamp).download,
             size=size,
             block_bytes=_BLOCK_BYTES if cache else 0,
-            start=start if stat else b"",
+            start=start if stat else NO_BYTES,
         )
         return seekable_file(block.read_into, size)
 

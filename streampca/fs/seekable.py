@@ -4,6 +4,8 @@ import io
 from collections.abc import Callable
 from typing import IO, Any, cast
 
+from streampca.fs.stores.store import NO_BYTES
+
 # Fills a buffer with a file's bytes from a position on.
 ReadInto = Callable[[int, memoryview], None]
 
@@ -17,7 +19,12 @@ class OneBlock:
     """Holds one block of a remote file. A read outside it fetches the next."""
 
     def __init__(
-        self, download: Callable[[int, int], bytes], *, size: int, block_bytes: int, start: bytes
+        self,
+        download: Callable[[int, int], memoryview],
+        *,
+        size: int,
+        block_bytes: int,
+        start: memoryview = NO_BYTES,
     ) -> None:
         """A block has at least `block_bytes`. `start` is the first, if it has been fetched."""
         self._download, self._size, self._block_bytes = download, size, block_bytes
@@ -28,9 +35,12 @@ class OneBlock:
         while left:
             if not 0 <= start - self._block_start < len(self._block):
                 stop = min(start + max(len(left), self._block_bytes), self._size)
-                self._block, self._block_start = b"", start  # so that two blocks are never held
+                self._block, self._block_start = (
+                    NO_BYTES,
+                    start,
+                )  # so that two are never held
                 self._block = self._download(start, stop)
-            held = memoryview(self._block)[start - self._block_start :][: len(left)]
+            held = self._block[start - self._block_start :][: len(left)]
             left[: len(held)] = held
             left, start = left[len(held) :], start + len(held)
 

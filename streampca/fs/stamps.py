@@ -29,7 +29,7 @@ class MembersWithContents(dict[str, Stat]):
         """Keep the replies that hold all of a file, as it was listed."""
         super().__init__(members)
         self.contents = {
-            name: reply.data
+            name: bytes(reply.data)
             for name, reply in replies.items()
             if reply.stat and reply.stat == members.get(name) and len(reply.data) == reply.stat[0]
         }

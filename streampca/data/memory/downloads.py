@@ -21,7 +21,7 @@ class _Reply:
 
     start: int
     stop: int
-    kept: bytes | int  # the bytes, or where they begin on scratch disk
+    kept: memoryview | int  # the bytes, or where they begin on scratch disk
 
 
 class Downloads:
@@ -35,7 +35,7 @@ class Downloads:
         self._is_keeping = True
         self._unjudged, self._lock = threading.Lock(), threading.Lock()
 
-    def download(self, location: Location, start: int, stop: int | None) -> bytes:
+    def download(self, location: Location, start: int, stop: int | None) -> memoryview:
         """Do as `Location.download`, but ask only for what is not kept."""
         if not self._is_keeping:
             return location.download(start, stop)
@@ -48,7 +48,7 @@ class Downloads:
         while start < stop:
             pieces.append(self._first_piece(location, start, stop))
             start += len(pieces[-1])
-        return b"".join(pieces)
+        return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
 
     def stop_unless(self, is_worthwhile: Callable[[], bool]) -> None:
         """Keep nothing, if that is the answer. Only the first caller is asked."""
@@ -60,7 +60,7 @@ class Downloads:
         self._is_keeping = False
         self._replies.clear()
 
-    def _first_piece(self, location: Location, start: int, stop: int) -> bytes:
+    def _first_piece(self, location: Location, start: int, stop: int) -> memoryview:
         """Return the start of a range: what one kept reply holds, or what lies before the next."""
         with self._lock:
             replies = self._replies[location]
@@ -70,17 +70,17 @@ class Downloads:
         if reply is None or reply.stop <= start:
             return self._fetch(location, start, min(next_start, stop))
         skipped, length = start - reply.start, min(reply.stop, stop) - start
-        if isinstance(reply.kept, bytes):
+        if isinstance(reply.kept, memoryview):
             return reply.kept[skipped : skipped + length]
-        data = bytearray(length)
-        self._scratch.read_into(reply.kept + skipped, [memoryview(data)])
-        return bytes(data)
+        data = memoryview(bytearray(length))
+        self._scratch.read_into(reply.kept + skipped, [data])
+        return data.toreadonly()
 
-    def _fetch(self, location: Location, start: int, stop: int | None) -> bytes:
+    def _fetch(self, location: Location, start: int, stop: int | None) -> memoryview:
         """Download a range, and keep it if there is room."""
         data = location.download(start, stop)
         if self._is_keeping and data:
-            kept = data if self._reserve(len(data)) else self._scratch.append([memoryview(data)])
+            kept = data if self._reserve(len(data)) else self._scratch.append([data])
             if kept is not None:
                 reply = _Reply(start=start, stop=start + len(data), kept=kept)
                 with self._lock:

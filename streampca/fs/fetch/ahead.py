@@ -191,7 +191,7 @@ class ReadAhead:
             self._sent.add(request)
             self._sent_bytes += request.nbytes
 
-    def _wait_for(self, request: Request) -> bytes:
+    def _wait_for(self, request: Request) -> memoryview:
         self._send(request)
         assert request.reply
         return request.reply.result()

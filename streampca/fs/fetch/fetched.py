@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from streampca.fs.locations import Location
 from streampca.fs.seekable import seekable_file
+from streampca.fs.stores.store import NO_BYTES
 
 
 class Fetched(ABC):
@@ -63,7 +64,7 @@ class OnDisk(Fetched):
 class Downloaded(Fetched):
     """Stretches of a remote file. Any other bytes cost a request of their own."""
 
-    def __init__(self, location: Location, stretches: Sequence[tuple[int, Any]]) -> None:
+    def __init__(self, location: Location, stretches: Sequence[tuple[int, memoryview]]) -> None:
         """`stretches` are pairs of a start and its bytes, in rising order."""
         self._location = location
         self._starts = [start for start, _ in stretches]
@@ -89,9 +90,9 @@ class Downloaded(Fetched):
         """Return as much of the range as the stretch at its start holds, which may be nothing."""
         index = bisect_right(self._starts, start) - 1
         if index < 0:
-            return memoryview(b"")
+            return NO_BYTES
         offset = self._starts[index]
-        return memoryview(self._stretches[index])[start - offset : stop - offset]
+        return self._stretches[index][start - offset : stop - offset]
 
 
 class OnScratch(Fetched):

@@ -14,7 +14,7 @@ from streampca.fs.pool import Begun
 REQUEST_BYTES = 8 << 20
 
 # `Location.download`, or what stands in for it.
-Download = Callable[[Location, int, int | None], bytes]
+Download = Callable[[Location, int, int | None], memoryview]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,13 +26,13 @@ class Request:
     stop: int
     whole: bool = False  # whether it is for all of the file, and `stop` only a guess
     readers: int = 0  # how many reads still need it
-    reply: Begun[bytes] | None = None
+    reply: Begun[memoryview] | None = None
 
     @property
     def nbytes(self) -> int:
         return self.stop - self.start
 
-    def send(self, download: Download) -> Begun[bytes]:
+    def send(self, download: Download) -> Begun[memoryview]:
         """Start the request in the background."""
         stop = None if self.whole else self.stop
         self.reply = Begun(partial(download, self.location, self.start, stop))

@@ -11,7 +11,7 @@ from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
 from streampca.fs.stores.s3_calls import call
 from streampca.fs.stores.s3_upload import Upload
-from streampca.fs.stores.store import Found, Listed, Reply, Stat, Store
+from streampca.fs.stores.store import NO_BYTES, Found, Listed, Reply, Stat, Store
 
 _PAGE_KEYS = 1000  # the most that one request lists or removes
 # Files are stamped by listing runs of this many. The rest of a page is for keys between them.
@@ -90,7 +90,7 @@ class S3Store(Store):
         except OSError as error:
             if status_of(error) != _RANGE_NOT_SATISFIABLE:
                 raise
-            return Reply(data=b"", stat=self.stat(path))
+            return Reply(data=NO_BYTES, stat=self.stat(path))
         data = reply["Body"]
         if "ContentRange" not in reply:
             return Reply(data=data[start:stop], stat=_stat(len(data), reply))
@@ -99,7 +99,7 @@ class S3Store(Store):
     def get_tagged(self, path: str) -> tuple[bytes, str]:
         """Return all of a key, and the ETag on which a later `put` can depend."""
         reply = call(self.fs, "get_object", path)
-        return reply["Body"], reply.get("ETag", "")
+        return bytes(reply["Body"]), reply.get("ETag", "")
 
     def put(self, path: str, data: bytes, **condition: str) -> None:
         """Write a key. The `condition` is S3's IfMatch or IfNoneMatch."""

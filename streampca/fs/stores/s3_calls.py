@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from streampca.fs.stores import retries
+from streampca.fs.stores.bodies import receive
 
 
 def call(fs: Any, method: str, path: str, **parameters: Any) -> dict[str, Any]:
@@ -39,7 +40,7 @@ async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     reply = await request(**fs._get_s3_method_kwargs(request, fs.req_kw, **parameters))
     if stream := reply.get("Body"):
         try:
-            reply["Body"] = await stream.read()
+            reply["Body"] = await receive(stream, reply.get("ContentLength"))
         finally:
             stream.close()
     return reply

@@ -18,6 +18,8 @@ _VERSION_KEYS = (
     *("mtime", "Last-Modified", "last_modified", "modify", "modificationTime", "created"),
 )
 
+NO_BYTES = memoryview(b"")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Found:
@@ -31,7 +33,7 @@ class Found:
 class Reply:
     """Some bytes of a file. There are fewer than were asked for only at its end."""
 
-    data: bytes
+    data: memoryview
     stat: Stat | None = None  # of the file that they came from, if the reply tells
 
 
@@ -104,7 +106,8 @@ class Store:
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         """Return a range of a file, or with no `stop` all from `start` on."""
-        return Reply(data=retried(self.fs.cat_file, path, start=start or None, end=stop))
+        data = retried(self.fs.cat_file, path, start=start or None, end=stop)
+        return Reply(data=memoryview(data))
 
     def put(self, path: str, data: bytes) -> None:
         """Write a file that is in memory, whole or not at all."""

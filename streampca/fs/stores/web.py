@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from streampca.fs.pool import at_once
+from streampca.fs.stores.bodies import receive
 from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
-from streampca.fs.stores.store import Found, Listed, Reply, Stat, Store, stat_from
+from streampca.fs.stores.store import NO_BYTES, Found, Listed, Reply, Stat, Store, stat_from
 
 # The step of an HTTP date, and a little for the lag of the clock that dates files.
 _DATE_SECONDS = 1.02
@@ -72,15 +73,16 @@ class WebStore(Store):
         session = await self.fs.set_session()
         async with session.get(self.fs.encode_url(url), headers=headers, **options) as reply:
             if reply.status == _RANGE_NOT_SATISFIABLE:
-                return Reply(data=b"")
+                return Reply(data=NO_BYTES)
             reply.raise_for_status()
+            is_plain = reply.headers.get("Content-Encoding", "identity") == "identity"
             if reply.status == _PARTIAL:
                 size = reply.headers.get("Content-Range", "").rpartition("/")[2]
-                data = await reply.read()
+                data = await receive(reply.content, reply.content_length if is_plain else None)
             else:  # a simple server knows no ranges
                 size = reply.headers.get("Content-Length", "")
                 data = await _part_of(reply.content, start, stop)
-        if not size.isdecimal() or reply.headers.get("Content-Encoding", "identity") != "identity":
+        if not size.isdecimal() or not is_plain:
             return Reply(data=data)
         if len(data) < min(int(size), stop or int(size)) - start:
             raise ConnectionError("the reply was cut short")
@@ -116,7 +118,7 @@ def _leads_down(name: str) -> bool:
     return name[:1] not in ("", "?", "#") and not {".", ".."} & set(name.split("/"))
 
 
-async def _part_of(stream: Any, start: int, stop: int | None) -> bytes:
+async def _part_of(stream: Any, start: int, stop: int | None) -> memoryview:
     """Return a range of a whole file's stream, without holding what comes before it."""
     pieces, position = [], 0
     async for piece in stream.iter_any():
@@ -124,7 +126,7 @@ async def _part_of(stream: Any, start: int, stop: int | None) -> bytes:
         position += len(piece)
         if stop is not None and position >= stop:
             break
-    return b"".join(pieces)
+    return memoryview(b"".join(pieces))
 
 
 @contextmanager

@@ -89,7 +89,7 @@ class _InStore(FileContainer):  # type: ignore[misc]
     def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         file, size = self._file(path), self.size(path)
         download = partial(self._download, file.location.as_seen(size, file.stamp))
-        block = OneBlock(download, size=size, block_bytes=_REQUEST_BYTES, start=b"")
+        block = OneBlock(download, size=size, block_bytes=_REQUEST_BYTES)
         return seekable_file(block.read_into, size)
 
     def isfile(self, path: str) -> bool:
@@ -110,14 +110,14 @@ class _InStore(FileContainer):  # type: ignore[misc]
     def rm(self, path: str) -> None:
         raise PermissionError(path)
 
-    def _download(self, file: Location, start: int, stop: int) -> bytes:
+    def _download(self, file: Location, start: int, stop: int) -> memoryview:
         """Return some bytes, or note why not: no exception can pass through GDAL."""
         if not self.failures:
             try:
                 return file.download(start, stop)
             except BaseException as error:
                 self.failures.append(error)
-        return bytes(stop - start)
+        return memoryview(bytes(stop - start))
 
     def _file(self, path: str) -> Dependency:
         if not self.isfile(path):

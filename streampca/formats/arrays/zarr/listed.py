@@ -57,7 +57,7 @@ class ListedStore(Store):
         if self._is_unlisted(key):
             return None
         if key in self._held and byte_range is None:
-            data: bytes | None = self._held[key]
+            data: bytes | memoryview | None = self._held[key]
         elif self.folder.local and _METADATA.search(key):  # quicker than a thread's start
             data = self._read(key, byte_range)
         else:
@@ -113,7 +113,7 @@ class ListedStore(Store):
         seen = (self._members or {}).get(key)
         return (self.folder / key).as_seen(*seen) if seen else self.folder / key
 
-    def _read(self, key: str, byte_range: Any) -> bytes | None:
+    def _read(self, key: str, byte_range: Any) -> bytes | memoryview | None:
         file = self._file(key)
         try:
             start, stop = _start_and_stop(file, byte_range)

@@ -48,5 +48,5 @@ class Steps:
                 self._named = start, fetched.read(start, stop)
                 return self._named[1][position - start :]
         stop = min(position + _STEP_BYTES, self._size)
-        self._unnamed = position, memoryview(self._file.download(position, stop))
+        self._unnamed = position, self._file.download(position, stop)
         return self._unnamed[1]

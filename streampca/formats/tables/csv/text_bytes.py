@@ -84,7 +84,7 @@ def fetch_head(file: Location, size: int) -> Head:
     if file.local:
         return head(file, file.open)
     # Heads are fetched from the pool of requests, which must not wait for other requests in it.
-    block = OneBlock(file.download, size=size, block_bytes=guess, start=b"")
+    block = OneBlock(file.download, size=size, block_bytes=guess)
     return head(file, partial(seekable_file, block.read_into, size))
 
 
