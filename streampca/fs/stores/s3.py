@@ -93,7 +93,9 @@ class S3Store(Store):
             return Reply(data=NO_BYTES, stat=self.stat(path))
         data = reply["Body"]
         if "ContentRange" not in reply:
-            return Reply(data=data[start:stop], stat=_stat(len(data), reply))
+            # A store that ignores ranges has sent it all, which a view would keep in memory.
+            part = memoryview(bytes(data[start:stop])) if start or stop else data
+            return Reply(data=part, stat=_stat(len(data), reply))
         return Reply(data=data, stat=_stat(int(reply["ContentRange"].rpartition("/")[2]), reply))
 
     def get_tagged(self, path: str) -> tuple[bytes, str]:
