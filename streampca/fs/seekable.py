@@ -35,10 +35,8 @@ class OneBlock:
         while left:
             if not 0 <= start - self._block_start < len(self._block):
                 stop = min(start + max(len(left), self._block_bytes), self._size)
-                self._block, self._block_start = (
-                    NO_BYTES,
-                    start,
-                )  # so that two are never held
+                # So that two blocks are never held.
+                self._block, self._block_start = NO_BYTES, start
                 self._block = self._download(start, stop)
             held = self._block[start - self._block_start :][: len(left)]
             left[: len(held)] = held

@@ -17,6 +17,7 @@ async def receive(stream: Any, length: int | None) -> memoryview:
     if length is None:
         return memoryview(await stream.read())
     body, filled = np.empty(length, np.uint8).data, 0
+    # Up to the empty read, on which an S3 client checks the body's checksum.
     while piece := await stream.read(_PIECE_BYTES):
         body[filled : filled + len(piece)] = piece
         filled += len(piece)
