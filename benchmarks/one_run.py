@@ -1,5 +1,6 @@
 """One contender on some workloads, in this process. Prints a line of JSON for each."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def measure(contender, workload, folder):
     while not times or (len(times) < 2 and times[0] < 8) or sum(times) < 0.02:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             job = contender(workload, X, Path(scratch))
+            gc.collect()  # or the collection that the imports have made due falls in some run
             with suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
             before, started = _resident("VmRSS"), time.perf_counter()

@@ -24,6 +24,7 @@ from streampca.fs.digests import digest
 from streampca.fs.locations import Location
 from streampca.fs.outputs import OutputFile
 from streampca.fs.stamps import unproved
+from streampca.fs.stores.bodies import release_rooms
 from streampca.store.checkpoint import Checkpoint, Reached
 
 Decision = TypeVar("Decision")
@@ -71,6 +72,7 @@ class Run:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         release_buffers()
+        release_rooms()
         if error is not None and self.source.abandon:
             self.source.abandon()
         if error is None and self._checkpoint:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from streampca.fs.pool import Begun, at_once
+from streampca.fs.stores.bodies import room_for
 from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
 from streampca.fs.stores.s3_calls import call
@@ -85,8 +86,9 @@ class S3Store(Store):
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         span = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
+        room = room_for(start, stop)
         try:
-            reply = call(self.fs, "get_object", path, **(span if start or stop else {}))
+            reply = call(self.fs, "get_object", path, room, **(span if start or stop else {}))
         except OSError as error:
             if status_of(error) != _RANGE_NOT_SATISFIABLE:
                 raise

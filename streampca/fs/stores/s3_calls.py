@@ -4,26 +4,32 @@ import io
 import time
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from streampca.fs.stores import retries
-from streampca.fs.stores.bodies import receive
+from streampca.fs.stores.bodies import Room, receive
 
 
-def call(fs: Any, method: str, path: str, **parameters: Any) -> dict[str, Any]:
-    """Send a request about a bucket or a key, with retries. The reply's body is read whole."""
+def call(
+    fs: Any, method: str, path: str, room: Room | None = None, /, **parameters: Any
+) -> dict[str, Any]:
+    """Send a request about a bucket or a key, with retries.
+
+    The reply's body is read whole, into `room` if that has its length.
+    """
     bucket, key, version = fs.split_path(path)
     place = {"Bucket": bucket, "Key": key, "VersionId": version}
     given = {name: value for name, value in place.items() if value} | parameters
-    return retries.retried(_attempt, fs, method, given)
+    return retries.retried(_attempt, fs, method, given, room)
 
 
-def _attempt(fs: Any, method: str, parameters: dict[str, Any]) -> dict[str, Any]:
+def _attempt(fs: Any, method: str, parameters: dict[str, Any], room: Room | None) -> dict[str, Any]:
     from botocore.exceptions import ClientError
     from fsspec.asyn import sync
     from s3fs.errors import translate_boto_error
 
-    send = _send_watched if "Body" in parameters else _send
+    send = _send_watched if "Body" in parameters else partial(_send, room=room)
     try:
         reply: dict[str, Any] = sync(fs.loop, send, fs, method, parameters)
     except ClientError as error:
@@ -31,7 +37,7 @@ def _attempt(fs: Any, method: str, parameters: dict[str, Any]) -> dict[str, Any]
     return reply
 
 
-async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
+async def _send(fs: Any, method: str, parameters: dict[str, Any], room: Room | None = None) -> Any:
     """Upstream: s3fs's own calls retry in two nested loops, which no option shortens."""
     await fs.set_session()
     parsers = fs.session.get_component("response_parser_factory")
@@ -40,7 +46,7 @@ async def _send(fs: Any, method: str, parameters: dict[str, Any]) -> Any:
     reply = await request(**fs._get_s3_method_kwargs(request, fs.req_kw, **parameters))
     if stream := reply.get("Body"):
         try:
-            reply["Body"] = await receive(stream, reply.get("ContentLength"))
+            reply["Body"] = await receive(stream, reply.get("ContentLength"), room)
         finally:
             stream.close()
     return reply

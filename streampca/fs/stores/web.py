@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from streampca.fs.pool import at_once
-from streampca.fs.stores.bodies import receive
+from streampca.fs.stores.bodies import Room, receive, room_for
 from streampca.fs.stores.globs import is_one_level, matcher, matches_among
 from streampca.fs.stores.retries import retried, status_of
 from streampca.fs.stores.store import NO_BYTES, Found, Listed, Reply, Stat, Store, stat_from
@@ -60,11 +60,12 @@ class WebStore(Store):
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         from fsspec.asyn import sync
 
+        room = room_for(start, stop)
         with _statuses_as_errors(path):
-            reply: Reply = retried(sync, self.fs.loop, self._get, path, start, stop)
+            reply: Reply = retried(sync, self.fs.loop, self._get, path, start, stop, room)
         return reply
 
-    async def _get(self, url: str, start: int, stop: int | None) -> Reply:
+    async def _get(self, url: str, start: int, stop: int | None, room: Room | None) -> Reply:
         """Upstream: fsspec's own read hides the headers, so this uses its session and options."""
         options = dict(self.fs.kwargs)
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
@@ -78,7 +79,8 @@ class WebStore(Store):
             is_plain = reply.headers.get("Content-Encoding", "identity") == "identity"
             if reply.status == _PARTIAL:
                 size = reply.headers.get("Content-Range", "").rpartition("/")[2]
-                data = await receive(reply.content, reply.content_length if is_plain else None)
+                length = reply.content_length if is_plain else None
+                data = await receive(reply.content, length, room)
             else:  # a simple server knows no ranges
                 size = reply.headers.get("Content-Length", "")
                 data = await _part_of(reply.content, start, stop)
