@@ -1,5 +1,6 @@
 """Cache-sized tiles of rows, cast and shifted in a reused buffer."""
 
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -86,6 +87,27 @@ class Buffer:
         if size > len(self._bytes):
             self._bytes = np.empty(size, np.uint8)
         return np.ndarray(shape, dtype, self._bytes.data, order="F" if by_column else "C")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowsInFile:
+    """Rows that follow each other in an open local file, as they would in an array."""
+
+    descriptor: int
+    offset: int
+    count: int
+    width: int
+    dtype: np.dtype
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row."""
+        return self.width * self.dtype.itemsize
+
+    def some(self, start: int, most: int) -> "RowsInFile":
+        """Return at most so many rows, from `start` on."""
+        offset = self.offset + start * self.row_bytes
+        return replace(self, offset=offset, count=min(self.count - start, most))
 
 
 class Shift:

@@ -18,13 +18,17 @@ from streampca.core.model.scaling import Scaling
 from streampca.core.stats.scatter import Scatter
 from streampca.core.tiles import Array
 from streampca.data.bad_cells import placed
-from streampca.data.memory.gathered import gathering
+from streampca.data.memory.buffers import borrowed
+from streampca.data.memory.gathered import SMALL_BLOCK_BYTES, gathering
 from streampca.data.source import Block, Part, Source
+from streampca.data.unread_blocks import ReadsOrLeaves, UnreadBlocks
 from streampca.engine.plan import Step
 from streampca.engine.run import Run
 
 # Rows are changed this many at a time: a full tile, without a copy of a whole block.
 _CHANGED_ROWS = 4096
+# An interrupt has to wait while a kernel reads this much.
+_AT_ONE_CALL_BYTES = 128 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,16 +132,47 @@ def accumulate(
 ) -> Scatter:
     """Sum the rows of one task in a new accumulator, after `change` if there is one."""
     accumulator = start()
-    whole_blocks = gathering(blocks(parts)) if len(parts) > 1 else blocks(parts)
-    for whole in whole_blocks:
+    may_leave = accumulator.reads_files and change is None
+    stream = _blocks_or_unread(parts) if may_leave else blocks(parts)
+    for whole in gathering(stream) if len(parts) > 1 else stream:
+        if isinstance(whole, UnreadBlocks):
+            _add_unread(accumulator, whole)
+            continue
         for block in whole.split(_CHANGED_ROWS) if change else [whole]:
-            try:
-                values = change(block.values) if change else block.values
-                accumulator.add(values, block.weights, block.place)
-            except BadCell:
-                with placed(block):
-                    raise
+            _add(accumulator, block, change)
     return accumulator.result()
+
+
+def _add(accumulator: Accumulator, block: Block, change: Callable[[Any], Array] | None) -> None:
+    try:
+        values = change(block.values) if change else block.values
+        accumulator.add(values, block.weights, block.place)
+    except BadCell:
+        with placed(block):
+            raise
+
+
+def _blocks_or_unread(parts: Sequence[Part]) -> Iterator[Block | UnreadBlocks]:
+    """Read the parts. Small blocks are not left unread, since they are joined to others."""
+    for part in parts:
+        read = part.read
+        yield from read.leaving(SMALL_BLOCK_BYTES) if isinstance(read, ReadsOrLeaves) else read()
+
+
+def _add_unread(accumulator: Accumulator, unread: UnreadBlocks) -> None:
+    """Let the kernel read the rows. Where it stops, the rest of that block is read for it."""
+    done, block_rows = 0, unread.block_rows
+    with unread.opened() as rows:
+        at_one_call = block_rows * max(_AT_ONE_CALL_BYTES // (block_rows * rows.row_bytes), 1)
+        while done < rows.count:
+            some = rows.some(done, at_one_call)
+            with borrowed() as buffer:
+                taken = accumulator.add_from_file(some, block_rows, buffer)
+            done += taken
+            if taken < some.count:
+                for block in unread.rest_of_block(done):
+                    _add(accumulator, block, None)
+                    done += len(block.values)
 
 
 def slab_statistics(accumulator: Accumulator, slab: Iterable[Block], columns: slice) -> Scatter:

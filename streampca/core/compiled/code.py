@@ -236,11 +236,12 @@ class Code:
         raw = self.call_intrinsic(name, sums.raw.type, [each.raw for each in arguments])
         return Value(self, raw, sums.dtype)
 
-    def call(self, address: Value, *arguments: Operand) -> None:
-        """Call another compiled function."""
+    def call(self, address: Value, *arguments: Operand) -> Value:
+        """Call another compiled function, and return its result."""
         pointer = ir.FunctionType(_INDEX, [_INDEX] * len(arguments)).as_pointer()
         function = self.builder.inttoptr(address.raw, pointer)
-        self.builder.call(function, [self.index(argument).raw for argument in arguments])
+        result = self.builder.call(function, [self.index(argument).raw for argument in arguments])
+        return Value(self, result, np.int64)
 
     def call_intrinsic(self, name: str, result: Any, arguments: Sequence[Any]) -> Any:
         """Call a function that is built into LLVM."""

@@ -29,7 +29,7 @@ _FAR_SHARE = 0.25
 # The fractions of its multiples are evenly spread, and never repeat.
 _GOLDEN_RATIO = 0.6180339887498949
 
-_compiling = threading.Lock()
+compiling = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Loops:
 
 def loops_for(variant: Variant) -> Loops:
     """Return the loops, which are compiled once in a process."""
-    with _compiling:
+    with compiling:
         return _compile(variant)
 
 

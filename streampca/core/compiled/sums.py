@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.compiled.machine import address_of
+from streampca.core.compiled.reading import add_from_file
 from streampca.core.compiled.strips import loops_for
 from streampca.core.compiled.workspace import (
     DONE,
@@ -19,7 +20,7 @@ from streampca.core.cores import across_cores, task_cores
 from streampca.core.stats.floats import FLOAT32_ROUNDING, ROUNDING
 from streampca.core.stats.scatter import Scatter
 from streampca.core.stats.sums import ShiftedSums
-from streampca.core.tiles import Array, middle_values
+from streampca.core.tiles import Array, Buffer, RowsInFile, middle_values
 
 # Rounding grows along a running float64 sum, so these are its lengths in strips: of the total of
 # the workspace's products, and of the sums over gaps, which have no second level.
@@ -72,16 +73,29 @@ class StripSums:
         self._running_sums()  # the loops add to their total
         if not self._has_shift:
             self._work["shift"][:] = middle_values(values)[self._work["columns"]]
-        rows = STRIP_ROWS * (self._most_strips - self._strips)
+        values = values[: self._rows_left]
         for moves in range(_MOVES_FOR_A_STRIP + 1):
-            taken = self._add_rows(values[:rows], weights, may_be_far=moves == _MOVES_FOR_A_STRIP)
+            taken = self._add_rows(values, weights, may_be_far=moves == _MOVES_FOR_A_STRIP)
             if taken or self._stopped != FAR_FROM_SHIFT or self.full:
                 break
             self._move_shift()
         self._has_shift = self._has_shift or taken > 0
-        self._strips += -(-taken // STRIP_ROWS)
-        self._rows_of_shift += taken
-        self.rows += taken
+        self._count(taken)
+        return taken
+
+    def add_from_file(self, rows: RowsInFile, buffer: Buffer) -> int:
+        """Go on as `add` would for as long as the loops need no help, and return the rows."""
+        if not self.rows or self._shares > 1:
+            return 0
+        taken = add_from_file(
+            rows.some(0, self._rows_left),
+            buffer,
+            add_rows=address_of(self._loops.add_rows),
+            workspace=self._work.address,
+            multiply=self._multiply,
+        )
+        self._stopped = self._why_stopped[0]
+        self._count(taken)
         return taken
 
     def products(self) -> Array:
@@ -116,9 +130,23 @@ class StripSums:
         noise = scatter.noise + _STRIP_ERROR * np.sqrt(work.take("squared_squares"))
         return replace(scatter, noise=noise, measured_error=measured_error, in_float32=True)
 
+    @property
+    def _rows_left(self) -> int:
+        return STRIP_ROWS * (self._most_strips - self._strips)
+
+    @property
+    def _shares(self) -> int:
+        """The threads among which the products of a strip are shared."""
+        return min(task_cores(), self._work.slots**2 // _LEAST_SHARE)
+
+    def _count(self, taken: int) -> None:
+        self._strips += -(-taken // STRIP_ROWS)
+        self._rows_of_shift += taken
+        self.rows += taken
+
     def _add_rows(self, values: Array, weights: Array | None, *, may_be_far: bool) -> int:
         """Run the loops. Spare cores share the products of each strip, which changes no bit."""
-        shares = min(task_cores(), self._work.slots**2 // _LEAST_SHARE)
+        shares = self._shares
         if shares < 2:
             return self._call(values, weights, may_be_far=may_be_far, multiply=self._multiply)
         for start in range(0, len(values), STRIP_ROWS):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.compiled.workspace import STRIP_ROWS
+from streampca.core.kernels.compiled import CompiledKernel
 from streampca.core.kernels.precision import FastProducts
 from streampca.core.kernels.protocol import Kernel, RowKind, Rows, SumsWanted
 from streampca.core.kernels.registry import registered_kernels
 from streampca.core.stats.scatter import Scatter
-from streampca.core.tiles import Array, is_sparse
+from streampca.core.tiles import Array, Buffer, RowsInFile, is_sparse
 
 # A kernel's running sums, the scatter so far, and the result of merging the two.
 _SCATTERS_HELD = 3
@@ -83,6 +85,25 @@ class Accumulator:
         start = 0
         while start < len(rows):
             start += self._add_some(kernel_types, rows, start)
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether it is worth offering rows to `add_from_file`."""
+        return self._wanted.compiled
+
+    def add_from_file(self, rows: RowsInFile, block_rows: int, buffer: Buffer) -> int:
+        """Add the first rows, if the kernel can read them itself, and return how many.
+
+        The sums get the very bits that `add` would give them from blocks of `block_rows`.
+        """
+        cheapest = self._for_dense.get(rows.dtype)
+        kernel = self._kernels.get((cheapest[0], rows.dtype, False)) if cheapest else None
+        if not isinstance(kernel, CompiledKernel) or block_rows % STRIP_ROWS:
+            return 0
+        taken = kernel.add_from_file(rows, buffer)
+        if kernel.full:
+            self._merge(kernel.drain())
+        return taken
 
     def result(self) -> Scatter:
         """Return the scatter of all the rows. Each kernel's memory is freed as it is drained."""

@@ -17,7 +17,7 @@ from streampca.core.kernels.general import GeneralKernel
 from streampca.core.kernels.precision import EXACT, FLOAT32, PrecisionChoice
 from streampca.core.kernels.protocol import RowKind, Rows, SumsWanted
 from streampca.core.stats.scatter import Scatter
-from streampca.core.tiles import Array, is_sparse
+from streampca.core.tiles import Array, Buffer, RowsInFile, is_sparse
 
 if TYPE_CHECKING:
     from streampca.core.compiled.sums import StripSums
@@ -113,6 +113,10 @@ class CompiledKernel:
         if taken or self._wanted.missing != "drop" or self.full:
             return taken
         return self._add_dropping(values, weights)
+
+    def add_from_file(self, rows: RowsInFile, buffer: Buffer) -> int:
+        """Read and add rows after those that `add` has begun with, and return how many."""
+        return self._sums.add_from_file(rows, buffer) if self._sums else 0
 
     def drain(self) -> Scatter | None:
         """Return the scatter of the rows added since the last call."""

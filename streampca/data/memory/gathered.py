@@ -11,26 +11,29 @@ from streampca.core.tiles import Array, Buffer, is_sparse
 from streampca.data.provenance import Provenance
 from streampca.data.schema import Schema
 from streampca.data.source import IN_MEMORY, WHOLE, Block, Part, PartSizing, Source
+from streampca.data.unread_blocks import UnreadBlocks
 
 # A smaller block costs more in calls than in copying. Joined, they make about one tile.
-_SMALL_BYTES = 1 << 18
-_JOINED_BYTES = 6 * _SMALL_BYTES
+SMALL_BLOCK_BYTES = 1 << 18
+_JOINED_BYTES = 6 * SMALL_BLOCK_BYTES
 _ALIGNMENT = 16  # enough for any dtype
 _BOOKKEEPING_BYTES = 256  # for each block; it outweighs a short row
 
 
-def gathering(blocks: Iterable[Block]) -> Iterator[Block]:
+def gathering(blocks: Iterable[Block | UnreadBlocks]) -> Iterator[Block | UnreadBlocks]:
     """Yield the same rows with small dense blocks joined, and without their kept columns."""
-    gathered = Gathered(_JOINED_BYTES + 2 * _SMALL_BYTES)
+    gathered = Gathered(_JOINED_BYTES + 2 * SMALL_BLOCK_BYTES)
     for block in blocks:
-        small = not is_sparse(block.values) and block.values.nbytes < _SMALL_BYTES
-        if small:
+        if isinstance(block, Block) and _is_small(block.values):
             gathered.add(Block(values=block.values, place=block.place, weights=block.weights))
-        if not small or gathered.nbytes > _JOINED_BYTES:
+            if gathered.nbytes > _JOINED_BYTES:
+                yield from gathered.blocks()
+                gathered.clear()
+            continue
+        if gathered.nbytes:
             yield from gathered.blocks()
             gathered.clear()
-        if not small:
-            yield block
+        yield block
     yield from gathered.blocks()
 
 
@@ -131,6 +134,10 @@ class _Run:
     def _place(self, row: int) -> str:
         index = bisect_right(self._ends, row) - 1
         return self._places[index](row - self._ends[index])
+
+
+def _is_small(values: Any) -> bool:
+    return not is_sparse(values) and values.nbytes < SMALL_BLOCK_BYTES
 
 
 def _size(values: Any) -> int:

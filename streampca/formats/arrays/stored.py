@@ -19,19 +19,17 @@ from streampca.data.provenance import Provenance
 from streampca.data.source import (
     IN_FILES,
     Band,
-    Block,
     Capabilities,
     Part,
     PartSizing,
     Source,
-    row_place,
 )
 from streampca.data.values import check_real
 from streampca.formats.arrays.absent import AbsentChunks, refuse_absent
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.boxes import Box, chunk_counts, shape_of, whole_box, with_side
+from streampca.formats.arrays.part_reader import PartReader
 from streampca.formats.arrays.readers.reader import Reader, Transposed, WithLeadingAxis
-from streampca.fs.fetch.wanted import Wanted
 
 # A block of values that need no decoding is doubled while it stays under this share of the room.
 _SMALL_BLOCK_SHARE = 1 / 16
@@ -204,13 +202,14 @@ class _Cutter:
 
     def _part(self, box: Box, reader: Reader, block_layers: int) -> Part:
         axes, lengths = self.axes, shape_of(box)
-        blocks = _Blocks(
+        blocks = PartReader(
             name=self.array.name,
             reader=reader,
             axes=axes,
             absent=self.absent,
             box=box,
             block_layers=block_layers,
+            layer_bytes=self._layer_bytes(box),
         )
         first = next(blocks.boxes())
         memory = reader.memory(first)
@@ -220,7 +219,7 @@ class _Cutter:
             memory += self._bytes(first)
         rows = prod(lengths[side] for side in axes.row_axes)
         return Part(
-            read=blocks.read,
+            read=blocks,
             wanted=blocks.wanted,
             nbytes=self._bytes(box),
             memory=memory,
@@ -245,34 +244,3 @@ class _Cutter:
 
     def _bytes(self, box: Box) -> int:
         return prod(shape_of(box)) * self.array.dtype.itemsize
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Blocks:
-    """The recipe of one part."""
-
-    name: str
-    reader: Reader
-    axes: Axes
-    absent: AbsentChunks | None
-    box: Box
-    block_layers: int
-
-    def boxes(self) -> Iterator[Box]:
-        """Yield the box of each block."""
-        axis = self.axes.row_axes[0]
-        side = self.box[axis]
-        for start in range(side.start, side.stop, self.block_layers):
-            yield with_side(self.box, axis, start, min(start + self.block_layers, side.stop))
-
-    def wanted(self) -> list[Wanted]:
-        """Name the bytes that `read` will fetch."""
-        return self.reader.wanted(list(self.boxes()))
-
-    def read(self) -> Iterator[Block]:
-        """Yield the blocks."""
-        axes, boxes = self.axes, list(self.boxes())
-        for values, box in zip(self.reader.read(boxes), boxes, strict=True):
-            settled = self.absent.apply(values, box) if self.absent else values
-            first_row = box[axes.row_axes[0]].start * axes.layer_rows
-            yield Block(values=axes.flatten(settled), place=row_place(self.name, first_row))

@@ -3,21 +3,23 @@
 They are read into a reused buffer, because mapped pages would count against the memory limit.
 """
 
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 
 import numpy as np
 
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, RowsInFile
 from streampca.data.memory.buffers import borrowed
 from streampca.formats.arrays.boxes import Box, shape_of
 from streampca.formats.arrays.readers.reader import SCATTERED_BOX_BYTES, Reader
 from streampca.fs.failures import changed, explain_read_errors
 from streampca.fs.fetch.ahead import fetch_present
-from streampca.fs.fetch.fetched import Fetched
+from streampca.fs.fetch.fetched import Fetched, OnDisk
 from streampca.fs.fetch.wanted import Wanted
 from streampca.fs.locations import Location
 
@@ -49,9 +51,8 @@ class RawArray(Reader):
         wanted = self.wanted(boxes)
         with borrowed() as buffer, explain_read_errors(self.file):
             for box, named, fetched in zip(boxes, wanted, fetch_present(wanted), strict=True):
-                is_checked = box is boxes[0] and self.header and self.file.local
-                if is_checked and fetched.read(0, len(self.header)) != self.header:
-                    raise changed(self.file)
+                if box is boxes[0] and self.file.local:
+                    self._check_header(fetched)
                 values = buffer.take(shape_of(box), self.dtype)
                 if named.ranges and len(named.ranges) == 1 and named.nbytes == values.nbytes:
                     fetched.read_into(named.ranges[0][0], values.reshape(-1).view(np.uint8))
@@ -72,6 +73,29 @@ class RawArray(Reader):
 
     def least_bytes(self, row_axis: int) -> int:
         return SCATTERED_BOX_BYTES if row_axis % len(self.shape) else 0
+
+    def in_file(self, box: Box) -> Callable[[], AbstractContextManager[RowsInFile]] | None:
+        is_one_piece = self.file.local and not self._outer_axes(shape_of(box))
+        return partial(self._opened, box) if is_one_piece else None
+
+    @contextmanager
+    def _opened(self, box: Box) -> Iterator[RowsInFile]:
+        count, *row_shape = shape_of(box)
+        with ExitStack() as stack:
+            with explain_read_errors(self.file):
+                file = stack.enter_context(io.FileIO(self.file.path))
+                self._check_header(OnDisk(file))
+            yield RowsInFile(
+                descriptor=file.fileno(),
+                offset=self._first(box),
+                count=count,
+                width=prod(row_shape),
+                dtype=self.dtype,
+            )
+
+    def _check_header(self, fetched: Fetched) -> None:
+        if self.header and fetched.read(0, len(self.header)) != self.header:
+            raise changed(self.file)
 
     def _read_scattered(self, values: Array, box: Box, fetched: Fetched) -> None:
         """Fill `values` with a box: run by run, or through what lies between close runs."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from streampca.core.tiles import Array
+from streampca.core.tiles import Array, RowsInFile
 from streampca.formats.arrays.boxes import Box
 from streampca.fs.fetch.wanted import Wanted
 
@@ -46,6 +47,13 @@ class Reader(ABC):
 
     def shared(self, band: Box, parts: int) -> Reader | None:
         """Return a reader with which so many parts decode a box once, together. None if none."""
+        return None
+
+    def in_file(self, box: Box) -> Callable[[], AbstractContextManager[RowsInFile]] | None:
+        """Return what opens a box, if it lies in one piece in a local file, just as it is read.
+
+        A row is one index of the first axis.
+        """
         return None
 
     def read_one(self, box: Box) -> Array:
