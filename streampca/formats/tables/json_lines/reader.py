@@ -50,7 +50,7 @@ class Reader:
         return _wanted(self.file, self.file_size, self.span)
 
     def __call__(self) -> Iterator[Block]:
-        layout = None
+        layout, had_gaps = None, False
         for position, piece in pieces(self.file, self.file_size, self.span, self.piece_bytes):
             place = partial(line_place, self.file, range(position, position + len(piece)))
             layout = layout or self._layout(piece, place)
@@ -61,7 +61,9 @@ class Reader:
             layout = None  # the next piece may have another
             if (text := piece.tobytes()).isspace():
                 continue
-            for batch in self._table(text, place).combine_chunks().to_batches():
+            table = self._table(text, place, expects_gaps=had_gaps)
+            had_gaps = _has_gaps(table)
+            for batch in table.combine_chunks().to_batches():
                 yield from decode(self.selection, self.keys.columns(batch, self.names), place)
 
     @property
@@ -85,10 +87,10 @@ class Reader:
             return None
         return layout_of(line, self.names, self.selection.shapes)
 
-    def _table(self, piece: bytes, place: Place) -> Any:
+    def _table(self, piece: bytes, place: Place, *, expects_gaps: bool) -> Any:
         """Parse a piece with Arrow. Python looks at one that Arrow refuses, as it does NaN."""
         with suppress(pa.ArrowException):
-            table = self._parsed_by_arrow(piece)
+            table = self._parsed_by_arrow(piece, expects_gaps=expects_gaps)
             read = table.select(self.schema.names)
             if read.schema == self.schema and not self._has_unforeseen(table.schema):
                 return read
@@ -104,7 +106,7 @@ class Reader:
             raise self.selection.new_column(place(row), name)
         return pa.Table.from_arrays(columns, schema=self.schema)
 
-    def _parsed_by_arrow(self, piece: bytes) -> Any:
+    def _parsed_by_arrow(self, piece: bytes, *, expects_gaps: bool) -> Any:
         """Return the columns to read, and the other keys too wherever they could matter."""
 
         def parse(others: str) -> Any:
@@ -119,9 +121,9 @@ class Reader:
         # A new key inside a kept object would be dropped unseen.
         if self._minds_others or any("struct<" in str(kind) for kind in self.schema.types):
             return parse("infer")
-        table = parse("ignore")
-        # What looks like a gap may stand under another spelling.
-        return parse("infer") if any(column.null_count for column in table.columns) else table
+        if not expects_gaps and not _has_gaps(table := parse("ignore")):
+            return table
+        return parse("infer")  # what looks like a gap may stand under another spelling
 
     def _has_unforeseen(self, schema: Any) -> bool:
         """Tell whether some keys include another spelling of one that is read, or new numbers."""
@@ -177,6 +179,10 @@ def line_place(file: Location, piece: range, row: int) -> str:
     lines = b"".join(text_bytes.between(file, "utf-8", piece.start, piece.stop)).split(b"\n")
     filled = [number for number, line in enumerate(lines, before + 1) if line.strip()]
     return f"{file}, line {filled[min(row, len(filled) - 1)]:,}"
+
+
+def _has_gaps(table: Any) -> bool:
+    return any(column.null_count for column in table.columns)
 
 
 def _is_utf8(piece: memoryview) -> bool:
