@@ -281,19 +281,13 @@ class Run:
             progress.advance(sum(part.nbytes for part in task))
 
         budget = self._budget(plan, tasks)
-        # Stretches let bytes be fetched across tasks, and keep a worker with the blocks it holds.
-        in_stretches = budget.fetch_room or (self._keeping and not self.scheduler.local)
-        length = 1
-        if in_stretches and not self.source.graph:
-            slots = budget.at_once if self.scheduler.local else self.scheduler.slots
-            length = budget.stretch_length(plan, len(tasks), slots)
         work = Work(
             label=plan.step.label,
             fold=plan.step.fold,
             shared_bytes=plan.step.shared_bytes,
             tasks=tasks,
             first=first,
-            stretch_length=length,
+            stretch_length=self._stretch_length(plan, len(tasks), budget),
             at_once=budget.at_once,
             allowance=Allowance(
                 fetch_room=budget.fetch_room,
@@ -304,6 +298,16 @@ class Run:
         )
         on_finished = count_finished if progress.shown else None
         return self.scheduler.run(work, self.source.graph, on_finished, joined)
+
+    def _stretch_length(self, plan: Plan[Any], task_count: int, budget: Budget) -> int:
+        """Return how many tasks one thread does in turn."""
+        local = self.scheduler.local
+        if self.source.graph or (local and not budget.fetch_room):
+            return 1
+        # Long ones let bytes be fetched across tasks, and keep a worker with the blocks it holds.
+        short = not (budget.fetch_room or self._keeping)
+        slots = budget.at_once if local else self.scheduler.slots
+        return budget.stretch_length(plan, task_count, slots, short=short)
 
     def _cores_for_each(self, tasks: Sequence[Task]) -> int:
         """Return the cores that each task may use, where they are too few to fill the cores."""

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca
 from streampca import PCA, Moments, StreamPCAError
-from streampca.engine import waves
+from streampca.engine import budget, waves
 from streampca.engine.progress import Progress
 from tests.reference import assert_right, correlated, save_zarr
 
@@ -29,10 +29,15 @@ def assert_same_bits(first, second):
     np.testing.assert_equal(asdict(first._accumulated.scatter), asdict(second._accumulated.scatter))
 
 
-def test_moments_are_bit_identical_on_any_number_of_threads_or_workers(stored, cluster):
+def test_moments_are_bit_identical_on_any_number_of_threads_or_workers(
+    stored, cluster, monkeypatch
+):
     one = Moments.of(stored, n_jobs=1)
     for n_jobs in (2, 5):
         assert_same_bits(Moments.of(stored, n_jobs=n_jobs), one)
+    with Client(cluster):
+        assert_same_bits(Moments.of(stored), one)
+    monkeypatch.setattr(budget, "_SHORT_STRETCH_BYTES", 0)  # each task then travels alone
     with Client(cluster), get_task_stream() as stream:
         assert_same_bits(Moments.of(stored), one)
     folds = [task for task in stream.data if "covariance" in str(task["key"])]

@@ -16,6 +16,7 @@ from distributed.system import MEMORY_LIMIT
 
 import streampca
 from streampca import PCA, StreamPCAError
+from streampca.engine import budget
 from streampca.engine.resources import Resources
 from streampca.upstream import memory_present
 from tests.reference import assert_right, correlated, save_zarr
@@ -99,6 +100,19 @@ def test_a_handle_that_cannot_travel_says_how_to_compute(cluster):
         np.testing.assert_allclose(
             scores.compute(scheduler="threads"), pca.transform(X), atol=1e-12
         )
+
+
+@pytest.mark.parametrize(("short_bytes", "is_shared_out"), [(256 << 20, True), (1 << 20, False)])
+def test_short_work_is_shared_out_beforehand(cluster, monkeypatch, short_bytes, is_shared_out):
+    monkeypatch.setattr(budget, "_SHORT_STRETCH_BYTES", short_bytes)
+    np.save("x.npy", np.random.default_rng(0).standard_normal((500_000, 20)))
+    on_threads = PCA(2).fit("x.npy")
+    with Client(cluster) as client, get_task_stream(client) as stream:
+        on_workers = PCA(2).fit("x.npy")
+    workers = [task["worker"] for task in stream.data if task["key"][0].startswith("covariance")]
+    assert len(set(workers)) == 2
+    assert (len(workers) == 2) == is_shared_out
+    np.testing.assert_array_equal(on_workers.components_, on_threads.components_)
 
 
 def test_annotated_workers_do_all_the_work(cluster):
