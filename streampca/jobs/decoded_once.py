@@ -22,6 +22,15 @@ def gains_by_scratch(run: Run) -> bool:
     return is_dear and stays_here and run.resources.checkpoint is None
 
 
+def cut_for_good(source: Source, sizing: PartSizing) -> Source:
+    """Return the source with the parts that `decoded_once` gives it, but keep nothing."""
+
+    def parts(asked: PartSizing) -> Iterator[Part]:
+        return source.parts(replace(sizing, boundary=asked.boundary))
+
+    return replace(source, parts=parts)
+
+
 @contextmanager
 def decoded_once(source: Source, sizing: PartSizing) -> Iterator[Source]:
     """Give the source, cut for good. A part is read a second time only if the disk is full."""

@@ -23,7 +23,7 @@ from streampca.formats.opening import listed_input, open_source
 from streampca.fs.digests import content_digest
 from streampca.fs.outputs import OutputFile
 from streampca.jobs.accumulate import already_accumulated, estimate_of_summed
-from streampca.jobs.decoded_once import decoded_once, gains_by_scratch
+from streampca.jobs.decoded_once import cut_for_good, decoded_once, gains_by_scratch
 from streampca.results.model import FittedModel
 from streampca.results.moments import Accumulated
 from streampca.solvers import covariance
@@ -126,7 +126,7 @@ def estimate(given: Input, options: Options, resources: Resources) -> dict[str, 
     in_memory = keeping.in_memory(needs.kept_bytes)
     working = max(plan["memory"], needs.solving_bytes)
     on_scratch = needs.kept_bytes - in_memory if keeping.use_scratch else 0
-    if options.clip is not None and _keeps_uncapped(run, best):
+    if options.clip is not None and _cuts_once(run, best) and gains_by_scratch(run):
         on_scratch = int(8 * problem.stored_values)
     return plan | {
         "memory": min(working + in_memory // keeping.processes, max(plan["memory_limit"], working)),
@@ -153,11 +153,14 @@ def _solved(run: Run, problem: Problem, reading: ReadOptions) -> Iterator[Soluti
     # Under missing="model", the scales follow from those of the filled-in rows.
     missing = "mean" if options.missing == "model" else options.missing
     with ExitStack() as stack:
-        if _keeps_uncapped(run, best):
+        if _cuts_once(run, best):
             sizing = planned.plan(best.estimate.steps[0]).sizing
             sizing = replace(sizing, room=sizing.room // 2)  # the other half is for the capped copy
-            source = stack.enter_context(decoded_once(source, sizing))
-            run = Run(source, run.resources)
+            if gains_by_scratch(run):
+                source = stack.enter_context(decoded_once(source, sizing))
+            else:  # cut alike, so that the place of the files changes no bit
+                source = cut_for_good(source, sizing)
+            run.source = source  # the same rows, so its checkpoint still holds
         scatter = run.reduce(accumulating(source, missing, diagonal=True))
         scaling = Scaling.of(scatter, options, None)
         clipping = Clipping.of(scaling, clip=options.clip, missing=options.missing)
@@ -167,9 +170,12 @@ def _solved(run: Run, problem: Problem, reading: ReadOptions) -> Iterator[Soluti
         yield Solution(model=replace(model, passes=model.passes + 1))
 
 
-def _keeps_uncapped(run: Run, best: Candidate) -> bool:
-    """Tell whether the pass for the bounds keeps its blocks. Other solvers keep their own."""
-    return best.solver.name == covariance.CovarianceSolver.name and gains_by_scratch(run)
+def _cuts_once(run: Run, best: Candidate) -> bool:
+    """Tell whether the pass for the bounds is cut as the solver's is, so that blocks can be kept.
+
+    Other solvers keep their own.
+    """
+    return best.solver.name == covariance.CovarianceSolver.name and not run.source.graph
 
 
 def _prepare_clipped(

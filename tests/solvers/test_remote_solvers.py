@@ -30,6 +30,7 @@ WIDE_WITH_GAPS[::7, 5] = np.nan
 WRITERS = {
     "tall": lambda path: save_zarr(path, correlated(4000, 300, dtype=np.float32), (500, 300)),
     "wide": lambda path: save_zarr(path, correlated(150, 8000, dtype=np.float32), (150, 1000)),
+    "long": lambda path: save_zarr(path, correlated(100_000, 60), (700, 60)),
     "sparse": write_sparse,
     "graded": lambda path: save_zarr(path, GRADED, (2500, 20)),
     "gaps": lambda path: save_zarr(path, WIDE_WITH_GAPS, (20, 4000)),
@@ -105,6 +106,19 @@ def test_the_gram_solver_downloads_once_for_its_rows_and_its_slabs(uploaded, lim
     assert_same(found, expected, rtol=0)
     assert found.n_passes_ == 4
     assert times_downloaded(folder / "gaps.zarr", requests) < 1.1
+
+
+@pytest.mark.parametrize("how", ["threads", "workers", "checkpoint"])
+def test_a_fit_with_clip_has_the_same_bits_wherever_the_files_lie(uploaded, how, request):
+    folder, options, _ = uploaded
+    settings = {"standardize": True, "clip": 2, "memory_limit": "24MB"}
+    expected = PCA(3, **settings).fit(str(folder / "long.zarr"))
+    remote = streampca.open("s3://bucket/long.zarr", storage_options=options)
+    checkpoint = "checkpoint" if how == "checkpoint" else None
+    with Client(request.getfixturevalue("cluster")) if how == "workers" else nullcontext():
+        found = PCA(3, checkpoint=checkpoint, **settings).fit(remote)
+    assert_same(found, expected, rtol=0)
+    assert_same(found, PCA(3, **settings).fit(remote), rtol=0)
 
 
 def times_downloaded(store, requests):
