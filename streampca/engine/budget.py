@@ -20,9 +20,6 @@ _COPIES_OF_A_REPLY = 2
 _FETCH_SHARE = 0.25
 # Each stretch begins by waiting for its first bytes. After this many, that hardly counts.
 _STRETCH_BYTES = 2 << 30
-# Dask deals out two tasks at a time, so a worker may end two behind another. A few short tasks are
-# therefore shared out beforehand. Longer work is left to Dask, which knows who is slow or new.
-_SHORT_STRETCH_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,18 +53,15 @@ class Budget:
         used = min(plan.memory(tasks, at_once) + at_once * _COPIES_OF_A_REPLY * fetch_room, limit)
         return cls(at_once=at_once, fetch_room=fetch_room, used=used, spare=limit - used)
 
-    def stretch_length(self, plan: Plan[Any], task_count: int, slots: int, *, short: bool) -> int:
+    def stretch_length(self, plan: Plan[Any], task_count: int, slots: int) -> int:
         """Return the most tasks that one thread can take together while all threads stay busy."""
-        if short and slots == 1:  # an adaptive cluster grows only for tasks that wait
-            return 1
-        most_bytes = _SHORT_STRETCH_BYTES if short else _STRETCH_BYTES
         length = 1 << (max(task_count // slots, 1).bit_length() - 1)
         if task_count % (length * slots):  # shorter ones share the remainder more evenly
             length = max(length // 4, 1)
         while length > 1:
             # A stretch holds one summary for each level of its subtree. The plan counts one's.
             held = (self.at_once - 1) * (length.bit_length() - 1) * plan.step.summary_bytes
-            if held <= self.spare + self.fetch_room and length * plan.task_bytes <= most_bytes:
+            if held <= self.spare + self.fetch_room and length * plan.task_bytes <= _STRETCH_BYTES:
                 break
             length //= 2
         return length

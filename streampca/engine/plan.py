@@ -24,6 +24,8 @@ FLOP_RATE = 5e10  # operations a second
 _MERGE_RATE = 5e8  # bytes of summary a second
 _SCHEDULING_SECONDS = 2e-3  # what Dask spends on one task
 
+# A pass of this length ends before a new worker could join, or progress be missed.
+_BRIEF_SECONDS = 0.5
 # Work of less than this many times the cost of a task is not worth splitting.
 _LEAST_WORTH_SPLITTING = 1.5
 # Short work gets a few tasks, and more only if each has this many times its own cost to do. That
@@ -165,6 +167,12 @@ class Plan(Generic[Summary]):
             return offset
         return self.source.nbytes or 0
 
+    def is_brief(self, cores: int) -> bool:
+        """Tell whether the pass is known to be over in moments. A user's function may be slow."""
+        if self.source.nbytes is None or self.source.schema.preprocessed:
+            return False
+        return _nominal_seconds(self.source, self.step) <= _BRIEF_SECONDS * cores
+
     def memory(self, tasks: Sequence[Task], at_once: int) -> int:
         """Return the bytes that one process needs to run `at_once` of these tasks together."""
         fixed, each = self._needs(tasks)
@@ -225,10 +233,15 @@ def block_room(limit: int) -> int:
     return min(limit // _BLOCKS_IN_LIMIT, _MOST_BLOCK_BYTES)
 
 
-def _task_count(source: Source, step: Step[Summary]) -> int:
+def _nominal_seconds(source: Source, step: Step[Summary]) -> float:
+    """Return the time of a pass on one core."""
     nbytes = source.nbytes or 0
     rows = source.rows if source.rows is not None else nbytes / (8 * source.schema.width)
-    seconds = nbytes / READ_RATE + rows * step.flops_per_row / FLOP_RATE
+    return nbytes / READ_RATE + rows * step.flops_per_row / FLOP_RATE
+
+
+def _task_count(source: Source, step: Step[Summary]) -> int:
+    nbytes, seconds = source.nbytes or 0, _nominal_seconds(source, step)
     worth = seconds / (_SCHEDULING_SECONDS + step.summary_bytes / _MERGE_RATE)
     # More tasks keep more cores busy, and each has a cost. The square root balances the two;
     # a power of two divides evenly among the usual numbers of cores.

@@ -301,13 +301,17 @@ class Run:
 
     def _stretch_length(self, plan: Plan[Any], task_count: int, budget: Budget) -> int:
         """Return how many tasks one thread does in turn."""
-        local = self.scheduler.local
-        if self.source.graph or (local and not budget.fetch_room):
+        if self.source.graph:
             return 1
-        # Long ones let bytes be fetched across tasks, and keep a worker with the blocks it holds.
-        short = not (budget.fetch_room or self._keeping)
-        slots = budget.at_once if local else self.scheduler.slots
-        return budget.stretch_length(plan, task_count, slots, short=short)
+        # A stretch lets bytes be fetched across tasks.
+        if self.scheduler.local:
+            slots, is_wanted = budget.at_once, bool(budget.fetch_room)
+        else:
+            # It also keeps a worker with the blocks that it holds, and shares a few tasks evenly,
+            # where Dask may give five to one worker and three to the other.
+            slots = self.scheduler.slots
+            is_wanted = bool(budget.fetch_room or self._keeping) or plan.is_brief(slots)
+        return budget.stretch_length(plan, task_count, slots) if is_wanted else 1
 
     def _cores_for_each(self, tasks: Sequence[Task]) -> int:
         """Return the cores that each task may use, where they are too few to fill the cores."""

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca
 from streampca import PCA, Moments, StreamPCAError
-from streampca.engine import budget, waves
+from streampca.engine import plan, waves
 from streampca.engine.progress import Progress
 from tests.reference import assert_right, correlated, save_zarr
 
@@ -37,7 +37,7 @@ def test_moments_are_bit_identical_on_any_number_of_threads_or_workers(
         assert_same_bits(Moments.of(stored, n_jobs=n_jobs), one)
     with Client(cluster):
         assert_same_bits(Moments.of(stored), one)
-    monkeypatch.setattr(budget, "_SHORT_STRETCH_BYTES", 0)  # each task then travels alone
+    monkeypatch.setattr(plan, "_BRIEF_SECONDS", 0)  # each task then travels alone
     with Client(cluster), get_task_stream() as stream:
         assert_same_bits(Moments.of(stored), one)
     folds = [task for task in stream.data if "covariance" in str(task["key"])]

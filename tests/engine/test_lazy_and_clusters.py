@@ -16,7 +16,7 @@ from distributed.system import MEMORY_LIMIT
 
 import streampca
 from streampca import PCA, StreamPCAError
-from streampca.engine import budget
+from streampca.engine import plan
 from streampca.engine.resources import Resources
 from streampca.upstream import memory_present
 from tests.reference import assert_right, correlated, save_zarr
@@ -102,16 +102,19 @@ def test_a_handle_that_cannot_travel_says_how_to_compute(cluster):
         )
 
 
-@pytest.mark.parametrize(("short_bytes", "is_shared_out"), [(256 << 20, True), (1 << 20, False)])
-def test_short_work_is_shared_out_beforehand(cluster, monkeypatch, short_bytes, is_shared_out):
-    monkeypatch.setattr(budget, "_SHORT_STRETCH_BYTES", short_bytes)
+@pytest.mark.parametrize("work", ["brief", "long", "the user's own"])
+def test_only_brief_work_is_shared_out_beforehand(cluster, monkeypatch, work):
+    """Other work leaves tasks waiting, for which an adaptive cluster grows."""
+    if work == "long":
+        monkeypatch.setattr(plan, "_BRIEF_SECONDS", 0.001)
     np.save("x.npy", np.random.default_rng(0).standard_normal((500_000, 20)))
-    on_threads = PCA(2).fit("x.npy")
+    data = streampca.open("x.npy", preprocess=np.tanh if work == "the user's own" else None)
+    on_threads = PCA(2).fit(data)
     with Client(cluster) as client, get_task_stream(client) as stream:
-        on_workers = PCA(2).fit("x.npy")
+        on_workers = PCA(2).fit(data)
     workers = [task["worker"] for task in stream.data if task["key"][0].startswith("covariance")]
     assert len(set(workers)) == 2
-    assert (len(workers) == 2) == is_shared_out
+    assert (len(workers) == 2) == (work == "brief")
     np.testing.assert_array_equal(on_workers.components_, on_threads.components_)
 
 
