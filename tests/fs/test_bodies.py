@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from streampca.fs.stores import bodies
 from streampca.fs.stores.bodies import receive, release_rooms, room_for
 
 LONG = 2_000_001
@@ -63,6 +64,12 @@ def test_the_memory_of_a_body_that_is_gone_serves_the_next():
     second = downloaded(b"b" * (LONG - 5))
     assert address(second) == first != elsewhere.ctypes.data
     assert bytes(second) == b"b" * (LONG - 5)
+
+
+def test_the_memory_of_a_very_long_body_is_not_held():
+    release_rooms()
+    downloaded(bytes(20 << 20))
+    assert not bodies._spare
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ Room = NDArray[np.uint8]
 _PIECE_BYTES = 256 << 10
 # A shorter body has too few pages to matter.
 _LEAST_ROOM_BYTES = 1 << 20
+# Longer pages are rare, and too much to hold on a worker or after a lazy result.
+_MOST_SPARE_BYTES = 8 << 20
 # Spare pages serve a body that fills this share of them, so that little is held unused.
 _LEAST_FILLED = 0.75
 # The end of one reply lets the next request go, so a few are enough.
@@ -32,7 +34,8 @@ def room_for(start: int, stop: int | None) -> Room | None:
         return None
     pages = _spare_pages(length) or _fresh_pages(length)
     room = np.frombuffer(pages, np.uint8, length)
-    weakref.finalize(room, _spare.append, pages)
+    if len(pages) <= _MOST_SPARE_BYTES:
+        weakref.finalize(room, _spare.append, pages)
     return room
 
 
