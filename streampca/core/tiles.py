@@ -104,7 +104,7 @@ class RowsInFile:
         """The size of one row."""
         return self.width * self.dtype.itemsize
 
-    def some(self, start: int, most: int) -> "RowsInFile":
+    def from_row(self, start: int, *, most: int) -> "RowsInFile":
         """Return at most so many rows, from `start` on."""
         offset = self.offset + start * self.row_bytes
         return replace(self, offset=offset, count=min(self.count - start, most))

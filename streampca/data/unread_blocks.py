@@ -1,4 +1,8 @@
-"""Blocks that are left in their file, for a kernel that can read them faster by itself."""
+"""Blocks that are left in their file, for a kernel that can read them faster by itself.
+
+That takes an uncompressed local array with its rows along the first axis, which is used as it is
+stored, in a job that repays compiling. The first block of each task is read in the ordinary way.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -19,7 +23,7 @@ class UnreadBlocks:
     rest_of_block: Callable[[int], Iterator[Block]]
 
 
-class ReadsOrLeaves(ABC):
+class SkippableReader(ABC):
     """A `Part.read` that can leave blocks unread.
 
     A source that changes the blocks wraps the function, so that its parts no longer offer this.
@@ -30,5 +34,5 @@ class ReadsOrLeaves(ABC):
         """Yield the blocks."""
 
     @abstractmethod
-    def leaving(self, least_bytes: int) -> Iterator[Block | UnreadBlocks]:
+    def blocks_or_unread(self, least_bytes: int) -> Iterator[Block | UnreadBlocks]:
         """Yield the same rows. Blocks of this size or more are left unread, where they can be."""

@@ -21,7 +21,7 @@ from streampca.data.bad_cells import placed
 from streampca.data.memory.buffers import borrowed
 from streampca.data.memory.gathered import SMALL_BLOCK_BYTES, gathering
 from streampca.data.source import Block, Part, Source
-from streampca.data.unread_blocks import ReadsOrLeaves, UnreadBlocks
+from streampca.data.unread_blocks import SkippableReader, UnreadBlocks
 from streampca.engine.plan import Step
 from streampca.engine.run import Run
 
@@ -155,8 +155,10 @@ def _add(accumulator: Accumulator, block: Block, change: Callable[[Any], Array] 
 def _blocks_or_unread(parts: Sequence[Part]) -> Iterator[Block | UnreadBlocks]:
     """Read the parts. Small blocks are not left unread, since they are joined to others."""
     for part in parts:
-        read = part.read
-        yield from read.leaving(SMALL_BLOCK_BYTES) if isinstance(read, ReadsOrLeaves) else read()
+        if isinstance(part.read, SkippableReader):
+            yield from part.read.blocks_or_unread(SMALL_BLOCK_BYTES)
+        else:
+            yield from part.read()
 
 
 def _add_unread(accumulator: Accumulator, unread: UnreadBlocks) -> None:
@@ -165,7 +167,7 @@ def _add_unread(accumulator: Accumulator, unread: UnreadBlocks) -> None:
     with unread.opened() as rows:
         at_one_call = block_rows * max(_AT_ONE_CALL_BYTES // (block_rows * rows.row_bytes), 1)
         while done < rows.count:
-            some = rows.some(done, at_one_call)
+            some = rows.from_row(done, most=at_one_call)
             with borrowed() as buffer:
                 taken = accumulator.add_from_file(some, block_rows, buffer)
             done += taken

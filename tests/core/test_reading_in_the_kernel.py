@@ -32,13 +32,13 @@ def _many_blocks_of_a_large_job(monkeypatch):
 @pytest.fixture
 def taken(monkeypatch):
     """The number of rows that the kernel has read at each call."""
-    counts, add_from_file = [], sums.add_from_file
+    counts, read_and_add = [], sums.read_and_add
 
     def counted(*arguments, **addresses):
-        counts.append(add_from_file(*arguments, **addresses))
+        counts.append(read_and_add(*arguments, **addresses))
         return counts[-1]
 
-    monkeypatch.setattr(sums, "add_from_file", counted)
+    monkeypatch.setattr(sums, "read_and_add", counted)
     return counts
 
 
@@ -173,12 +173,12 @@ def test_a_bad_cell_is_named_by_its_row(bad, taken):
 
 def test_a_file_that_is_cut_short_meanwhile_is_refused(monkeypatch):
     np.save("x.npy", plain())
-    add_from_file = sums.add_from_file
+    read_and_add = sums.read_and_add
 
     def after_a_cut(rows, *arguments, **addresses):
         os.truncate("x.npy", rows.offset + 1_000_000)
-        return add_from_file(rows, *arguments, **addresses)
+        return read_and_add(rows, *arguments, **addresses)
 
-    monkeypatch.setattr(sums, "add_from_file", after_a_cut)
+    monkeypatch.setattr(sums, "read_and_add", after_a_cut)
     with pytest.raises(StreamPCAError, match=r"x\.npy.*changed"):
         PCA(3, n_jobs=1).fit("x.npy")

@@ -17,7 +17,7 @@ from streampca.core.tiles import Buffer, RowsInFile
 _PIECE_BYTES = 512 << 10
 
 
-def add_from_file(
+def read_and_add(
     rows: RowsInFile, buffer: Buffer, *, add_rows: int, workspace: int, multiply: int
 ) -> int:
     """Give the first rows to `Loops.add_rows`, and return how many it took.

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.compiled.machine import address_of
-from streampca.core.compiled.reading import add_from_file
+from streampca.core.compiled.reading import read_and_add
 from streampca.core.compiled.strips import loops_for
 from streampca.core.compiled.workspace import (
     DONE,
@@ -85,10 +85,11 @@ class StripSums:
 
     def add_from_file(self, rows: RowsInFile, buffer: Buffer) -> int:
         """Go on as `add` would for as long as the loops need no help, and return the rows."""
+        # Python chooses the first shift, and shares a strip among threads.
         if not self.rows or self._shares > 1:
             return 0
-        taken = add_from_file(
-            rows.some(0, self._rows_left),
+        taken = read_and_add(
+            rows.from_row(0, most=self._rows_left),
             buffer,
             add_rows=address_of(self._loops.add_rows),
             workspace=self._work.address,

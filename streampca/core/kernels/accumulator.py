@@ -98,7 +98,9 @@ class Accumulator:
         """
         cheapest = self._for_dense.get(rows.dtype)
         kernel = self._kernels.get((cheapest[0], rows.dtype, False)) if cheapest else None
-        if not isinstance(kernel, CompiledKernel) or block_rows % STRIP_ROWS:
+        if not isinstance(kernel, CompiledKernel):
+            return 0
+        if block_rows % STRIP_ROWS:  # `add` would begin a strip with each block
             return 0
         taken = kernel.add_from_file(rows, buffer)
         if kernel.full:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from streampca.data.source import Block, row_place
-from streampca.data.unread_blocks import ReadsOrLeaves, UnreadBlocks
+from streampca.data.unread_blocks import SkippableReader, UnreadBlocks
 from streampca.formats.arrays.absent import AbsentChunks
 from streampca.formats.arrays.axes import Axes
 from streampca.formats.arrays.boxes import Box, shape_of, with_side
@@ -14,7 +14,7 @@ from streampca.fs.fetch.wanted import Wanted
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartReader(ReadsOrLeaves):
+class PartReader(SkippableReader):
     """The recipe of one part. A layer is one index of the first row axis."""
 
     name: str
@@ -43,11 +43,12 @@ class PartReader(ReadsOrLeaves):
             first_row = box[axes.row_axes[0]].start * axes.layer_rows
             yield Block(values=axes.flatten(settled), place=row_place(self.name, first_row))
 
-    def leaving(self, least_bytes: int) -> Iterator[Block | UnreadBlocks]:
+    def blocks_or_unread(self, least_bytes: int) -> Iterator[Block | UnreadBlocks]:
         length, least_rows = self.block_layers, least_bytes / self.layer_bytes
         if self.axes.row_axes != (0,) or length < least_rows:
             return self()
         rows = shape_of(self.box)[0]
+        # A last block that is too small is read, after the others.
         unread_rows = rows if rows % length >= least_rows else rows - rows % length
         opened = self.reader.in_file(self._box_of_rows(0, unread_rows))
         if opened is None or unread_rows <= length:
